@@ -1,0 +1,4 @@
+from ecoc_keras.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Attacks: each searches for inputs, and `judge` decides what they are worth."""

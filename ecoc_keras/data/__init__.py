@@ -1,0 +1,1 @@
+"""Data sets as bytes in memory, from named sets, image folders and arrays."""

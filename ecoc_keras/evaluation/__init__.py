@@ -1,0 +1,1 @@
+"""The attack protocol, certification and probability quality, stored in runs."""

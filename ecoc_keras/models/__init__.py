@@ -1,0 +1,1 @@
+"""Networks that output codeword logits, and the classifier that decodes them."""

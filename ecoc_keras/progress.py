@@ -1,0 +1,56 @@
+"""Progress on standard error: a live bar on a terminal, an occasional line in a log."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+_LOG_SECONDS = 30
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Progress:
+    """Counts work towards `total`, of which `done` was finished earlier."""
+
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self.label, self.total, self.done = label, total, done
+        self._first = done
+        self._started = self._logged = time.monotonic()
+        self._bar = tqdm(
+            desc=label,
+            total=total,
+            initial=done,
+            disable=None,
+            leave=False,
+            bar_format="{desc} {percentage:3.0f}%|{bar:12}| {remaining} left{postfix}",
+        )
+
+    @property
+    def seconds_left(self) -> float:
+        return (time.monotonic() - self._started) * (self.total - self.done) / max(self.done - self._first, 1)
+
+    def advance(self, amount: int = 0, detail: str = "") -> None:
+        self.done += amount
+        if not self._bar.disable:
+            self._bar.set_postfix_str(detail, refresh=False)
+            self._bar.update(amount)
+            self._bar.refresh()
+        elif time.monotonic() - self._logged > _LOG_SECONDS:
+            self._logged = time.monotonic()
+            left = f", {duration(self.seconds_left)} left" if self.done > self._first else ""
+            say(f"{self.label}: {self.done / self.total:.0%}{left}{f' ({detail})' if detail else ''}")
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()

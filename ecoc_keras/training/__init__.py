@@ -1,0 +1,1 @@
+"""Recipes, and the machinery that trains a model's members by them."""

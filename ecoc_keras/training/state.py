@@ -1,0 +1,47 @@
+"""A member's training state, and its checkpoint file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ecoc_keras import files
+
+
+@dataclass(frozen=True)
+class MemberState:
+    """With the plan and the seed, this decides the rest of a member's training. Empty before the first step."""
+
+    step: int = 0
+    weights: list[np.ndarray] = field(default_factory=list)
+    optimizer: list[np.ndarray] = field(default_factory=list)
+    best_weights: list[np.ndarray] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
+    # Sums over the epoch under way.
+    loss: float = 0.0
+    seconds: float = 0.0
+
+
+_ARRAY_LISTS = ("weights", "optimizer", "best_weights")
+
+
+def checkpoint_path(run_folder: Path, member: int) -> Path:
+    return run_folder / "checkpoints" / f"member-{member}.npz"
+
+
+def save_checkpoint(path: Path, state: MemberState) -> None:
+    arrays = {f"{name}/{i}": array for name in _ARRAY_LISTS for i, array in enumerate(getattr(state, name))}
+    files.write_arrays(path, {**arrays, "step": state.step, "history": json.dumps(state.history)}, compress=False)
+
+
+def load_checkpoint(path: Path) -> MemberState:
+    if not path.exists():
+        return MemberState()
+    try:
+        arrays = files.read_arrays(path)
+        weights, optimizer, best = ([v for k, v in arrays.items() if k.startswith(f"{name}/")] for name in _ARRAY_LISTS)
+        return MemberState(int(arrays["step"]), weights, optimizer, best, json.loads(str(arrays["history"])))
+    except files.UNREADABLE as error:
+        raise files.damaged(path, error, "Delete that file to train this member again from the start.") from error
