@@ -29,12 +29,12 @@ _HOMES = {
     "load_dataset": "data.sources",
     "train": "training.train",
     "extend": "training.extend",
-    "attack": "evaluation.protocol",
+    "attack": "evaluation.attacking",
     "evaluate": "evaluation.protocol",
     "certify": "evaluation.certification",
     "predict": "evaluation.prediction",
     "save_run": "evaluation.adoption",
-    "table": "report.table",
+    "table": "workflows",
     "figures": "workflows",
 }
 __all__ = ["__version__"]

@@ -8,7 +8,7 @@ import keras
 from keras import layers, ops
 
 from ecoc_keras.codes import Code
-from ecoc_keras.errors import EcocError
+from ecoc_keras.errors import UnboundedLayerError
 from ecoc_keras.layers import Codewords, PixelRamp
 from ecoc_keras.models.graph import INPUT, steps
 
@@ -174,8 +174,8 @@ def _linear_map(layer: Any, box: Interval) -> tuple[Callable[[Tensor, Tensor], T
     return lambda x, kernel: ops.einsum(layer.equation, x, kernel), math.prod(box.lower.shape[1:])
 
 
-def _refusal(layer: Any, reason: str) -> EcocError:
-    return EcocError(
+def _refusal(layer: Any, reason: str) -> UnboundedLayerError:
+    return UnboundedLayerError(
         f"Can't bound layer {layer.name!r} ({type(layer).__name__}): {reason}. "
         "Build the model from the layers listed in docs/robust-models.md, or use the adaptive attack instead."
     )

@@ -1,4 +1,4 @@
-"""The one error that users see."""
+"""The errors that users see."""
 
 import difflib
 import math
@@ -8,6 +8,10 @@ from numbers import Integral, Real
 
 class EcocError(ValueError):
     """Bad input or state. The message names the cause and the remedy."""
+
+
+class UnboundedLayerError(EcocError):
+    """A model has a layer that interval bounds can't pass through."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> EcocError:

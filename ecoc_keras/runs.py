@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,7 +88,9 @@ class Run:
         source: PathLike = data["source"]
         if "relative_path" in data:
             name = data["file_name"]
-            places = [Path(data_dir) / name, Path(data_dir)] if data_dir else [self.path / data["relative_path"], source]
+            places = (
+                [Path(data_dir) / name, Path(data_dir)] if data_dir else [self.path / data["relative_path"], source]
+            )
             source = next((Path(place) for place in places if Path(place).exists()), "")
             if not source:
                 raise EcocError(f"{self.path}'s data is not at {places[-1]}. Pass --data-dir with the path of {name}.")
@@ -125,6 +127,32 @@ def describe_data(dataset: Dataset, folder: Path, data_dir: PathLike | None) -> 
         relative = os.path.relpath(source, folder) if source.drive == folder.absolute().drive else source
         return {**entry, "file_name": source.name, "relative_path": Path(relative).as_posix()}
     return entry if data_dir is None else {**entry, "data_dir": os.path.abspath(os.path.expanduser(data_dir))}
+
+
+def check_destination(folder: Path) -> None:
+    """A run goes into a new folder, an empty one, or its own."""
+    if folder.is_dir() and not (folder / "run.json").exists():
+        taken = any(not entry.name.startswith(".") for entry in folder.iterdir())
+    else:
+        taken = folder.is_file()
+    if taken:
+        raise EcocError(f"{folder} exists and is not a run. Choose a new or empty folder with --out.")
+
+
+def new_record(
+    settings: dict[str, Any], code: Code, seed: int, names: Sequence[str], data: dict[str, Any]
+) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "finished": False,
+        "settings": settings,
+        "seed": int(seed),
+        "code": code.get_config(),
+        "class_names": list(names),
+        "data": data,
+        "history": [],
+        "versions": {},
+    }
 
 
 def _check_fields(record: Any, fields: dict[str, Any]) -> None:
@@ -168,6 +196,15 @@ def open_run(run: "PathLike | Run") -> Run:
     if not zipfile.is_zipfile(opened.model_path):
         raise files.damaged(opened.model_path, "missing or cut short", "Restore it from a copy, or train again.")
     return opened
+
+
+def describe_run(folder: Path) -> str:
+    try:
+        run = read_run(folder)
+    except EcocError as error:
+        return str(error)
+    state = "" if run.record["finished"] else ", unfinished"
+    return f"{run.settings['model']} on {run.record['data']['name']}, recipe {run.settings['recipe']}{state}"
 
 
 def run_folders(root: Path = RUNS) -> list[Path]:

@@ -11,9 +11,7 @@ import numpy as np
 from ecoc_keras import files
 from ecoc_keras.data.dataset import Split
 
-IDX_FILES = tuple(
-    f"{split}-{part}-ubyte.gz" for split in ("train", "t10k") for part in ("images-idx3", "labels-idx1")
-)
+IDX_FILES = tuple(f"{split}-{part}-ubyte.gz" for split in ("train", "t10k") for part in ("images-idx3", "labels-idx1"))
 CIFAR_FILES = ("cifar-10-binary.tar.gz",)
 _REMEDY = "Download it again."
 

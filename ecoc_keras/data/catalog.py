@@ -38,7 +38,5 @@ DATASETS = {
     "fashion_mnist": KnownDataset(
         "clothes, 60,000 + 10,000", "grey", _CLOTHES, IDX_FILES, fingerprint="82c00ae0e8515e52"
     ),
-    "cifar10": KnownDataset(
-        "small photographs, 50,000 + 10,000", "cifar10", _OBJECTS, CIFAR_FILES, read_cifar_archive
-    ),
+    "cifar10": KnownDataset("small photographs, 50,000 + 10,000", "cifar10", _OBJECTS, CIFAR_FILES, read_cifar_archive),
 }

@@ -57,21 +57,31 @@ MODELS = {
     for spec in (
         ModelSpec("Softmax", "standard", "softmax", "one network, identity code, softmax"),
         ModelSpec("Logistic", "standard", "sigmoid", "one network, identity code, sigmoid"),
-        ModelSpec("Tanh", "standard", "tanh", "one network, Hadamard code of N bits"),
+        ModelSpec("Tanh", "standard", "tanh", "one network, Hadamard code"),
         ModelSpec("LogisticEns", "ensemble", "sigmoid", "branching members, identity code, sigmoid"),
-        ModelSpec("TanhEns", "ensemble", "tanh", "branching members, Hadamard code of N bits"),
+        ModelSpec("TanhEns", "ensemble", "tanh", "branching members, Hadamard code"),
         ModelSpec("Madry", "madry", "softmax", "Madry et al.'s MNIST network", recipe="adversarial"),
         ModelSpec("TanhRamp", "ramp", "tanh", "small network for near-binary images, Hadamard code", "certified"),
         ModelSpec("SoftmaxRamp", "ramp", "softmax", "the same network with a softmax", "certified"),
     )
 }
-PAPER_MODELS = ("softmax", "logistic", "tanh16", "logisticens10", "tanhens16", "tanhens32", "tanhens64", "madry")
+LISTED_MODELS: tuple[str, ...] = (
+    "softmax",
+    "logistic",
+    "tanh16",
+    "logisticens10",
+    "tanhens16",
+    "tanhens32",
+    "tanhens64",
+    "madry",
+)
+LISTED_MODELS += ("tanhramp32", "softmaxramp")
 
 
 def find_model(name: str) -> ModelSpec:
     match = re.fullmatch(r"([a-z]+)([0-9]{0,9})", name.lower())
     if not match or match[1] not in MODELS:
-        raise unknown("model", name, [*PAPER_MODELS, "tanhramp32", "softmaxramp"])
+        raise unknown("model", name, LISTED_MODELS)
     bits = int(match[2]) if match[2] else None
     if bits is not None:
         limits.check_bits(bits)

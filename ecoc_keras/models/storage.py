@@ -37,7 +37,9 @@ def load_model(path: Path) -> keras.Model:
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except (*files.UNREADABLE, TypeError) as error:
-        raise files.damaged(path, error, f"If it has layers of your own, import them first. Otherwise: {_REMEDY}") from error
+        raise files.damaged(
+            path, error, f"If it has layers of your own, import them first. Otherwise: {_REMEDY}"
+        ) from error
 
 
 def _unsafe_objects(config: Any) -> Iterator[str]:

@@ -105,7 +105,9 @@ class LocalProcesses:
                 return stretch, future.result()
             pool.shutdown(kill_workers=True)
             if deaths == _RETRIES:
-                raise EcocError(f"Member {stretch.member}'s worker keeps dying, perhaps of memory. Use fewer --workers.")
+                raise EcocError(
+                    f"Member {stretch.member}'s worker keeps dying, perhaps of memory. Use fewer --workers."
+                )
             say(f"Member {stretch.member}'s worker died; a new one repeats its last steps.")
             self.idle.append(self._new_pool())
             self.submit(stretch, deaths + 1)

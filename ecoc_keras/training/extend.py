@@ -8,7 +8,7 @@ from ecoc_keras import backend
 from ecoc_keras.data.sources import PathLike
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.catalog import split_bits
-from ecoc_keras.runs import Run, describe_data, open_run
+from ecoc_keras.runs import Run, check_destination, describe_data, new_record, open_run
 from ecoc_keras.training import session
 from ecoc_keras.training.recipes import RECIPES, Plan
 
@@ -31,7 +31,7 @@ def extend(
         raise EcocError(f"{parent.path} was not trained by `train`, so there is no recipe for new members.")
     code = parent.code.extended(bits)
     session.check_placement(workers, scheduler)
-    session.check_destination(folder)
+    check_destination(folder)
     old = Plan.from_json(parent.settings)
     added = bits - parent.code.bits
     widths = split_bits(added, math.ceil(added / old.member_bits[0]))
@@ -43,7 +43,7 @@ def extend(
     from ecoc_keras.models.architectures import split_members
 
     described = describe_data(data, folder, data_dir or parent.record["data"].get("data_dir"))
-    record = session.new_record(plan.to_json(), code, parent.record["seed"], parent.class_names, described)
+    record = new_record(plan.to_json(), code, parent.record["seed"], parent.class_names, described)
     record["history"] = parent.record["history"]
     record["extended_from"] = {"run": parent.name, "bits": parent.code.bits, "weights": parent.weights_hash}
     inherited = split_members(load(parent).network)

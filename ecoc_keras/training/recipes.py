@@ -108,7 +108,10 @@ class Plan:
 
     @classmethod
     def from_json(cls, settings: dict[str, Any]) -> "Plan":
-        nested = {"member_bits": tuple(settings["member_bits"]), "augmentation": Augmentation(**settings["augmentation"])}
+        nested = {
+            "member_bits": tuple(settings["member_bits"]),
+            "augmentation": Augmentation(**settings["augmentation"]),
+        }
         return cls(**{**settings, **nested})
 
 

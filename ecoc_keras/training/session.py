@@ -2,15 +2,13 @@
 
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ecoc_keras import backend
-from ecoc_keras.codes import Code
 from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.errors import EcocError, require_whole
 from ecoc_keras.progress import say
-from ecoc_keras.runs import FORMAT, Run, locked, read_run
+from ecoc_keras.runs import Run, locked, read_run
 from ecoc_keras.training import coordinator
 from ecoc_keras.training.executors import open_executor
 from ecoc_keras.training.job import Job
@@ -23,30 +21,6 @@ def check_placement(workers: int | None, scheduler: str | None) -> None:
         require_whole("workers", workers)
         if scheduler:
             raise EcocError("--workers is for local processes and --scheduler for a cluster. Give one of them.")
-
-
-def check_destination(folder: Path) -> None:
-    """A run goes into a new folder, an empty one, or its own."""
-    if folder.is_dir() and not (folder / "run.json").exists():
-        taken = any(not entry.name.startswith(".") for entry in folder.iterdir())
-    else:
-        taken = folder.is_file()
-    if taken:
-        raise EcocError(f"{folder} exists and is not a run. Choose a new or empty folder with --out.")
-
-
-def new_record(settings: dict[str, Any], code: Code, seed: int, names: Sequence[str], data: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "finished": False,
-        "settings": settings,
-        "seed": int(seed),
-        "code": code.get_config(),
-        "class_names": list(names),
-        "data": data,
-        "history": [],
-        "versions": {},
-    }
 
 
 def _identity(record: dict[str, Any]) -> dict[str, Any]:

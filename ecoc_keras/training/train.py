@@ -9,7 +9,7 @@ from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.data.sources import PathLike, identify, load_dataset
 from ecoc_keras.errors import EcocError, require_whole, require_within
 from ecoc_keras.models.catalog import find_model
-from ecoc_keras.runs import RUNS, Run, describe_data
+from ecoc_keras.runs import RUNS, Run, check_destination, describe_data, new_record
 from ecoc_keras.training import session
 from ecoc_keras.training.recipes import find_recipe, make_plan
 
@@ -47,7 +47,7 @@ def train(
     session.check_placement(workers, scheduler)
     suffix = "" if chosen.name == "paper" else f"-{chosen.name}"
     folder = RUNS / f"{identify(dataset)[0]}-{model.lower()}{suffix}" if out is None else Path(out).expanduser()
-    session.check_destination(folder)
+    check_destination(folder)
 
     data = load_dataset(dataset, data_dir=data_dir, image_size=image_size)
     output_code = spec.code(len(data.class_names), own_code)
@@ -62,5 +62,5 @@ def train(
         epochs=epochs,
         eps=eps,
     )
-    record = session.new_record(plan.to_json(), output_code, seed, data.class_names, describe_data(data, folder, data_dir))
+    record = new_record(plan.to_json(), output_code, seed, data.class_names, describe_data(data, folder, data_dir))
     return session.complete(Run(folder, record), data, workers=workers, scheduler=scheduler, overwrite=overwrite)

@@ -1,0 +1,94 @@
+"""The adaptive attack: stages that each see only the examples that survived all before."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ecoc_keras.attacks import cleverhans3
+from ecoc_keras.attacks.apgd import Best, aimed, apgd
+from ecoc_keras.attacks.catalog import paper_step_size
+from ecoc_keras.attacks.contract import Batch, Candidates, judge
+from ecoc_keras.attacks.square import square
+from ecoc_keras.attacks.surrogates import LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST, nearest_rivals, surrogates_of
+
+_RESTARTED_TARGETS = 3
+
+
+class _Cascade:
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.settings = batch, batch.settings
+        self.region = batch.region()
+        self.losses = surrogates_of(batch.classifier)
+        self.true = self.losses.one_hot(batch.labels)
+        self.points = batch.images.copy()
+        correct = batch.classifier.decide(batch.images).correct(batch.labels)
+        self.broken_by = np.where(correct, "", "clean").astype("U10")
+
+    @property
+    def alive(self) -> np.ndarray:
+        return np.flatnonzero(self.broken_by == "")
+
+    def record(self, stage: str, rows: np.ndarray, points: np.ndarray) -> None:
+        self.points[rows] = points
+        self.broken_by[rows[~self.batch.classifier.decide(points).correct(self.batch.labels[rows])]] = stage
+
+    def climb(self, stage: str, aims: np.ndarray, counting: int, start: np.ndarray | None = None) -> Best:
+        """One APGD run on the survivors: from random points, or with small steps from `start`."""
+        rows, reached = self.alive, Best.starting_at(self.points)
+        if len(rows):
+            self.batch.report(f"{stage}, {len(rows)} left")
+            region = self.region.take(rows)
+            probe = aimed(self.losses.margin, self.true[rows], aims[rows], counting)
+            origin, stride = (region.sample(self.batch.rng), 1.0) if start is None else (start[rows], 0.25)
+            best = apgd(probe, region, origin, self.settings["steps"], stride)
+            reached.offer(rows, best.points, best.value, best.merit)
+            self.record(stage, rows, best.points)
+        return reached
+
+    def gradient_stages(self) -> None:
+        batch, everyone = self.batch, np.arange(len(self.points))
+        self.climb("untargeted", 1 - self.true, LINEAR)
+        rivals = nearest_rivals(batch.classifier, batch.images, batch.labels, self.settings["targets"])
+        reached = [self.climb("targeted", self.losses.one_hot(rival), UNTIL_FLIPPED) for rival in rivals.T]
+        points = np.stack([each.points for each in reached])
+        closest = np.argsort([-each.value for each in reached], axis=0, kind="stable")[:_RESTARTED_TARGETS]
+        for restart in range(self.settings["restarts"]):
+            for choice in closest:
+                aims = self.losses.one_hot(rivals[everyone, choice])
+                if restart == 0:
+                    # Half of the differing bits are enough, so give up on the stubborn ones and finish the weak.
+                    self.climb("restarts", aims, WEAKEST_FIRST, points[choice, everyone])
+                else:
+                    self.climb("restarts", aims, (WEAKEST_FIRST, LINEAR, UNTIL_FLIPPED)[restart % 3])
+
+    def gradient_free_stage(self) -> None:
+        rows = self.alive
+        if len(rows) and self.settings["queries"]:
+            probe = aimed(self.losses.margin_without_gradient, self.true[rows], 1 - self.true[rows], WEAKEST_FIRST)
+            best = square(probe, self.region.take(rows), self.settings["queries"], self.batch.rng, self.batch.report)
+            self.record("square", rows, best.points)
+
+    def papers_stage(self) -> None:
+        rows, eps = self.alive, self.settings["eps"]
+        if len(rows) and self.settings["norm"] == "linf" and self.settings["pgd_steps"]:
+            self.batch.report(f"the paper's PGD, {len(rows)} left")
+            settings = {
+                "norm": "linf",
+                "eps": eps,
+                "steps": self.settings["pgd_steps"],
+                "step_size": paper_step_size(eps),
+            }
+            left = replace(
+                self.batch, images=self.batch.images[rows], labels=self.batch.labels[rows], settings=settings
+            )
+            self.record("pgd", rows, judge(left, cleverhans3.pgd(left).images)["adversarial"])
+
+
+def cascade(batch: Batch) -> Candidates:
+    """Notes which stage broke each example: "clean" if it was wrong already, "" if none did."""
+    search = _Cascade(batch)
+    if batch.settings["eps"] > 0:
+        search.gradient_stages()
+        search.gradient_free_stage()
+        search.papers_stage()
+    return Candidates(search.points, {"broken_by": search.broken_by})

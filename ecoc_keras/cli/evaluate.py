@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from ecoc_keras.cli import options
+
+
+@click.command("evaluate")
+@click.argument("run")
+@options.examples("2000; cw, bsa at most 100")
+@options.eps
+@options.norm
+@options.seed
+@click.option("--skip", metavar="PARTS", default="", help="Leave these out, as in cw,bsa: attacks, certify or ood.")
+@click.option("--sweep", is_flag=True, help="Attack 100 images at three more budgets too, for the figure of accuracy.")
+@click.option("--ood", metavar="DATASET", help="Out-of-distribution images. [default: fashion_mnist for mnist]")
+@click.option("--ood-dir", metavar="DIR", help="Where that data set is kept. [default: --data-dir]")
+@options.data_dir
+@options.as_json
+def command(run: str, skip: str, as_json: bool, **settings: Any) -> None:
+    """Measure RUN's whole row: the worst case, the paper's columns and probability quality."""
+    from ecoc_keras.evaluation.protocol import evaluate
+    from ecoc_keras.report.table import render
+
+    row = evaluate(run, skip=skip.lower().replace(",", " ").split(), **settings)
+    options.emit(as_json, row, render([row], quality=True))

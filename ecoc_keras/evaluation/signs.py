@@ -1,0 +1,41 @@
+"""Signs of hidden gradients, in plain words."""
+
+import numpy as np
+
+from ecoc_keras.results import Result
+
+_FAR_WEAKER = 0.05
+# Square nearly always finds a few that gradients missed; beyond this share of the examples it is a sign.
+_SQUARE_NOTABLE = 0.02
+
+
+def hidden_gradient_signs(cascade: Result, pgd: Result | None = None) -> list[str]:
+    checks, signs = cascade.record["checks"], []
+    for loss, name, consequence in (
+        ("papers_loss", "the paper's loss", "PGD and CW have nothing to follow there, so their figures are too high"),
+        ("bit_logits", "the logits themselves", "look for a step or a clip in the network, and attack it without"),
+    ):
+        for fault, words in (("zero", "zero"), ("non_finite", "NaN or infinite")):
+            if count := checks[f"{loss}_{fault}"]:
+                signs.append(
+                    f"The gradient of {name} is {words} on {count} of {checks['examples']} images: {consequence}."
+                )
+    if pgd is not None:
+        _, ours, theirs = np.intersect1d(cascade.outcomes["indices"], pgd.outcomes["indices"], return_indices=True)
+        left, claimed = cascade.outcomes["correct"][ours], pgd.outcomes["correct"][theirs]
+        if len(left) and claimed.mean() - left.mean() >= _FAR_WEAKER:
+            signs.append(
+                f"PGD is far weaker than the adaptive attack: it leaves {claimed.mean():.1%} of {len(left)} examples, "
+                f"where {left.mean():.1%} survive. Quote the robust accuracy, not the PGD figure."
+            )
+    if (count := cascade.record["broken_by"].get("square", 0)) > _SQUARE_NOTABLE * cascade.examples:
+        signs.append(
+            f"The gradient-free stage broke {count} of {cascade.examples} examples that the gradient stages could not, "
+            "so gradients mislead here. More --queries and --restarts may lower the figure further."
+        )
+    if count := checks["unlimited_survivors"]:
+        signs.append(
+            f"With an unlimited budget, {count} of {checks['examples']} examples still survive the gradient stages. "
+            "None should: the gradients are useless there, or the model ignores its input. Take the figure as too high."
+        )
+    return signs

@@ -1,0 +1,102 @@
+"""A grid of text as plain text, Markdown, CSV or LaTeX. Whatever a user named stays text in each."""
+
+import csv
+import io
+import re
+import textwrap
+import unicodedata
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+
+# A cell is a few short lines: a figure, its interval, its sample size.
+Cell = Sequence[str]
+Grid = Sequence[Sequence[Cell]]
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # After a line break, these two would be read as its options.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, so that a name can't break a line or drive a terminal."""
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") else c for c in text)
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def as_text(grid: Grid, notes: Sequence[str] = ()) -> str:
+    rows = [[[printable(line) for line in cell] for cell in row] for row in grid]
+    widths = [max((_width(line) for cell in column for line in cell), default=0) for column in zip(*rows, strict=True)]
+    lines = []
+    for index, row in enumerate(rows):
+        for parts in zip_longest(*row, fillvalue=""):
+            lines.append(
+                "  ".join(part + " " * (width - _width(part)) for part, width in zip(parts, widths, strict=True))
+            )
+        if index == 0:
+            lines.append("  ".join("-" * width for width in widths))
+    wrapped = [textwrap.fill(printable(note), 116, subsequent_indent="  ", break_on_hyphens=False) for note in notes]
+    return "\n".join([*(line.rstrip() for line in lines), *([""] if notes else []), *wrapped])
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", printable(text))
+
+
+def as_markdown(grid: Grid, notes: Sequence[str] = ()) -> str:
+    lines = ["| " + " | ".join("<br>".join(map(_markdown, cell)) for cell in row) + " |" for row in grid]
+    lines.insert(1, "|" + "---|" * len(grid[0]))
+    return "\n".join([*lines, *([""] if notes else []), *(f"- {_markdown(note)}" for note in notes)])
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in printable(text))
+
+
+def as_latex(grid: Grid, notes: Sequence[str] = ()) -> str:
+    def stacked(cell: Cell) -> str:
+        lines = r"\\".join(map(_latex, cell))
+        return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{lines}\end{{tabular}}" if len(cell) > 1 else lines
+
+    header, *body = (" & ".join(map(stacked, row)) + r" \\" for row in grid)
+    table = [
+        rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}",
+        r"\hline",
+        header,
+        r"\hline",
+        *body,
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join([*table, *(f"% {_latex(note)}" for note in notes)])
+
+
+def as_csv(rows: Sequence[Sequence[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: object) -> object:
+        risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-\d+", value)
+        return f"'{value}" if risky else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([inert(value) for value in row] for row in rows)
+    return text.getvalue().removesuffix("\n")
+
+
+GRID_FORMATS: dict[str, Callable[[Grid, Sequence[str]], str]] = {
+    "text": as_text,
+    "markdown": as_markdown,
+    "latex": as_latex,
+}
+FORMATS = ("text", "markdown", "csv", "latex")
