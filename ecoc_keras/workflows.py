@@ -75,7 +75,7 @@ def _pgd_with_images(subject: Subject, examples: int | None) -> Result:
 def figures(
     runs: Runs = (), *, examples: int | None = None, out: PathLike = "figures", data_dir: PathLike | None = None
 ) -> list[Path]:
-    """Draw all that stored results allow, and return the files. The only attack that it starts is PGD, for S3 and S4."""
+    """Draw all that stored results allow, and return the files. It starts no attack but PGD, for S3 and S4."""
     from ecoc_keras.report import canvas, grids, plots
 
     if examples is not None:

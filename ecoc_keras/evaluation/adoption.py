@@ -21,13 +21,11 @@ def save_run(model: Any, dataset: PathLike, out: PathLike, *, data_dir: PathLike
     data = load_dataset(dataset, data_dir=data_dir, image_size=classifier.image_shape[:2])
     if (data.image_shape, len(data.class_names)) != (classifier.image_shape, classifier.code.classes):
         raise EcocError(
-            f"The model takes {classifier.image_shape} images of {classifier.code.classes} classes, but {data.name} has "
-            f"{data.image_shape} images of {len(data.class_names)}. Name the data set that it was trained on."
+            f"The model takes {classifier.image_shape} images of {classifier.code.classes} classes, but "
+            f"{data.name} has {data.image_shape} images of {len(data.class_names)}. Name the data it was trained on."
         )
     if data.split["kind"] != "given":
-        say(
-            f"{data.name} has no test split. The model must have seen only load_dataset(...).train, or figures are too high."
-        )
+        say(f"{data.name} has no test split. Figures hold only if the model saw just load_dataset(...).train.")
     settings = {
         "model": f"Own{classifier.code.activation.title()}{classifier.code.bits}",
         "recipe": "external",

@@ -5,7 +5,7 @@ from typing import Any
 
 from ecoc_keras.attacks.catalog import ATTACKS, resolve_settings
 from ecoc_keras.data.catalog import DATASETS
-from ecoc_keras.data.sources import PathLike
+from ecoc_keras.data.sources import PathLike, identify
 from ecoc_keras.errors import EcocError, UnboundedLayerError, unknown
 from ecoc_keras.evaluation import unattacked
 from ecoc_keras.evaluation.attacking import attack, sample_settings
@@ -45,6 +45,8 @@ def evaluate(
     subject = as_subject(target, images, labels, data_dir)
     eps = resolve_settings(ATTACKS["adaptive"], subject.profile, subject.budget, {"eps": eps, "norm": norm})["eps"]
     sample_settings(subject, 1 if examples is None else examples, seed)
+    if ood is not None:
+        identify(ood)
     parts = [part for part in PARTS if part not in skip and (norm == "linf" or part not in ("pgd", "certify"))]
     notes = []
     with subject.locked():

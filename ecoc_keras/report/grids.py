@@ -38,8 +38,8 @@ def pick_examples(pgd: Result, grid: Grid) -> dict[int, int]:
 
 def _caption(name: str, pgd: Result, grid: Grid, class_names: Sequence[str], picked: dict[int, int]) -> str:
     text = (
-        f"{grid.title} adversarial examples for {name}: for each true class, one drawn at random from those misclassified "
-        f"with probability {'above' if grid.above else 'below'} {grid.probability} under PGD "
+        f"{grid.title} adversarial examples for {name}: for each true class, one drawn at random from those "
+        f"misclassified with probability {'above' if grid.above else 'below'} {grid.probability} under PGD "
         f"(eps {pgd.settings['eps']:.3g}, {pgd.settings['steps']} steps, {pgd.examples:,} test images)."
     )
     missing = [class_name for label, class_name in enumerate(class_names) if label not in picked]

@@ -25,7 +25,7 @@ def new_member(job: Job, index: int) -> keras.Model:
     return build_member(plan.architecture, shape, plan.member_bits[index], deep=plan.deep, seed=job.seed, index=index)
 
 
-def _mean(_: Any, losses: Any) -> Any:
+def _as_given(_: Any, losses: Any) -> Any:
     return losses
 
 
@@ -45,8 +45,16 @@ class MemberTrainer:
         self.optimizer.build(self.member.trainable_variables)
         self.fresh_optimizer = [variable.numpy() for variable in self.optimizer.variables]
         # XLA halves TensorFlow's speed on a CPU, and varies from run to run on a GPU.
-        self.objective.compile(self.optimizer, _mean, jit_compile=keras.backend.backend() == "jax")
+        self.objective.compile(self.optimizer, _as_given, jit_compile=keras.backend.backend() == "jax")
         self.score = compile_function(self.objective.score)
+        self.train_step = compile_function(self._train_step)
+
+    def _train_step(self, batch: dict[str, Any]) -> Any:
+        if keras.backend.backend() != "tensorflow":
+            return self.objective.train_on_batch(batch, batch["labels"])
+        # The same, less the milliseconds that `train_on_batch` spends in Python on every call.
+        self.objective.reset_metrics()
+        return self.objective.train_step((batch, batch["labels"]))["loss"]
 
     def run(self, stretch: Stretch) -> MemberState:
         started = time.perf_counter()
@@ -61,7 +69,7 @@ class MemberTrainer:
             chosen = job.train.take(order[step % plan.epoch_steps])
             images = augment(chosen.images, job.train.images, plan.augmentation, rng)
             batch = self._batch(Split(images, chosen.labels), stretch.member, plan.eps_at(step), rng)
-            loss += float(self.objective.train_on_batch(batch, batch["labels"]))
+            loss += float(self.train_step(batch))
             if not math.isfinite(loss):
                 break
         state = replace(

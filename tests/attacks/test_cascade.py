@@ -1,0 +1,118 @@
+import keras
+import numpy as np
+import pytest
+from keras import layers, ops
+
+import ecoc_keras
+from ecoc_keras import Classifier, Code
+from ecoc_keras.evaluation.signs import hidden_gradient_signs
+from ecoc_keras.layers import PixelRamp
+from support import linear_classifier
+
+GRADIENTS_ONLY = {"queries": 0, "pgd_steps": 0}
+
+
+def linear_problem(classes, norm):
+    """Weights, images, labels, and each image's exact distance to the nearest mistake."""
+    rng = np.random.default_rng(classes)
+    kernel = rng.normal(size=(16, classes))
+    bias = -kernel.sum(axis=0) / 2
+    images = rng.uniform(0.3, 0.7, (150, 4, 4, 1)).astype(np.float32)
+    logits = images.reshape(150, 16) @ kernel + bias
+    labels = logits.argmax(axis=1)
+    dual = np.linalg.norm(kernel.T[labels][:, :, None] - kernel, 1 if norm == "linf" else 2, axis=1)
+    distances = (logits.max(axis=1)[:, None] - logits + np.eye(classes)[labels]) / np.maximum(dual, 1e-9)
+    return kernel, bias, images, labels, distances.min(axis=1)
+
+
+def budget_between(distances):
+    """In the widest gap near the median, so that rounding decides no example."""
+    middle = np.sort(distances)[65:85]
+    gap = np.diff(middle).argmax()
+    return float(middle[gap : gap + 2].mean())
+
+
+def survivors(result):
+    return result.outcomes["correct"][np.argsort(result.outcomes["indices"])].tolist()
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+@pytest.mark.parametrize(("classes", "activation"), [(2, "softmax"), (10, "softmax"), (5, "sigmoid"), (30, "softmax")])
+def test_the_true_worst_case_of_a_linear_model_is_found(classes, activation, norm):
+    kernel, bias, images, labels, distances = linear_problem(classes, norm)
+    eps = budget_between(distances)
+    classifier = linear_classifier(kernel, bias, Code.identity(classes, activation))
+    result = ecoc_keras.attack(classifier, "adaptive", images, labels, eps=eps, norm=norm, **GRADIENTS_ONLY)
+    assert survivors(result) == (distances > eps).tolist()
+
+
+def saturated_tanh_model(kernel, bias):
+    """Every bit is a large multiple of one linear score, so the decision is that score's sign."""
+    code = Code.hadamard(2, 8)
+    scales = code.matrix[0] * np.linspace(300, 900, 8)
+    return linear_classifier(np.outer(kernel @ [1, -1], scales), (bias @ [1, -1]) * scales, code)
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_saturated_tanh_bits_hide_nothing_from_the_cascade(norm):
+    kernel, bias, images, labels, distances = linear_problem(2, norm)
+    eps = budget_between(distances)
+    classifier = saturated_tanh_model(kernel, bias)
+    result = ecoc_keras.attack(classifier, "adaptive", images, labels, eps=eps, norm=norm, **GRADIENTS_ONLY)
+    assert survivors(result) == (distances > eps).tolist()
+
+
+def test_the_row_shows_that_pgd_is_misled_by_saturation():
+    kernel, bias, images, labels, distances = linear_problem(2, "linf")
+    eps = budget_between(distances)
+    row = ecoc_keras.evaluate(saturated_tanh_model(kernel, bias), images, labels, eps=eps, skip=("cw", "bsa"))
+    assert row["robust"]["accuracy"] == (distances > eps).mean() == row["certified"]["accuracy"]
+    assert row["pgd"]["accuracy"] > row["robust"]["accuracy"] + 0.2
+    assert [sign[:34] for sign in row["hidden_gradients"]] == [
+        "The gradient of the paper's loss i",
+        "PGD is far weaker than the adaptiv",
+    ]
+
+
+class NoGradient(layers.Layer):
+    def call(self, images):
+        return ops.stop_gradient(images)
+
+
+@pytest.mark.parametrize(("norm", "slack"), [("linf", 0), ("l2", 0.06)])
+def test_square_gets_past_a_hidden_gradient_and_says_so(norm, slack):
+    kernel, bias, images, labels, distances = linear_problem(2, norm)
+    eps = budget_between(distances)
+    network = keras.Sequential(
+        [keras.Input((4, 4, 1)), NoGradient(), linear_classifier(kernel, bias, Code.identity(2)).network]
+    )
+    result = ecoc_keras.attack(
+        network, "adaptive", images, labels, eps=eps, norm=norm, steps=2, queries=1500, pgd_steps=0
+    )
+    assert 0 <= result.accuracy - (distances > eps).mean() <= slack
+    signs = " ".join(hidden_gradient_signs(result))
+    for words in ("logits themselves is zero on 50 of 50", "gradient-free stage broke", "unlimited budget"):
+        assert words in signs
+
+
+def test_an_honest_model_shows_no_signs():
+    kernel, bias, images, labels, _ = linear_problem(3, "linf")
+    result = ecoc_keras.attack(
+        linear_classifier(kernel, bias, Code.identity(3)), "adaptive", images, labels, queries=100
+    )
+    assert hidden_gradient_signs(result) == []
+
+
+def test_the_worst_case_behind_a_pixel_ramp_is_found():
+    kernel, bias, images, _, _ = linear_problem(2, "linf")
+    inner = linear_classifier(kernel, bias, Code.identity(2)).network
+    classifier = Classifier(keras.Sequential([keras.Input((4, 4, 1)), PixelRamp(0.45, 0.55), inner]))
+    labels = classifier.predict(images)
+    toward = (kernel @ [1, -1]) * (1 - 2 * labels[:, None])
+    worst = np.clip((images.reshape(150, 16) - 0.04 * np.sign(toward) - 0.45) / 0.1, 0, 1)
+    robust = ((worst - 0.5) * toward).sum(axis=1) > 0
+    assert 20 < robust.sum() < 130
+    assert (
+        survivors(ecoc_keras.attack(classifier, "adaptive", images, labels, eps=0.04, **GRADIENTS_ONLY))
+        == robust.tolist()
+    )

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ecoc_keras
+from ecoc_keras import Code
+from ecoc_keras.attacks.catalog import ATTACKS, resolve_settings
+from ecoc_keras.attacks.contract import Batch, judge
+from ecoc_keras.attacks.region import Region
+from ecoc_keras.data.profiles import PROFILES
+from support import bar_images, linear_classifier
+
+CW = {"steps": 60, "learning_rate": 0.1, "search_steps": 5}
+# Each with the accuracy that it must not exceed on a model that has 100% unattacked.
+CASES = [
+    ("pgd", {"eps": 0.45, "steps": 30}, 0.1),
+    ("cw", CW, 0.1),
+    ("bsa", CW, 0.1),
+    ("noise", {"sigma": 5}, 0.7),
+    ("random", {}, 1),
+    ("adaptive", {"eps": 0.45}, 0),
+    ("adaptive", {"eps": 2.5, "norm": "l2"}, 0),
+    ("confident", {"eps": 0.45}, 0.1),
+    ("confident", {"eps": 2.5, "norm": "l2"}, 0.1),
+]
+
+
+@pytest.fixture(scope="module")
+def classifier(reference_run):
+    return ecoc_keras.load(reference_run)
+
+
+def test_every_attack_has_a_case():
+    assert {name for name, _, _ in CASES} == set(ATTACKS)
+
+
+@pytest.mark.parametrize(("name", "options", "most"), CASES)
+def test_attacks_stay_within_budget_and_report_what_the_model_says(classifier, name, options, most):
+    images, labels = bar_images(20, 1)
+    result = ecoc_keras.attack(classifier, name, images, labels, **options)
+    arrays = result.arrays
+    adversarial, change = (
+        arrays["adversarial"],
+        (arrays["adversarial"].astype(float) - arrays["images"]).reshape(20, -1),
+    )
+    np.testing.assert_allclose(
+        arrays["images"], images[arrays["indices"]] / 255 * (0.8 if name == "bsa" else 1), atol=1e-6
+    )
+    assert adversarial.dtype == np.float32
+    assert 0 <= adversarial.min() <= adversarial.max() <= 1
+    if "eps" in options:
+        assert np.linalg.norm(change, 2 if "norm" in options else np.inf, axis=1).max() <= options["eps"]
+    scores = np.tanh(classifier.network(adversarial)) @ classifier.code.matrix.T
+    correct = scores.argmax(axis=1) == arrays["labels"]
+    unsure = np.max(classifier.model(adversarial), axis=1) < 0.9
+    assert result.accuracy == (unsure if name == "random" else correct).mean() <= most
+    if name in ("cw", "bsa"):
+        assert result.record["median_l2"] == pytest.approx(np.median(np.linalg.norm(change[~correct], axis=1)))
+
+
+@pytest.mark.parametrize(
+    ("profile", "eps", "steps", "step"), [("mnist", 0.3, 500, 0.05), ("cifar10", 8 / 255, 200, 16 / 765)]
+)
+def test_defaults_are_the_papers(profile, eps, steps, step):
+    pgd = resolve_settings(ATTACKS["pgd"], PROFILES[profile], PROFILES[profile].budget, {})
+    assert pgd == {"norm": "linf", "eps": eps, "steps": steps, "step_size": pytest.approx(step)}
+    assert ATTACKS["bsa"].defaults(None) == {"steps": 1000, "learning_rate": 1e-3, "search_steps": 10, "scale": 0.8}
+
+
+def test_pgd_is_seeded_and_leaves_tensorflow_as_it_was(classifier):
+    import cleverhans
+    import tensorflow as tf
+
+    first, again, other = (
+        ecoc_keras.attack(classifier, "pgd", *bar_images(1), eps=0.3, steps=1, seed=seed).arrays["adversarial"]
+        for seed in (0, 0, 1)
+    )
+    assert (first == again).all()
+    assert (first != other).any()
+    assert (tf.executing_eagerly(), tf.__name__, cleverhans.__version__[:5]) == (True, "tensorflow", "3.0.1")
+
+
+def test_cw_finds_the_distance_to_a_linear_boundary():
+    # The boundary is where the 16 pixels average 0.5, so an image of 0.6 is 0.1 * 4 away.
+    classifier = linear_classifier(np.tile([1.0, -1.0], (16, 1)), np.array([-8, 8]), Code.identity(2))
+    result = ecoc_keras.attack(classifier, "cw", np.full((2, 4, 4, 1), 0.6), [0, 0], steps=200, learning_rate=0.01)
+    assert result.record["median_l2"] == pytest.approx(0.4, rel=0.02)
+
+
+def test_a_search_that_cheats_gains_nothing():
+    classifier = linear_classifier(np.tile([1.0, -1.0], (16, 1)), np.array([-8, 8]), Code.identity(2))
+    images = np.full((3, 4, 4, 1), 0.8, np.float32)
+    candidates = np.stack([np.full((4, 4, 1), value) for value in (-5, np.nan, 0)])
+    verdict = judge(Batch(classifier, images, np.zeros(3, int), {"norm": "linf", "eps": 0.1}, None), candidates)
+    assert verdict["correct"].all()
+    assert verdict["linf"] == pytest.approx([0.1, 0, 0.1], abs=1e-6)
+
+
+@given(st.integers(0, 1000), st.sampled_from([("linf", np.inf), ("l2", 2)]), st.floats(1e-3, 1))
+def test_projection_lands_inside_the_budget_and_stays_there(seed, norm, eps):
+    rng = np.random.default_rng(seed)
+    images = rng.random((4, 5, 5, 3), np.float32).round(1)
+    region = Region.around(images, norm[0], eps)
+    points = region.project(rng.normal(0.5, 2, images.shape).astype(np.float32))
+    assert np.linalg.norm((points.astype(float) - images).reshape(4, -1), norm[1], axis=1).max() <= eps
+    assert 0 <= points.min() <= points.max() <= 1
+    np.testing.assert_array_equal(region.project(points), points)

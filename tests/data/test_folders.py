@@ -1,0 +1,134 @@
+import unicodedata
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ecoc_keras import EcocError, load_dataset
+from ecoc_keras.data.images import default_size, read_image
+from support import bar_images, save_folder
+
+IMAGES, LABELS = bar_images(15)
+IMAGES = IMAGES[:, :, :6]  # not square, so that a missed rotation shows
+
+
+def rotated(picture, stem, extension):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture.transpose(Image.Transpose.ROTATE_90).save(f"{stem}.{extension}", exif=exif)
+
+
+def sixteen_bit(picture):
+    return Image.fromarray(np.asarray(picture).astype(np.uint16) * 257)
+
+
+SAVES = {
+    "upper case": lambda picture, stem: picture.save(f"{stem}.PNG"),
+    "no extension": lambda picture, stem: picture.save(stem, "PNG"),
+    "bmp": lambda picture, stem: picture.save(f"{stem}.bmp"),
+    "gif": lambda picture, stem: picture.save(f"{stem}.gif"),
+    "grey as rgb": lambda picture, stem: picture.convert("RGB").save(f"{stem}.png"),
+    "palette": lambda picture, stem: picture.convert("P").save(f"{stem}.png"),
+    "alpha": lambda picture, stem: picture.convert("RGBA").save(f"{stem}.png"),
+    "grey alpha": lambda picture, stem: picture.convert("LA").save(f"{stem}.png"),
+    "16-bit png": lambda picture, stem: sixteen_bit(picture).save(f"{stem}.png"),
+    "16-bit tiff": lambda picture, stem: sixteen_bit(picture).save(f"{stem}.tif"),
+    "16-bit pgm": lambda picture, stem: sixteen_bit(picture).save(f"{stem}.pgm"),
+    "exif png": lambda picture, stem: rotated(picture, stem, "png"),
+    "exif tiff": lambda picture, stem: rotated(picture, stem, "tiff"),
+}
+
+
+@pytest.fixture
+def clean(tmp_path):
+    return save_folder(tmp_path / "clean", IMAGES, LABELS)
+
+
+def examples(*splits):
+    return sorted((int(y), x.tobytes()) for split in splits for x, y in zip(split.images, split.labels, strict=True))
+
+
+def test_a_folder_is_split_by_class_and_the_split_is_recorded(clean):
+    data = load_dataset(clean)
+    assert examples(data.train, data.test) == sorted((int(y), x.tobytes()) for x, y in zip(IMAGES, LABELS, strict=True))
+    assert np.bincount(data.test.labels).tolist() == [1, 1, 1]
+    assert data.split == {"kind": "stratified", "test_share": 0.2, "seed": 0}
+    assert load_dataset(clean, split_seed=1).fingerprint != data.fingerprint
+
+
+@pytest.mark.parametrize("kind", SAVES)
+def test_ordinary_files_give_the_same_data(clean, tmp_path, kind):
+    varied = save_folder(tmp_path / "varied", IMAGES, LABELS, save=SAVES[kind])
+    assert load_dataset(varied).fingerprint == load_dataset(clean).fingerprint
+
+
+def test_stray_files_change_nothing_and_are_reported(clean, capsys):
+    expected = load_dataset(clean).fingerprint
+    for name in (
+        ".DS_Store",
+        "a/Thumbs.db",
+        "a/._0.png",
+        "b/notes.txt",
+        "__MACOSX/a/x.png",
+        "c/.ipynb_checkpoints/x.png",
+    ):
+        (clean / name).parent.mkdir(parents=True, exist_ok=True)
+        (clean / name).write_text("not an image")
+    assert load_dataset(clean).fingerprint == expected
+    assert "and 1 more" in capsys.readouterr().err
+
+
+def test_mixed_sizes_and_colours(clean):
+    Image.new("RGB", (300, 200), (10, 20, 30)).save(clean / "a" / "large.png")
+    data = load_dataset(clean)
+    assert data.image_shape == (8, 6, 3)
+    assert (0, bytes([10, 20, 30] * 48)) in examples(data.train, data.test)
+    assert (0, np.repeat(IMAGES[0], 3, axis=2).tobytes()) in examples(data.train, data.test)
+    assert default_size([(3000, 4000), (3000, 4000), (10, 10)]) == (48, 64)
+
+
+def test_transparent_pixels_are_white_whatever_lies_under_them(tmp_path):
+    Image.new("RGBA", (4, 4), (9, 200, 30, 0)).save(tmp_path / "clear.png")
+    assert (read_image(tmp_path / "clear.png", (4, 4)) == 255).all()
+
+
+def test_names_in_any_script_and_a_class_called_train(tmp_path):
+    names = (unicodedata.normalize("NFD", "café"), "猫", "train")
+    assert load_dataset(save_folder(tmp_path / "d", IMAGES, LABELS, names)).class_names == ["café", "train", "猫"]
+    assert load_dataset(save_folder(tmp_path / "n", IMAGES, LABELS, ("9", "10", "2"))).class_names == ["2", "9", "10"]
+
+
+def test_a_given_test_split_is_kept_and_may_lack_a_class(tmp_path):
+    save_folder(tmp_path / "d/Train", IMAGES, LABELS)
+    save_folder(tmp_path / "d/test", IMAGES[:2], [2, 2])
+    data = load_dataset(tmp_path / "d")
+    assert (len(data.train), data.test.labels.tolist(), data.split) == (15, [2, 2], {"kind": "given"})
+    save_folder(tmp_path / "d/test", IMAGES[:1], [0], names=("zebra",))
+    with pytest.raises(EcocError, match="'zebra' is in the test split but has no training images"):
+        load_dataset(tmp_path / "d")
+
+
+def test_copies_of_an_image_never_straddle_the_split(tmp_path):
+    data = load_dataset(save_folder(tmp_path / "d", np.tile(IMAGES, (3, 1, 1, 1)), np.tile(LABELS, 3)))
+    assert len(data.test) == 9
+    assert not set(examples(data.train)) & set(examples(data.test))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda d: (d / "a/0.png").write_bytes((d / "a/0.png").read_bytes()[:70]), r"0\.png.*truncated"),
+        (lambda d: (d / "a/empty.jpg").touch(), r"empty\.jpg.*not a known image"),
+        (lambda d: (d / "a/photo.heic").write_bytes(b"\0\0\0\x18ftypheic"), r"photo\.heic"),
+        (lambda d: (d / "nothing").mkdir(), "nothing has no images"),
+        (lambda d: Image.new("L", (6, 8)).save(d / "loose.png"), r"loose\.png is in no class folder"),
+        (lambda d: Image.new("F", (6, 8), 7.5).save(d / "a/f.tif"), r"f\.tif has an unclear pixel range"),
+        (lambda d: Image.new("L", (6, 8)).save(d / "a/m.tif", append_images=[Image.new("L", (6, 8))]), "2 frames"),
+        (lambda d: (d / "a/loop").symlink_to(d / "a"), "links back"),
+        (lambda d: save_folder(d, IMAGES[:1] // 2, [0], names=("lonely",)), "'lonely' needs two or more"),
+    ],
+)
+def test_what_is_broken_is_named(clean, spoil, message):
+    spoil(clean)
+    with pytest.raises(EcocError, match=message):
+        load_dataset(clean)

@@ -1,0 +1,117 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import ecoc_keras
+from ecoc_keras import EcocError, workflows
+from ecoc_keras.attacks import catalog, contract
+from ecoc_keras.evaluation.subject import as_subject
+from support import save_bars
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    batches, run_attack = [], contract.run_attack
+    monkeypatch.setattr(contract, "run_attack", lambda *given: batches.append(given[1]) or run_attack(*given))
+    return batches
+
+
+def test_a_result_is_reused_only_for_the_same_settings_and_weights(run, searches):
+    first = ecoc_keras.attack(run, "noise")
+    assert (ecoc_keras.attack(run, "noise", sigma=1, examples=5000).path, len(searches)) == (first.path, 1)
+    for change in ({"sigma": 0.5}, {"seed": 1}, {"examples": 10}):
+        ecoc_keras.attack(run, "noise", **change)
+    assert len(searches) == 4
+
+    model = ecoc_keras.load(run).model
+    model.set_weights([-weight for weight in model.get_weights()])
+    model.save(run / "model.keras")
+    assert workflows.rows(run)[0]["noise"] is None
+    assert ecoc_keras.attack(run, "noise").path != first.path
+
+
+def test_an_interrupted_attack_resumes_to_the_same_result(run, searches, monkeypatch):
+    monkeypatch.setitem(catalog.ATTACKS, "confident", replace(catalog.ATTACKS["confident"], batch=10))
+    whole = ecoc_keras.attack(run, "confident", steps=3)
+    expected = whole.arrays["adversarial"]
+    whole.path.unlink()
+    searches.clear()
+
+    with monkeypatch.context() as patch:
+        search = contract.run_attack
+
+        def interrupt_the_third(*given):
+            if len(searches) == 2:
+                raise KeyboardInterrupt
+            return search(*given)
+
+        patch.setattr(contract, "run_attack", interrupt_the_third)
+        with pytest.raises(KeyboardInterrupt):
+            ecoc_keras.attack(run, "confident", steps=3)
+    assert (ecoc_keras.attack(run, "confident", steps=3).arrays["adversarial"] == expected).all()
+    assert len(searches) == 3
+    assert not list(run.glob("results/*.partial"))
+
+
+def test_the_headline_is_never_borrowed_from_pgd_or_a_weakened_cascade(run):
+    ecoc_keras.attack(run, "pgd", steps=2)
+    ecoc_keras.attack(run, "adaptive", eps=0.5)
+    [row] = workflows.rows(run)
+    assert (row["robust"], row["pgd"]["examples"]) == (None, 30)
+    assert "hasn't run at this budget" in row["notes"][0]
+    assert "steps 2" in row["notes"][1]
+    assert workflows.rows(run, eps=0.5)[0]["robust"]["accuracy"] == 0
+
+    ecoc_keras.attack(run, "adaptive", steps=1, queries=0, pgd_steps=0)
+    [row] = workflows.rows(run)
+    assert row["robust"] is None
+    assert "below its default strength" in row["notes"][0]
+
+
+def test_the_headline_counts_every_attacks_mistakes_within_the_budget(run):
+    store, profile = as_subject(run).store, as_subject(run).profile
+
+    def save(kind, indices, correct, linf, **options):
+        settings = catalog.resolve_settings(catalog.ATTACKS[kind], profile, profile.budget, options)
+        checks = dict.fromkeys([f"{a}_{b}" for a in ("papers_loss", "bit_logits") for b in ("zero", "non_finite")], 0)
+        summary = {"accuracy": np.mean(correct), "examples": len(indices), "broken_by": {}}
+        outcomes = {"indices": indices, "correct": np.array(correct, bool), "linf": linf}
+        store.save(kind, settings, summary | {"checks": checks | {"unlimited_survivors": 0}}, outcomes)
+
+    save("adaptive", [0, 1, 2, 3, 4], [0, 1, 1, 1, 1], [0.1] * 5, eps=0.1)
+    save("pgd", [1, 0, 9], [0, 1, 0], [0.1] * 3, eps=0.1)
+    save("cw", [2, 3], [0, 0], [0.09, 0.11])
+    save("noise", [4], [0], [0.0])
+    robust = workflows.rows(run, eps=0.1)[0]["robust"]
+    assert (robust["accuracy"], robust["examples"]) == (2 / 5, 5)
+
+
+def test_probability_quality_against_a_named_data_set(run):
+    np.savez(
+        "other.npz",
+        images=np.random.default_rng(0).integers(0, 256, (12, 20, 20, 3), np.uint8),
+        labels=np.arange(12) % 2,
+    )
+    row = ecoc_keras.evaluate(run, eps=0.5, ood="other.npz", skip=("cw", "bsa", "pgd"))
+    assert {name: each["examples"] for name, each in row["auroc"].items()} == {
+        "random": 30,
+        "adversarial": 30,
+        "ood other": 12,
+    }
+    assert row["auroc"]["random"]["auroc"] > 0.8
+    # The most confident mistakes are far harder to tell from test images than random pixels are.
+    assert row["auroc"]["adversarial"]["auroc"] < row["auroc"]["random"]["auroc"] - 0.2
+    same = ecoc_keras.evaluate(run, eps=0.5, ood=save_bars("same.npz"), skip=("cw", "bsa", "pgd"))
+    assert same["auroc"]["ood same"]["auroc"] == pytest.approx(0.5, abs=0.02)
+
+
+def test_damaged_and_newer_results_are_named(run):
+    result = ecoc_keras.attack(run, "noise")
+    result.path.write_text(json.dumps(result.record | {"format": 2}))
+    with pytest.raises(EcocError, match="newer format 2"):
+        ecoc_keras.table(run)
+    result.path.write_text("{")
+    with pytest.raises(EcocError, match=r"noise-\w+\.json is damaged"):
+        ecoc_keras.table(run)

@@ -1,0 +1,26 @@
+import csv
+import io
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ecoc_keras.report.formats import as_csv, as_latex, as_markdown, as_text
+
+
+def test_names_stay_text():
+    grid = [[["name"]], [["$a_b% & \\input{x}|<i>"]]]
+    assert r"\$a\_b\% \& \textbackslash{}input\{x\}\textbar{}\textless{}i\textgreater{} \\" in as_latex(grid)
+    assert as_markdown(grid).splitlines()[2] == r"| \$a\_b% \& \\input{x}\|\<i\> |"
+    assert as_csv([["=1+1", "@x", "-2+3", "-1", "a,b", -0.5]]) == "'=1+1,'@x,'-2+3,-1,\"a,b\",-0.5"
+
+
+def test_text_aligns_wide_characters_and_defuses_control_ones():
+    assert as_text([[["abcd"], ["x"]], [["猫"], ["\x1b[2J"]]]).splitlines()[2] == "猫    \\x1b[2J"
+
+
+@given(st.text(min_size=1))
+def test_any_name_is_one_inert_cell(name):
+    [[cell, after]] = csv.reader(io.StringIO(as_csv([[name, "next"]]), newline=""))
+    assert (cell in (name, f"'{name}"), cell[0] in "=+@", after) == (True, False, "next")
+    for write in (as_markdown, as_latex):
+        assert len(write([[[name]]], [name]).splitlines()) == len(write([[["a"]]], ["a"]).splitlines())

@@ -1,0 +1,72 @@
+"""Small data, small models and processes, for all tests."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import ecoc_keras
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "ecoc_keras"]
+# What `reference_run` was trained with.
+REFERENCE = {"recipe": "quick", "epochs": 2, "members": 2}
+REFERENCE_OPTIONS = ["tanhens16", "--recipe", "quick", "--epochs", "2", "--members", "2"]
+
+
+def bar_images(count, seed=0, channels=1):
+    """Three classes of 8x8 images: a bright row, column or diagonal on dark noise."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % 3
+    images = rng.integers(0, 50, (count, 8, 8, channels)).astype(np.uint8)
+    line = np.arange(8)
+    for image, label in zip(images, labels, strict=True):
+        image[[(3, line), (line, 3), (line, line)][label]] = rng.integers(205, 256, (8, channels))
+    return images, labels
+
+
+def save_bars(path, channels=1, **extra):
+    (x_train, y_train), (x_test, y_test) = bar_images(120, 0, channels), bar_images(30, 1, channels)
+    np.savez(path, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, **extra)
+    return path
+
+
+def save_folder(root, images, labels, names=("a", "b", "c"), save=None):
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        folder = root / names[label]
+        folder.mkdir(parents=True, exist_ok=True)
+        picture = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+        save(picture, folder / str(index)) if save else picture.save(folder / f"{index}.png")
+    return root
+
+
+def weights_of(run):
+    return np.concatenate([weight.ravel() for weight in ecoc_keras.load(run).network.get_weights()])
+
+
+def linear_classifier(kernel, bias, code, shape=(4, 4, 1)):
+    import keras
+
+    network = keras.Sequential([keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(kernel.shape[1])])
+    network.set_weights([kernel, bias])
+    return ecoc_keras.Classifier(network, code)
+
+
+def python(code, *arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return value

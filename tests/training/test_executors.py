@@ -1,0 +1,87 @@
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import ecoc_keras
+from ecoc_keras import EcocError
+from ecoc_keras.training import coordinator
+from support import COMMAND, REFERENCE, REFERENCE_OPTIONS, wait_for, weights_of
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def after_first_checkpoint(monkeypatch, action):
+    save, pending = coordinator.save_checkpoint, [action]
+
+    def save_then_act(path, state):
+        save(path, state)
+        while pending:
+            pending.pop()()
+
+    monkeypatch.setattr(coordinator, "save_checkpoint", save_then_act)
+    return pending
+
+
+def local_workers():
+    return [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
+
+
+def test_local_workers_give_the_same_model_though_one_is_killed(bars, reference_run, monkeypatch, capsys):
+    after_first_checkpoint(monkeypatch, lambda: [worker.kill() for worker in local_workers()])
+    run = ecoc_keras.train(bars, "tanhens16", **REFERENCE, workers=2)
+    assert "worker died" in capsys.readouterr().err
+    np.testing.assert_allclose(weights_of(run), weights_of(reference_run), atol=1e-5)
+    assert not local_workers()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_no_process_outlives_the_command(bars, stop):
+    command = [*COMMAND, "train", bars, *REFERENCE_OPTIONS, "--epochs", "500", "--workers", "2", "--out", "run"]
+    with (
+        open("errors", "w") as errors,
+        subprocess.Popen(
+            command, stderr=errors, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        ) as process,
+    ):
+        wait_for(Path("run/checkpoints/member-0.npz").exists)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(stop)
+    assert len(children) >= 2
+    wait_for(lambda: not any(map(alive, children)), 30)
+    assert "Traceback" not in Path("errors").read_text()
+
+
+def test_a_dask_cluster_with_no_shared_folder_survives_a_killed_worker(bars, reference_run, monkeypatch, tmp_path):
+    from distributed import LocalCluster
+
+    with ExitStack() as stack:
+        cluster = stack.enter_context(LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None))
+        workers = []
+        for index in range(2):
+            (tmp_path / f"node{index}").mkdir()
+            options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1", "--memory-limit", "0"]
+            command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, *options]
+            workers.append(stack.enter_context(subprocess.Popen(command, cwd=tmp_path / f"node{index}")))
+            stack.callback(workers[-1].kill)
+        wait_for(lambda: len(cluster.scheduler.workers) == 2)
+        pending = after_first_checkpoint(monkeypatch, workers[0].kill)
+        run = ecoc_keras.train(bars, "tanhens16", **REFERENCE, scheduler=cluster.scheduler_address)
+    assert not pending
+    np.testing.assert_allclose(weights_of(run), weights_of(reference_run), atol=1e-5)
+    assert not list(tmp_path.glob("node*/*"))
+
+
+def test_a_wrong_scheduler_address(bars):
+    with pytest.raises(EcocError, match="No Dask scheduler answers"):
+        ecoc_keras.train(bars, "tanhens16", scheduler="nonsense://127.0.0.1:9")

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+import ecoc_keras
+from ecoc_keras import EcocError
+from ecoc_keras.training.member import MemberTrainer
+from support import weights_of
+
+EPS = 0.3
+
+
+def test_adversarial_members_beat_plain_ones(bars, run):
+    robust = ecoc_keras.train(bars, "tanhens16", recipe="adversarial", members=2, epochs=4, eps=EPS)
+    plain, hardened = (
+        ecoc_keras.attack(r, "adaptive", eps=EPS, steps=20, queries=50, pgd_steps=0) for r in (run, robust)
+    )
+    assert hardened.accuracy > 0.8
+    assert hardened.accuracy > plain.accuracy + 0.3
+
+
+def test_madry_is_trained_adversarially_by_default(bars):
+    run = ecoc_keras.train(bars, "madry", epochs=1)
+    assert (run.path.name, run.settings["objective"]) == ("bars-madry-adversarial", "adversarial")
+    assert run.record["history"][0]["epochs"][0]["validation"] > 0.9
+
+
+@pytest.mark.parametrize(("model", "members"), [("tanhramp16", 1), ("tanhramp16", 2), ("softmaxramp", 1)])
+def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, members):
+    run = ecoc_keras.train(bars, model, members=members, epochs=3, eps=EPS)
+    assert ecoc_keras.certify(run).accuracy > 0.8
+    # A budget at which some proofs fail, and attacks succeed.
+    for eps in (0.36, 0.42):
+        proved = ecoc_keras.certify(run, eps=eps).outcomes["correct"]
+        survived = ecoc_keras.attack(run, "adaptive", eps=eps, steps=20, queries=100, pgd_steps=0).outcomes["correct"]
+        assert not (proved & ~survived).any()
+
+
+def scripted_validation(monkeypatch, scores):
+    seen, scores = [], iter(scores)
+
+    def validate(trainer, *_):
+        seen.append(np.concatenate([weight.ravel() for weight in trainer.member.get_weights()]))
+        return next(scores)
+
+    monkeypatch.setattr(MemberTrainer, "_validate", validate)
+    return seen
+
+
+def test_a_collapse_stops_training_and_keeps_the_best_epoch(bars, monkeypatch, capsys):
+    seen = scripted_validation(monkeypatch, [0.5, 0.9, 0.1, 0.0])
+    run = ecoc_keras.train(bars, "madry", epochs=8)
+    assert "fell from 90.0% to 0.0%" in capsys.readouterr().err
+    assert (len(seen), run.record["history"][0]["kept_epoch"]) == (4, 2)
+    assert (weights_of(run) == seen[1]).all()
+
+
+def test_an_impossible_budget_is_explained(bars):
+    with pytest.raises(EcocError, match=r"collapsed.*ignores the image.*smaller --eps"):
+        ecoc_keras.train(bars, "softmaxramp", epochs=8, eps=1)

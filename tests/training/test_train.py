@@ -1,0 +1,142 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ecoc_keras
+from ecoc_keras import EcocError
+from ecoc_keras.data.profiles import PROFILES
+from ecoc_keras.training import coordinator, member
+from ecoc_keras.training.recipes import RECIPES, make_plan
+from ecoc_keras.training.state import load_checkpoint
+from support import COMMAND, REFERENCE, REFERENCE_OPTIONS, bar_images, python, save_bars, wait_for, weights_of
+
+FIRST_CHECKPOINT = Path("run/checkpoints/member-0.npz")
+
+
+def train(data, **changes):
+    return ecoc_keras.train(data, "tanhens16", **{**REFERENCE, "out": "run", "workers": 1, **changes})
+
+
+@pytest.mark.parametrize(("profile", "shape", "epochs"), [("mnist", (28, 28, 1), 150), ("cifar10", (32, 32, 3), 400)])
+def test_the_paper_recipe(profile, shape, epochs):
+    model = {"model": "", "architecture": "", "member_bits": [16], "epochs": None, "eps": None}
+    plan = make_plan(RECIPES["paper"], PROFILES[profile], examples=50_000, image_shape=shape, **model)
+    assert (plan.epochs, plan.batch_size, plan.epoch_steps, plan.learning_rate, plan.cosine) == (
+        epochs,
+        200,
+        250,
+        3e-4,
+        False,
+    )
+
+
+@pytest.mark.parametrize("model", ["softmax", "logisticens"])
+def test_a_small_colour_set_is_learned(model):
+    run = ecoc_keras.train(save_bars("colour.npz", channels=3), model, recipe="quick", epochs=2)
+    assert run.path == Path(f"runs/colour-{model}-quick")
+    images, labels = bar_images(30, 1, channels=3)
+    assert (ecoc_keras.load(run).predict(images) == labels).mean() > 0.9
+
+
+def test_the_seed_alone_decides_the_weights(bars, reference_run, monkeypatch):
+    monkeypatch.setattr(coordinator, "_STRETCH_PIXELS", 7 * 16 * 64)  # not how the work is cut up
+    assert (weights_of(train(bars)) == weights_of(reference_run)).all()
+    assert (weights_of(train(bars, seed=1, out="other")) != weights_of(reference_run)).mean() > 0.9
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_resumes_to_the_same_weights(bars, reference_run, stop, capsys):
+    command = [*COMMAND, "train", bars, *REFERENCE_OPTIONS, "--out", "run"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        wait_for(FIRST_CHECKPOINT.exists)
+        process.send_signal(stop)
+        errors = process.communicate()[1]
+    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+    assert "Traceback" not in errors
+    with pytest.raises(EcocError, match=r"unfinished run with different settings \(epochs 2, not 3\)"):
+        train(bars, epochs=3)
+    assert (weights_of(train(bars)) == weights_of(reference_run)).all()
+    assert "member 0, epoch 1/2" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("failing_write", [4, 6, 7], ids=["checkpoint", "model", "record"])
+def test_a_full_disk_loses_nothing(bars, reference_run, monkeypatch, failing_write):
+    writes = []
+
+    def fsync(descriptor):
+        writes.append(descriptor)
+        if len(writes) == failing_write:
+            os.ftruncate(descriptor, 100)
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(EcocError, match=r"No space left on device.*intact"):
+        train(bars)
+    assert load_checkpoint(FIRST_CHECKPOINT).step == (50 if failing_write == 4 else 100)
+    assert not list(Path("run").rglob(".writing*"))
+    assert (weights_of(train(bars)) == weights_of(reference_run)).all()
+
+
+def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_epoch(bars, monkeypatch):
+    calls, augment = [], member.augment
+
+    def spoiled(*arguments):
+        calls.append(None)
+        return augment(*arguments) * (np.nan if len(calls) > 110 else 1)
+
+    monkeypatch.setattr(member, "augment", spoiled)
+    with pytest.raises(EcocError, match=r"NaN or infinite in epoch 2.*epoch 1 is kept"):
+        train(bars)
+    kept = load_checkpoint(FIRST_CHECKPOINT)
+    assert kept.step == 50
+    assert all(np.isfinite(weight).all() for weight in kept.weights)
+    FIRST_CHECKPOINT.write_bytes(FIRST_CHECKPOINT.read_bytes()[:500])
+    with pytest.raises(EcocError, match=r"member-0\.npz is damaged"):
+        train(bars)
+
+
+def test_a_finished_run_is_replaced_only_when_asked(bars, run):
+    before = (run / "model.keras").read_bytes()
+    ecoc_keras.attack(run, "noise")
+    train(bars, out=run)
+    with pytest.raises(EcocError, match=r"finished run with different settings \(seed 0, not 1\)"):
+        train(bars, out=run, seed=1)
+    with pytest.raises(EcocError, match="is not a run"):
+        train(bars, out=run.parent, overwrite=True)
+    assert (run / "model.keras").read_bytes() == before
+    assert train(bars, out=run, seed=1, epochs=1, overwrite=True).record["seed"] == 1
+    assert not (run / "results").exists()
+
+
+def test_a_long_paper_run_points_to_quick(bars, monkeypatch, capsys):
+    monkeypatch.setattr(coordinator, "_LONG_SECONDS", 0)
+    train(bars, recipe="paper")
+    assert capsys.readouterr().err.count("--recipe quick") == 1
+
+
+def test_a_code_of_ones_own(bars, cli):
+    Path("code.csv").write_text("\ufeff0;0;1\r\n1;1;1\r\n\r\n0;1;0\r\n", encoding="utf-8")
+    printed = cli("train", bars, "tanh", "--recipe", "quick", "--epochs", 1, "--code", "code.csv", "--json").out
+    assert json.loads(printed)["min_distance"] == 2
+    assert ecoc_keras.load("runs/bars-tanh-quick").code.matrix.tolist() == [[-1, -1, 1], [1, 1, 1], [-1, 1, -1]]
+
+
+def test_jax_trains_without_tensorflow_and_tensorflow_attacks_the_run(bars, reference_run):
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['tensorflow', 'tensorflow_datasets', 'cleverhans']));"
+        "from ecoc_keras.cli import main; main()"
+    )
+    python(script, "train", bars, *REFERENCE_OPTIONS, "--out", "run", KERAS_BACKEND="jax")
+    assert "jax" in json.loads(Path("run/run.json").read_text())["versions"]
+    images = bar_images(30, 1)[0] / 255
+    ours, theirs = (ecoc_keras.load(run).network(images) for run in ("run", reference_run))
+    np.testing.assert_allclose(ours, theirs, atol=0.05)
+    assert ecoc_keras.attack("run", "pgd", eps=0.6, steps=20).accuracy < 0.5
