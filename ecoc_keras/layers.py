@@ -1,5 +1,6 @@
 """Keras layers for output codes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -61,24 +62,40 @@ class Decoder(_CodeLayer):
 
 @keras.saving.register_keras_serializable("ecoc_keras")
 class PixelRamp(keras.layers.Layer):
-    """Reads pixels up to `low` as 0 and from `high` as 1, and is linear between.
+    """For each (low, high) in `ramps`, a copy of the image with pixels up to low as 0, from high as 1, linear between.
 
     The gradient is the ramp's slope everywhere, on the flat parts too: a zero there would hide from
     every gradient attack which way a pixel should move.
     """
 
-    def __init__(self, low: float, high: float, **kwargs: Any) -> None:
+    def __init__(self, ramps: Sequence[Sequence[float]], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not low < high:
-            raise EcocError(f"A pixel ramp needs low < high; got {low} and {high}.")
-        self.low, self.high = low, high
+        self.ramps = tuple((float(low), float(high)) for low, high in ramps)
+        if not self.ramps or any(low >= high for low, high in self.ramps):
+            raise EcocError(f"Pixel ramps are pairs with low < high; got {ramps}.")
 
     def call(self, images: Tensor) -> Tensor:
-        line = (images - self.low) / (self.high - self.low)
-        return ops.stop_gradient(ops.clip(line, 0, 1)) + (line - ops.stop_gradient(line))
+        lines = ops.concatenate([(images - low) / (high - low) for low, high in self.ramps], axis=-1)
+        return ops.stop_gradient(ops.clip(lines, 0, 1)) + (lines - ops.stop_gradient(lines))
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "low": self.low, "high": self.high}
+        return {**super().get_config(), "ramps": [list(ramp) for ramp in self.ramps]}
+
+
+@keras.saving.register_keras_serializable("ecoc_keras")
+class Centering(keras.layers.Layer):
+    """Batch normalisation's shift without its scaling. It keeps ReLUs alive while interval bounds are still wide."""
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        self.beta = self.add_weight(shape=input_shape[-1:], initializer="zeros", name="beta")
+        self.moving_mean = self.add_weight(shape=input_shape[-1:], initializer="zeros", trainable=False, name="mean")
+
+    def call(self, values: Tensor, training: bool = False) -> Tensor:
+        if not training:
+            return values + (self.beta - self.moving_mean)
+        mean = ops.mean(values, axis=tuple(range(len(values.shape) - 1)))
+        self.moving_mean.assign(0.95 * self.moving_mean + 0.05 * mean)
+        return values + (self.beta - mean)
 
 
 @keras.saving.register_keras_serializable("ecoc_keras")

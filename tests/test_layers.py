@@ -43,6 +43,6 @@ def test_probabilities_are_positive_and_sum_to_one(logits):
 
 
 def test_the_ramp_is_flat_at_its_ends_but_hides_no_gradient():
-    ramp, pixels = PixelRamp(0.25, 0.75), keras.ops.array([0.0, 0.25, 0.375, 0.9])
+    ramp, pixels = PixelRamp([(0.25, 0.75)]), keras.ops.array([0.0, 0.25, 0.375, 0.9])
     assert np.asarray(ramp(pixels)).tolist() == [0, 0, 0.25, 1]
     assert np.asarray(keras.ops.grad(ramp)(pixels)) == pytest.approx([2, 2, 2, 2])

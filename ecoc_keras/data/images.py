@@ -32,7 +32,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # odd metadata and large photographs are no reason to stop
-            with Image.open(path, formats=FORMATS) as image:
+            # From a file object: given a path, Pillow memory-maps a rotated TIFF with its sides swapped.
+            with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
                 yield image
     except EcocError:
         raise

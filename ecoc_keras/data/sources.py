@@ -27,7 +27,8 @@ def identify(dataset: PathLike) -> tuple[str, str]:
         if isinstance(dataset, str) and text.lower().replace("_", "-") == name.replace("_", "-"):
             return name, name
     path = Path(text).expanduser()
-    if text and path.exists():
+    # A folder inside a tensorflow-datasets store has the name of its data set.
+    if text and path.exists() and not (text == path.name and any(path.glob("*/dataset_info.json"))):
         path = Path(os.path.abspath(path))
         return path.name if path.is_dir() else path.stem, str(path)
     if not isinstance(dataset, str) or not re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.*]+)?", text) or text.endswith(".npz"):

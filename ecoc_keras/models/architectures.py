@@ -10,19 +10,18 @@ from keras import layers
 
 from ecoc_keras import limits
 from ecoc_keras.data.profiles import find_profile, guess_profile
-from ecoc_keras.layers import PixelRamp
+from ecoc_keras.layers import Centering, PixelRamp
 from ecoc_keras.models.catalog import find_model
 from ecoc_keras.models.classifier import Classifier
 
 Tensor = Any
-RAMP = (0.45, 0.55)
 
 
 class _Builder:
     """Makes layers whose initial weights follow from one seed, on any backend."""
 
     def __init__(self, deep: bool, seed: Sequence[int]) -> None:
-        self.deep = deep
+        self.deep, self.gain = deep, 1.0
         self.rng = np.random.default_rng(seed)
         self.fans: list[tuple[layers.Layer, int]] = []
 
@@ -32,7 +31,7 @@ class _Builder:
 
     def initialise(self) -> None:
         for layer, fans in self.fans:
-            limit = math.sqrt(6 / fans)  # Glorot's
+            limit = self.gain * math.sqrt(6 / fans)  # Glorot's
             layer.kernel.assign(self.rng.uniform(-limit, limit, layer.kernel.shape).astype(np.float32))
 
     def conv(
@@ -86,11 +85,23 @@ def _madry(make: _Builder, images: Tensor, bits: int) -> Tensor:
 
 
 def _ramp(make: _Builder, images: Tensor, bits: int) -> Tensor:
-    """Shallow, which keeps interval bounds tight, behind a ramp that absorbs changes to black and white pixels."""
-    x = PixelRamp(*RAMP)(images)
+    """A small network behind a ramp, which absorbs changes to black and white pixels."""
+    x = PixelRamp([(0.45, 0.55)])(images)
     for filters in (32, 64):
         x = make.conv(x, filters, 4, 2, "relu")
     return make.dense(make.dense(layers.Flatten()(_shrink(x)), 256, "relu"), bits)
+
+
+def _steps(make: _Builder, images: Tensor, bits: int) -> Tensor:
+    """Made for tight interval bounds: shallow, centred, with small first weights.
+
+    Three thresholds keep what is certain about a pixel ("at least grey") when the middle one is in doubt.
+    """
+    make.gain = 0.5
+    x = PixelRamp([(0.31, 0.35), (0.48, 0.52), (0.65, 0.69)])(images)
+    for filters in (32, 64):
+        x = layers.Activation("relu")(Centering()(make.conv(x, filters, 4, 2, None)))
+    return make.dense(layers.Activation("relu")(Centering()(make.dense(layers.Flatten()(_shrink(x)), 256))), bits)
 
 
 def _shrink(x: Tensor) -> Tensor:
@@ -104,6 +115,7 @@ ARCHITECTURES: dict[str, Callable[[_Builder, Tensor, int], Tensor]] = {
     "ensemble": _ensemble_member,
     "madry": _madry,
     "ramp": _ramp,
+    "steps": _steps,
 }
 
 

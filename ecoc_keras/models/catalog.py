@@ -61,8 +61,10 @@ MODELS = {
         ModelSpec("LogisticEns", "ensemble", "sigmoid", "branching members, identity code, sigmoid"),
         ModelSpec("TanhEns", "ensemble", "tanh", "branching members, Hadamard code"),
         ModelSpec("Madry", "madry", "softmax", "Madry et al.'s MNIST network", recipe="adversarial"),
-        ModelSpec("TanhRamp", "ramp", "tanh", "small network for near-binary images, Hadamard code", "certified"),
-        ModelSpec("SoftmaxRamp", "ramp", "softmax", "the same network with a softmax", "certified"),
+        ModelSpec("TanhRamp", "ramp", "tanh", "small, for near-binary images, Hadamard code", "adversarial"),
+        ModelSpec("SoftmaxRamp", "ramp", "softmax", "the same network with a softmax", "adversarial"),
+        ModelSpec("TanhSteps", "steps", "tanh", "small, for near-binary images and proofs, Hadamard code", "certified"),
+        ModelSpec("SoftmaxSteps", "steps", "softmax", "the same network with a softmax", "certified"),
     )
 }
 LISTED_MODELS: tuple[str, ...] = (
@@ -75,7 +77,7 @@ LISTED_MODELS: tuple[str, ...] = (
     "tanhens64",
     "madry",
 )
-LISTED_MODELS += ("tanhramp32", "softmaxramp")
+LISTED_MODELS += ("tanhramp32", "softmaxramp", "tanhsteps32", "softmaxsteps")
 
 
 def find_model(name: str) -> ModelSpec:

@@ -117,7 +117,9 @@ def live_range(network: keras.Model) -> tuple[float, float]:
     """The pixel values that a network tells apart: all of [0, 1], unless every path starts with a `PixelRamp`."""
     readers = [step.layer for step in steps(network) or () if step.reads_input]
     ranges = [
-        (layer.low, layer.high) if isinstance(layer, layers.PixelRamp) else live_range(layer) for layer in readers
+        each
+        for layer in readers
+        for each in (layer.ramps if isinstance(layer, layers.PixelRamp) else [live_range(layer)])
     ]
     return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else (0.0, 1.0)
 

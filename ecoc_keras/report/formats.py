@@ -89,9 +89,12 @@ def as_csv(rows: Sequence[Sequence[object]]) -> str:
         risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-\d+", value)
         return f"'{value}" if risky else value
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([inert(value) for value in row] for row in rows)
-    return text.getvalue().removesuffix("\n")
+    def line(row: Sequence[object]) -> str:
+        text = io.StringIO()
+        csv.writer(text).writerow(map(inert, row))  # with its default line ending, it quotes both CR and LF
+        return text.getvalue().removesuffix("\r\n")
+
+    return "\n".join(map(line, rows))
 
 
 GRID_FORMATS: dict[str, Callable[[Grid, Sequence[str]], str]] = {

@@ -166,7 +166,7 @@ class DaskCluster:
 
 def connect(address: str) -> Any:
     try:
-        return import_module("distributed").Client(address, timeout=10, set_as_default=False)
+        return import_module("distributed").Client(address, timeout=10)
     except ModuleNotFoundError as error:
         raise EcocError('--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"') from error
     except (OSError, ValueError) as error:

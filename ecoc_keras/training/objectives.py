@@ -59,7 +59,7 @@ class AdversarialObjective(Objective):
     def attack(self, batch: dict[str, Tensor], steps: int) -> Tensor:
         """PGD from a random start, inside the part of the budget that the network can see."""
         box = pixel_box(batch["images"], batch["eps"])
-        lower, upper = (ops.clip(end, box.lower, box.upper) for end in self.live_range)
+        lower, upper = (ops.minimum(ops.maximum(box.lower, end), box.upper) for end in self.live_range)
         stride = (upper - lower) * max(1.5 / steps, 0.15)
         gradient = ops.grad(lambda images: self.smooth_loss(batch["signs"], self.member(images, training=False)))
         point = lower + (upper - lower) * batch["start"]
@@ -76,8 +76,15 @@ class AdversarialObjective(Objective):
 
 
 class CertifiedObjective(Objective):
-    def worst_logits(self, batch: dict[str, Tensor]) -> Tensor:
-        bounds, box = Bounds(self.member, rounding=False), pixel_box(batch["images"], batch["eps"])
+    def __init__(self, member: keras.Model, plan: Plan, activation: str, code: Code | None) -> None:
+        super().__init__(member, plan, activation, code)
+        # The bounds are normalised by the clean batch's statistics (Shi et al., 2021), so expose what those layers see.
+        kinds = (layers.Centering, keras.layers.BatchNormalization)
+        seen = {layer.name: layer.input for layer in member.layers if isinstance(layer, kinds)}
+        self.observed = keras.Model(member.input, {"logits": member.output, **seen})
+
+    def worst_logits(self, batch: dict[str, Tensor], moments: dict[str, Tensor] | None = None) -> Tensor:
+        bounds, box = Bounds(self.member, rounding=False, moments=moments), pixel_box(batch["images"], batch["eps"])
         if self.code is not None and self.activation == "softmax":
             return -bounds.margins(box, batch["labels"], self.code)
         logits = bounds.logits(box)
@@ -93,8 +100,10 @@ class CertifiedObjective(Objective):
 
     def call(self, batch: dict[str, Tensor], training: bool = False) -> Tensor:
         share = (1 - self.plan.clean_weight) * batch["eps"][:, 0, 0, 0] / self.plan.training_eps
-        clean = self.decoded_loss(batch, self.member(batch["images"], training=training))
-        return (1 - share) * clean + share * self.decoded_loss(batch, self.worst_logits(batch))
+        seen = dict(self.observed(batch["images"], training=training))
+        clean = self.decoded_loss(batch, seen.pop("logits"))
+        moments = {name: ops.moments(values, tuple(range(len(values.shape) - 1))) for name, values in seen.items()}
+        return (1 - share) * clean + share * self.decoded_loss(batch, self.worst_logits(batch, moments))
 
 
 OBJECTIVES = {"plain": Objective, "adversarial": AdversarialObjective, "certified": CertifiedObjective}

@@ -50,13 +50,13 @@ RECIPES = {
         Recipe(
             "certified",
             "on interval bounds, for `certify`",
-            lambda _: 15,
+            lambda _: 20,
             100,
-            2e-3,
+            3e-3,
             objective="certified",
-            eps_factor=16 / 15,
-            eps_ramp=0.25,
-            clean_weight=0.1,
+            eps_factor=31 / 30,
+            eps_ramp=0.15,
+            clean_weight=0.3,
         ),
     )
 }
@@ -131,8 +131,9 @@ def make_plan(
     eps = profile.eps if eps is None else float(eps)
     augmentation = profile.augmentation
     if recipe.objective != "plain":
-        # The attack takes the place of noise and blending. A shift by a pixel or more curbs overfitting to it.
-        augmentation = Augmentation(shift=max(augmentation.shift, 1 / 28), flip=augmentation.flip)
+        # The budget takes the place of noise and blending. Shifts curb overfitting to an attack; bounds underfit.
+        shift = max(augmentation.shift, 1 / 28) if recipe.objective == "adversarial" else 0.0
+        augmentation = Augmentation(shift=shift, flip=augmentation.flip)
     return Plan(
         model=model,
         architecture=architecture,

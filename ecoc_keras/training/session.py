@@ -130,7 +130,7 @@ def _member_history(job: Job, member: int, state: MemberState) -> dict[str, Any]
     if kept["validation"] <= coordinator.constant_score(job, member) + 0.01:
         raise EcocError(
             f"Member {member} collapsed: {reason}. Train with a smaller --eps, more --epochs (a slower ramp), "
-            "or a model made for this recipe, such as tanhramp32."
+            "or a model made for this recipe, such as tanhramp32 or tanhsteps32."
         )
     say(f"Member {member} collapsed and was stopped: {reason}. Its best epoch, {kept['epoch']}, is kept.")
     return {**summary, "collapsed": reason}

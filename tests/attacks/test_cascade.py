@@ -106,7 +106,7 @@ def test_an_honest_model_shows_no_signs():
 def test_the_worst_case_behind_a_pixel_ramp_is_found():
     kernel, bias, images, _, _ = linear_problem(2, "linf")
     inner = linear_classifier(kernel, bias, Code.identity(2)).network
-    classifier = Classifier(keras.Sequential([keras.Input((4, 4, 1)), PixelRamp(0.45, 0.55), inner]))
+    classifier = Classifier(keras.Sequential([keras.Input((4, 4, 1)), PixelRamp([(0.45, 0.55)]), inner]))
     labels = classifier.predict(images)
     toward = (kernel @ [1, -1]) * (1 - 2 * labels[:, None])
     worst = np.clip((images.reshape(150, 16) - 0.04 * np.sign(toward) - 0.45) / 0.1, 0, 1)

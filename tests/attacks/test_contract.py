@@ -11,7 +11,7 @@ from ecoc_keras.attacks.region import Region
 from ecoc_keras.data.profiles import PROFILES
 from support import bar_images, linear_classifier
 
-CW = {"steps": 60, "learning_rate": 0.1, "search_steps": 5}
+CW = {"steps": 60, "learning_rate": 0.1, "search_steps": 8}
 # Each with the accuracy that it must not exceed on a model that has 100% unattacked.
 CASES = [
     ("pgd", {"eps": 0.45, "steps": 30}, 0.1),

@@ -32,7 +32,8 @@ def test_fit_save_export_and_attack(make):
     assert classifier.code == CODE
     assert ecoc_keras.attack(classifier, "adaptive", FLOATS, LABELS, eps=0.6).accuracy == 0
     classifier.model.export("exported", verbose=False)
-    np.testing.assert_allclose(tf.saved_model.load("exported").serve(FLOATS), classifier.model(FLOATS), atol=1e-5)
+    exported = tf.saved_model.load("exported")
+    np.testing.assert_allclose(exported.serve(FLOATS), classifier.model(FLOATS), atol=1e-5)
 
 
 def test_a_compiled_model_reloads_in_a_new_process_whatever_the_import_order():

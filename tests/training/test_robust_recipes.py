@@ -24,7 +24,7 @@ def test_madry_is_trained_adversarially_by_default(bars):
     assert run.record["history"][0]["epochs"][0]["validation"] > 0.9
 
 
-@pytest.mark.parametrize(("model", "members"), [("tanhramp16", 1), ("tanhramp16", 2), ("softmaxramp", 1)])
+@pytest.mark.parametrize(("model", "members"), [("tanhsteps16", 1), ("tanhsteps16", 2), ("softmaxsteps", 1)])
 def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, members):
     run = ecoc_keras.train(bars, model, members=members, epochs=3, eps=EPS)
     assert ecoc_keras.certify(run).accuracy > 0.8
@@ -56,4 +56,4 @@ def test_a_collapse_stops_training_and_keeps_the_best_epoch(bars, monkeypatch, c
 
 def test_an_impossible_budget_is_explained(bars):
     with pytest.raises(EcocError, match=r"collapsed.*ignores the image.*smaller --eps"):
-        ecoc_keras.train(bars, "softmaxramp", epochs=8, eps=1)
+        ecoc_keras.train(bars, "softmaxsteps", epochs=8, eps=1)
