@@ -17,7 +17,14 @@ _UNIT_ROUNDOFF = 2.0**-24
 # Functions such as exp and tanh are computed to a few units in the last place, and not quite monotonically.
 _FUNCTION_ERROR = 16 * _UNIT_ROUNDOFF
 _MONOTONE = tuple(keras.activations.get(name) for name in ("linear", "relu", "elu", "tanh", "sigmoid", "softplus"))
-_EXACT = (layers.Flatten, layers.Reshape, layers.Permute, layers.Identity, layers.Dropout, layers.GaussianNoise)
+_EXACT: tuple[Any, ...] = (
+    layers.Flatten,
+    layers.Reshape,
+    layers.Permute,
+    layers.Identity,
+    layers.Dropout,
+    layers.GaussianNoise,
+)
 _EXACT += (layers.MaxPooling2D, layers.GlobalMaxPooling2D, layers.ZeroPadding2D, layers.ReLU, Codewords)
 
 
@@ -51,7 +58,7 @@ class Bounds:
         rows = ops.one_hot(labels, code.classes, dtype="float32")
         if code.activation != "softmax":
             return self.decoded_margins(self.logits(box), rows, code)
-        head = (steps(self.network) or [None])[-1]
+        head = next(reversed(steps(self.network) or []), None)
         if head and type(head.layer) is layers.Dense and head.layer.activation is keras.activations.linear:
             features = self._run(self.network, self._widen(box), until=head.sources[0])
             return self._logit_differences(head.layer, features, rows)

@@ -132,10 +132,10 @@ def _candidate_blocks(taken: np.ndarray, order: int) -> Iterator[np.ndarray]:
     for _ in range(_DRAWS if classes <= 64 else 2):
         rows = rng.choice(order, classes, replace=False)
         # Sylvester's matrix: entry (r, c) is -1 where r and c share an odd number of set bits.
-        block = 1 - 2 * (np.bitwise_count(rows[:, None] & np.arange(order)) % 2).astype(np.float32)
+        block = 1 - 2 * (np.bitwise_count(np.bitwise_and.outer(rows, np.arange(order))) % 2).astype(np.float32)
         if have:
             # Negating rows keeps them orthogonal, and moves the columns away from those already taken.
-            block *= rng.choice(np.float32([-1, 1]), (classes, 1))
+            block *= rng.choice(np.array([-1, 1], np.float32), (classes, 1))
         yield _repair_constant_columns(block, taken, rng)
 
 

@@ -8,8 +8,10 @@ from ecoc_keras.attacks import cleverhans3
 from ecoc_keras.attacks.apgd import Best, aimed, apgd
 from ecoc_keras.attacks.catalog import paper_step_size
 from ecoc_keras.attacks.contract import Batch, Candidates, judge
+from ecoc_keras.attacks.crossings import cross_ramps
 from ecoc_keras.attacks.square import square
 from ecoc_keras.attacks.surrogates import LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST, nearest_rivals, surrogates_of
+from ecoc_keras.models.classifier import WHOLE_RANGE
 
 _RESTARTED_TARGETS = 3
 
@@ -45,10 +47,19 @@ class _Cascade:
             self.record(stage, rows, best.points)
         return reached
 
+    def cross(self, aims: np.ndarray) -> None:
+        if len(rows := self.alive):
+            probe = aimed(self.losses.margin, self.true[rows], aims[rows], UNTIL_FLIPPED)
+            best = cross_ramps(probe, self.region.take(rows), self.batch.classifier.ramps, self.settings["steps"])
+            self.record("crossings", rows, best.points)
+
     def gradient_stages(self) -> None:
         batch, everyone = self.batch, np.arange(len(self.points))
         self.climb("untargeted", 1 - self.true, LINEAR)
         rivals = nearest_rivals(batch.classifier, batch.images, batch.labels, self.settings["targets"])
+        if self.region.norm == "l2" and batch.classifier.ramps != [WHOLE_RANGE]:
+            for rival in rivals.T:
+                self.cross(self.losses.one_hot(rival))
         reached = [self.climb("targeted", self.losses.one_hot(rival), UNTIL_FLIPPED) for rival in rivals.T]
         points = np.stack([each.points for each in reached])
         closest = np.argsort([-each.value for each in reached], axis=0, kind="stable")[:_RESTARTED_TARGETS]

@@ -41,7 +41,7 @@ def _cleverhans() -> Any:
         sys.modules["tensorflow"] = tf
 
 
-class _ReportingSession(tf1.Session):
+class _ReportingSession(tf.compat.v1.Session):
     """CW runs the session once an iteration, which is the only sign of its progress."""
 
     def __init__(self, report: Callable[[str], None]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ecoc_keras.attacks.catalog import Attack, Settings
 from ecoc_keras.attacks.region import Region, per_example, size
-from ecoc_keras.models.classifier import Classifier
+from ecoc_keras.models.classifier import Classifier, live_range
 
 
 def _silent(_: str) -> None:
@@ -28,7 +28,9 @@ class Batch:
     report: Callable[[str], None] = _silent
 
     def region(self) -> Region:
-        return Region.around(self.images, self.settings["norm"], self.settings["eps"], self.classifier.live_range)
+        return Region.around(
+            self.images, self.settings["norm"], self.settings["eps"], live_range(self.classifier.ramps)
+        )
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def command(run: str, name: str, norm: str, as_json: bool, **settings: Any) -> N
     from ecoc_keras.report.table import describe
 
     result = attack(run, name, norm=None if norm == "linf" else norm, **settings)
-    record = result.record | {"arrays": str(result.arrays_path.absolute())}
+    record: dict[str, Any] = result.record | {"arrays": str(result.arrays_path.absolute())}
     lines = [f"{name}: {record['measure']} {describe(record)}"]
     lines.append("Settings: " + ", ".join(f"{key} {value}" for key, value in result.settings.items()))
     if record.get("median_l2") is not None:

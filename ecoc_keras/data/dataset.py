@@ -90,7 +90,7 @@ def checked_splits(raw: RawData, source: str, seed: int) -> tuple[Split, Split, 
     """Train and test in canonical order, and how the test split came about."""
     limits.check_classes(len(raw.class_names))
     train = raw.train.in_canonical_order()
-    for label in np.flatnonzero(np.bincount(train.labels, minlength=len(raw.class_names)) == 0):
+    for label in np.flatnonzero(np.bincount(train.labels, minlength=len(raw.class_names)) == 0).tolist():
         where = "is in the test split but " if raw.test is not None and label in raw.test.labels else ""
         raise EcocError(
             f"{source}: class {raw.class_names[label]!r} {where}has no training images. Add some, or remove the class."

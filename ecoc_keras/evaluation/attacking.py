@@ -24,6 +24,11 @@ def sample_settings(subject: Subject, examples: int, seed: int) -> Settings:
     return {"examples": min(int(examples), subject.test_examples), "seed": int(seed)}
 
 
+def attack_settings(subject: Subject, chosen: Attack, examples: int | None, seed: int, options: Settings) -> Settings:
+    sample = sample_settings(subject, chosen.examples if examples is None else examples, seed)
+    return resolve_settings(chosen, subject.profile, subject.budget, options) | sample
+
+
 def attack(
     target: Any,
     name: str,
@@ -38,8 +43,7 @@ def attack(
     """Attack a run, or a model in memory on `images` and `labels`. `options` are the attack's own, such as `eps`."""
     chosen = find_attack(name)
     subject = as_subject(target, images, labels, data_dir)
-    settings = resolve_settings(chosen, subject.profile, subject.budget, options)
-    settings |= sample_settings(subject, chosen.examples if examples is None else examples, seed)
+    settings = attack_settings(subject, chosen, examples, seed, options)
     stored = subject.store.find(chosen.name, settings)
     if stored and stored.arrays_path.exists():
         return stored

@@ -8,7 +8,7 @@ from ecoc_keras.data.catalog import DATASETS
 from ecoc_keras.data.sources import PathLike, identify
 from ecoc_keras.errors import EcocError, UnboundedLayerError, unknown
 from ecoc_keras.evaluation import unattacked
-from ecoc_keras.evaluation.attacking import attack, sample_settings
+from ecoc_keras.evaluation.attacking import attack, attack_settings, sample_settings
 from ecoc_keras.evaluation.certification import certify
 from ecoc_keras.evaluation.subject import Subject, as_subject
 from ecoc_keras.evaluation.summary import summarise
@@ -70,7 +70,9 @@ def evaluate(
 
 def _attack(subject: Subject, name: str, examples: int | None, seed: int, norm: str, eps: float) -> None:
     budget: dict[str, Any] = {"norm": norm, "eps": eps} if ATTACKS[name].norms else {}
-    result = attack(subject, name, examples=examples, seed=seed, **budget)
+    # Unlike `attack`, this is content with a stored result that has no images, as the shipped ones.
+    stored = subject.store.find(name, attack_settings(subject, ATTACKS[name], examples, seed, budget))
+    result = stored or attack(subject, name, examples=examples, seed=seed, **budget)
     at = f" at eps {eps:.3g}" if budget else ""
     say(f"{name}{at}: {result.record['measure']} {result.accuracy:.1%} (n={result.examples:,})")
 

@@ -16,6 +16,8 @@ from ecoc_keras.errors import EcocError
 from ecoc_keras.models.graph import steps
 from ecoc_keras.models.plain import plain_logits
 
+WHOLE_RANGE = (0.0, 1.0)
+
 
 @dataclass(frozen=True)
 class Decisions:
@@ -59,8 +61,8 @@ class Classifier:
         image_shape: Sequence[int] | None = None,
         pixel_scale: float = 1.0,
     ) -> None:
-        declared = tuple(getattr(network, "input_shape", (None, *(image_shape or ())))[1:])
-        shape = tuple(image_shape or (declared if len(declared) != 2 else (*declared, 1)))
+        declared: tuple[Any, ...] = tuple(getattr(network, "input_shape", (None, *(image_shape or ())))[1:])
+        shape: tuple[Any, ...] = tuple(image_shape or (declared if len(declared) != 2 else (*declared, 1)))
         if len(shape) != 3 or None in shape:
             raise EcocError(
                 f"The model's input shape is {shape or 'unknown'}. Pass image_shape=(height, width, channels)."
@@ -82,8 +84,8 @@ class Classifier:
             raise EcocError(f"The model has {self.code.classes} classes; got {len(self.class_names)} class names.")
 
     @cached_property
-    def live_range(self) -> tuple[float, float]:
-        return live_range(self.network)
+    def ramps(self) -> list[tuple[float, float]]:
+        return pixel_ramps(self.network)
 
     @cached_property
     def _forward(self) -> Callable[[np.ndarray], Any]:
@@ -113,15 +115,16 @@ def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return import_module("tensorflow").function(function, reduce_retracing=True, autograph=False)
 
 
-def live_range(network: keras.Model) -> tuple[float, float]:
-    """The pixel values that a network tells apart: all of [0, 1], unless every path starts with a `PixelRamp`."""
+def pixel_ramps(network: Any) -> list[tuple[float, float]]:
+    """The ranges of pixel values that a network tells apart. A path with no `PixelRamp` sees all of [0, 1]."""
+    if isinstance(network, layers.PixelRamp):
+        return list(network.ramps)
     readers = [step.layer for step in steps(network) or () if step.reads_input]
-    ranges = [
-        each
-        for layer in readers
-        for each in (layer.ramps if isinstance(layer, layers.PixelRamp) else [live_range(layer)])
-    ]
-    return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else (0.0, 1.0)
+    return sorted({ramp for layer in readers for ramp in pixel_ramps(layer)}) or [WHOLE_RANGE]
+
+
+def live_range(ramps: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    return min(low for low, _ in ramps), max(high for _, high in ramps)
 
 
 def _logits_and_code(model: keras.Model, code: Code | None, probe: np.ndarray) -> tuple[keras.Model, Code]:

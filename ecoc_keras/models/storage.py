@@ -15,7 +15,16 @@ from ecoc_keras.errors import EcocError
 # Layers that hold code, or that open other files when they are made.
 _UNSAFE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _UNSAFE |= {"StringLookup", "IntegerLookup", "TextVectorization"}
-_SAFE_PACKAGES = ("layers", "activations", "initializers", "regularizers", "constraints", "ops", "models", "random")
+_SAFE_PACKAGES: tuple[str, ...] = (
+    "layers",
+    "activations",
+    "initializers",
+    "regularizers",
+    "constraints",
+    "ops",
+    "models",
+    "random",
+)
 _SAFE_PACKAGES += ("dtype_policies", "src.models", "src.ops", "src.layers", "src.activations")
 _REMEDY = "Restore it from a copy, or train again."
 

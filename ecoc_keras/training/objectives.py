@@ -8,7 +8,7 @@ from keras import ops
 from ecoc_keras import layers, losses
 from ecoc_keras.bounds import Bounds, pixel_box
 from ecoc_keras.codes import Code
-from ecoc_keras.models.classifier import live_range
+from ecoc_keras.models.classifier import live_range, pixel_ramps
 from ecoc_keras.training.recipes import Plan
 
 Tensor = Any
@@ -54,7 +54,7 @@ class Objective(keras.Model):
 class AdversarialObjective(Objective):
     def __init__(self, member: keras.Model, plan: Plan, activation: str, code: Code | None) -> None:
         super().__init__(member, plan, activation, code)
-        self.live_range = live_range(member)
+        self.live_range = live_range(pixel_ramps(member))
 
     def attack(self, batch: dict[str, Tensor], steps: int) -> Tensor:
         """PGD from a random start, inside the part of the budget that the network can see."""

@@ -2,13 +2,16 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ecoc_keras import backend
 from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.errors import EcocError, require_whole
+from ecoc_keras.evaluation.subject import as_subject
+from ecoc_keras.evaluation.unattacked import benign
 from ecoc_keras.progress import say
-from ecoc_keras.runs import Run, locked, read_run
+from ecoc_keras.runs import Run, locked, open_run, read_run
 from ecoc_keras.training import coordinator
 from ecoc_keras.training.executors import open_executor
 from ecoc_keras.training.job import Job
@@ -34,23 +37,34 @@ def _identity(record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _require_same_settings(existing: Run, wanted: Run) -> None:
+    stored = _identity(existing.record)
+    differences = [
+        name if isinstance(value, list | dict) else f"{name} {stored.get(name)}, not {value}"
+        for name, value in _identity(wanted.record).items()
+        if stored.get(name) != value
+    ]
+    if differences:
+        state = "a finished" if existing.record["finished"] else "an unfinished"
+        raise EcocError(
+            f"{existing.path} holds {state} run with different settings ({'; '.join(differences[:3])}). "
+            "Repeat its settings, choose another --out, or pass --overwrite to replace it."
+        )
+
+
 def _resume(run: Run, overwrite: bool) -> Run:
     """The run to continue in `run.path`: the one that is there, or else `run`, newly saved."""
-    if (run.path / "run.json").exists() and not overwrite:
-        existing = read_run(run.path)
-        stored = _identity(existing.record)
-        differences = [
-            name if isinstance(wanted, list | dict) else f"{name} {stored.get(name)}, not {wanted}"
-            for name, wanted in _identity(run.record).items()
-            if stored.get(name) != wanted
-        ]
-        if differences:
-            state = "a finished" if existing.record["finished"] else "an unfinished"
-            raise EcocError(
-                f"{run.path} holds {state} run with different settings ({'; '.join(differences[:3])}). "
-                "Repeat its settings, choose another --out, or pass --overwrite to replace it."
-            )
-        return existing
+    if (run.path / "run.json").exists():
+        try:
+            existing = read_run(run.path)
+            _require_same_settings(existing, run)
+        except EcocError:
+            if not overwrite:
+                raise
+        else:
+            # A command with --overwrite, repeated after an interruption, resumes like any other.
+            if not (overwrite and existing.record["finished"]):
+                return existing
     # Checkpoints go first: with the new record beside them, they would be resumed as its own.
     shutil.rmtree(run.path / "checkpoints", ignore_errors=True)
     run.save()
@@ -72,6 +86,7 @@ def complete(
     with locked(run.path):
         run = _resume(run, overwrite)
         if run.record["finished"]:
+            open_run(run.path)  # names any damage
             say(f"{run.path} is already trained with these settings, and is left as it is. --overwrite trains anew.")
             return run
         plan = Plan.from_json(run.settings)
@@ -118,6 +133,7 @@ def _finish(run: Run, job: Job, dataset: Dataset, inherited: Sequence[Any], stat
     run = Run(run.path, {**run.record, **finished, "parameters": classifier.network.count_params()})
     run.save()
     shutil.rmtree(run.path / "checkpoints", ignore_errors=True)
+    benign(replace(as_subject(run), classifier=lambda: classifier, test=lambda: dataset.test))
     return run
 
 

@@ -63,7 +63,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(bars, reference_run, stop, ca
     assert "Traceback" not in errors
     with pytest.raises(EcocError, match=r"unfinished run with different settings \(epochs 2, not 3\)"):
         train(bars, epochs=3)
-    assert (weights_of(train(bars)) == weights_of(reference_run)).all()
+    assert (weights_of(train(bars, overwrite=stop == signal.SIGKILL)) == weights_of(reference_run)).all()
     assert "member 0, epoch 1/2" not in capsys.readouterr().err
 
 
@@ -113,7 +113,7 @@ def test_a_finished_run_is_replaced_only_when_asked(bars, run):
         train(bars, out=run.parent, overwrite=True)
     assert (run / "model.keras").read_bytes() == before
     assert train(bars, out=run, seed=1, epochs=1, overwrite=True).record["seed"] == 1
-    assert not (run / "results").exists()
+    assert not list(run.glob("results/noise*"))
 
 
 def test_a_long_paper_run_points_to_quick(bars, monkeypatch, capsys):

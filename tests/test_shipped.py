@@ -1,0 +1,71 @@
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ecoc_keras
+from ecoc_keras import workflows
+from ecoc_keras.data.dataset import draw
+from ecoc_keras.runs import SHIPPED, open_run, run_folders, shipped_names
+from support import ROOT, python
+
+KEPT = [*run_folders(SHIPPED), *run_folders(ROOT / "results/runs")]
+
+
+@pytest.mark.parametrize("folder", KEPT, ids=lambda folder: folder.name)
+def test_stored_runs_of_format_one_open_whole(folder):
+    run = open_run(folder)
+    assert ecoc_keras.load(folder).network.count_params() == run.record["parameters"]
+    assert workflows.rows(folder)[0]["benign"]["examples"] == 10_000
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_benign_accuracy_is_as_recorded(name, mnist_dir):
+    test = ecoc_keras.load_dataset("mnist", data_dir=mnist_dir).test
+    measured = (ecoc_keras.load(name).predict(test.images) == test.labels).mean()
+    assert measured == pytest.approx(workflows.rows(name)[0]["benign"]["accuracy"], abs=2e-4)
+
+
+def test_the_certified_figure_is_as_recorded(mnist_dir):
+    test = ecoc_keras.load_dataset("mnist", data_dir=mnist_dir).test
+    measured = ecoc_keras.certify(ecoc_keras.load("mnist-certified"), test.images, test.labels, eps=0.3).accuracy
+    assert measured == pytest.approx(ecoc_keras.certify("mnist-certified").accuracy, abs=2e-4)
+    assert measured >= 0.9
+
+
+def test_no_proof_of_the_certified_model_is_broken():
+    test, classifier = ecoc_keras.load_dataset("mnist-sample").test, ecoc_keras.load("mnist-certified")
+    sample = test.take(draw(len(test), 100, 0))
+    proved = ecoc_keras.certify(classifier, sample.images, sample.labels, eps=0.3).outcomes["correct"]
+    options = {"eps": 0.3, "steps": 20, "queries": 300, "pgd_steps": 0}
+    survived = ecoc_keras.attack(classifier, "adaptive", sample.images, sample.labels, **options).outcomes["correct"]
+    assert (proved.sum() > 80, survived.sum() < 100, (proved & ~survived).sum()) == (True, True, 0)
+
+
+def test_work_on_a_shipped_model_stays_in_the_users_folder(mnist_dir):
+    before = sorted(SHIPPED.rglob("*"))
+    result = ecoc_keras.attack("mnist-adversarial", "noise", examples=5, data_dir=mnist_dir)
+    assert result.path.parent == Path("runs/shipped/mnist-adversarial/results")
+    assert sorted(SHIPPED.rglob("*")) == before
+
+
+def test_the_built_wheel_works_outside_the_checkout(tmp_path):
+    shutil.copytree(ROOT / "ecoc_keras", "source/ecoc_keras")
+    for name in ("setup.cfg", "setup.py", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, "source")
+    python("import os; from setuptools import build_meta; os.chdir('source'); build_meta.build_wheel('../dist')")
+    [wheel] = Path("dist").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall("site")
+    wanted = {p.relative_to(ROOT) for p in (ROOT / "ecoc_keras").rglob("*.*") if p.is_file() and p.suffix != ".pyc"}
+    assert [path for path in wanted if not Path("site", path).exists()] == []
+    script = (
+        "import ecoc_keras; test = ecoc_keras.load_dataset('mnist-sample').test;"
+        "print(ecoc_keras.__file__, (ecoc_keras.load('mnist-adversarial').predict(test.images) == test.labels).mean())"
+    )
+    location, accuracy = python(script, PYTHONPATH=os.fspath(tmp_path / "site")).split()
+    assert Path(location).is_relative_to(tmp_path / "site")
+    assert np.float64(accuracy) > 0.98
