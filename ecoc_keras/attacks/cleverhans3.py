@@ -86,11 +86,11 @@ def pgd(batch: Batch) -> Candidates:
     )
 
 
-def carlini_wagner(batch: Batch) -> Candidates:
+def carlini_wagner(batch: Batch, together: int | None = None) -> Candidates:
     return _generate(
         "CarliniWagnerL2",
         batch,
-        batch_size=len(batch.labels),
+        batch_size=together or len(batch.labels),
         learning_rate=batch.settings["learning_rate"],
         binary_search_steps=batch.settings["search_steps"],
         max_iterations=batch.settings["steps"],

@@ -45,7 +45,7 @@ RECIPES = {
             objective="adversarial",
             eps_factor=16 / 15,
             eps_ramp=0.25,
-            attack_steps=3,
+            attack_steps=6,
         ),
         Recipe(
             "certified",
@@ -151,6 +151,7 @@ def make_plan(
         eps=eps,
         training_eps=eps * recipe.eps_factor,
         eps_ramp=recipe.eps_ramp,
-        attack_steps=recipe.attack_steps,
+        # Behind a ramp only the few grey pixels are in play, and half of the steps find their worst case.
+        attack_steps=recipe.attack_steps // (2 if architecture == "ramp" else 1),
         clean_weight=recipe.clean_weight,
     )

@@ -1,0 +1,57 @@
+"""Our batched CW against CleverHans at its default batch of one, with the paper's settings.
+
+At a batch of one each example is attacked on its own, so fewer of them give its time for each example.
+"""
+
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+from recording import record
+
+import ecoc_keras
+from ecoc_keras import backend
+from ecoc_keras.attacks.catalog import ATTACKS
+from ecoc_keras.evaluation.subject import as_subject
+
+
+@click.command(help=__doc__)
+@click.argument("run")
+@click.option("--examples", default=100, show_default=True)
+@click.option("--alone", default=100, show_default=True, help="How many of them to attack one at a time.")
+@click.option("--data-dir")
+@click.option("--out", type=Path, default="results/benchmarks", show_default=True)
+def main(run: str, examples: int, alone: int, data_dir: str | None, out: Path) -> None:
+    backend.start()
+    from ecoc_keras.attacks import cleverhans3
+    from ecoc_keras.attacks.contract import Batch, judge
+
+    subject = as_subject(run, data_dir=data_dir)
+    classifier, sample = subject.classifier(), subject.sample(examples, 0)[1]
+    started = time.perf_counter()
+    ours = ecoc_keras.attack(classifier, "cw", sample.images, sample.labels)
+    our_seconds = (time.perf_counter() - started) / len(sample)
+
+    settings = ATTACKS["cw"].defaults(subject.profile)
+    images, labels = ours.arrays["images"][:alone], ours.arrays["labels"][:alone]
+    batch = Batch(classifier, images, labels, settings, np.random.default_rng(0))
+    started = time.perf_counter()
+    theirs = judge(batch, cleverhans3.carlini_wagner(batch, together=1).images)
+    their_seconds = (time.perf_counter() - started) / len(labels)
+    figures = {
+        "run": Path(run).name,
+        "examples": len(sample),
+        "alone": len(labels),
+        "seconds_per_example": {"batched": our_seconds, "alone": their_seconds},
+        "speedup": their_seconds / our_seconds,
+        "successes_on_the_same_examples": {
+            "batched": int((~ours.outcomes["correct"][:alone]).sum()),
+            "alone": int((~theirs["correct"]).sum()),
+        },
+    }
+    record(f"cw-{Path(run).name}", figures, out)
+
+
+if __name__ == "__main__":
+    main()
