@@ -9,7 +9,7 @@ from keras import layers, ops
 
 from ecoc_keras.codes import Code
 from ecoc_keras.errors import UnboundedLayerError
-from ecoc_keras.layers import Centering, Codewords, PixelRamp
+from ecoc_keras.layers import Codewords, PixelRamp
 from ecoc_keras.models.graph import INPUT, steps
 
 Tensor = Any
@@ -44,7 +44,7 @@ class Bounds:
     """Bounds on a network at inference. A layer that can't be bounded is refused when it is reached.
 
     With `rounding`, each step widens by the worst error of float32 arithmetic, both ours and the network's.
-    In training, `moments` gives normalising layers, by name, a batch's mean and variance in place of their own.
+    In training, `moments` gives batch normalisations, by name, a batch's mean and variance in place of their own.
     """
 
     def __init__(self, network: keras.Model, *, rounding: bool = True, moments: dict[str, Any] | None = None) -> None:
@@ -122,9 +122,6 @@ class Bounds:
             return self._affine(box, ops.multiply, layer.scale, layer.offset, 1)
         if kind is layers.BatchNormalization and layer.axis in (-1, len(box.lower.shape) - 1):
             return self._normalise(layer, box)
-        if kind is Centering:
-            mean, _ = self.moments.get(layer.name, (layer.moving_mean, None))
-            return self._widen(box.map(lambda end: end + (layer.beta - mean)))
         if kind is layers.Activation:
             return self._activate(layer, box)
         if kind in (layers.Dense, layers.EinsumDense, layers.Conv2D):
@@ -149,8 +146,10 @@ class Bounds:
     def _normalise(self, layer: layers.BatchNormalization, box: Interval) -> Interval:
         mean, variance = self.moments.get(layer.name, (layer.moving_mean, layer.moving_variance))
         scale = ops.rsqrt(variance + layer.epsilon) * (layer.gamma if layer.scale else 1.0)
-        centred = self._affine(box, ops.multiply, 1.0, -mean, 8)
-        return self._affine(centred, ops.multiply, scale, layer.beta if layer.center else 0.0, 8)
+        box = self._affine(box, ops.multiply, scale, (layer.beta if layer.center else 0.0) - mean * scale, 8)
+        # The two parts of the shift may cancel, but their rounding errors don't.
+        error = 2 * _sum_error(8) * ops.abs(mean * scale)
+        return Interval(box.lower - error, box.upper + error) if self.rounding else box
 
     def _add(self, inputs: tuple[Interval, ...]) -> Interval:
         stacked = Interval(*(ops.stack(ends, axis=-1) for ends in zip(*inputs, strict=True)))

@@ -83,22 +83,6 @@ class PixelRamp(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable("ecoc_keras")
-class Centering(keras.layers.Layer):
-    """Batch normalisation's shift without its scaling. It keeps ReLUs alive while interval bounds are still wide."""
-
-    def build(self, input_shape: tuple[int | None, ...]) -> None:
-        self.beta = self.add_weight(shape=input_shape[-1:], initializer="zeros", name="beta")
-        self.moving_mean = self.add_weight(shape=input_shape[-1:], initializer="zeros", trainable=False, name="mean")
-
-    def call(self, values: Tensor, training: bool = False) -> Tensor:
-        if not training:
-            return values + (self.beta - self.moving_mean)
-        mean = ops.mean(values, axis=tuple(range(len(values.shape) - 1)))
-        self.moving_mean.assign(0.95 * self.moving_mean + 0.05 * mean)
-        return values + (self.beta - mean)
-
-
-@keras.saving.register_keras_serializable("ecoc_keras")
 class LogProbabilities(keras.layers.Layer):
     """Logits for a classifier that shows only its probabilities."""
 

@@ -10,7 +10,7 @@ from keras import layers
 
 from ecoc_keras import limits
 from ecoc_keras.data.profiles import find_profile, guess_profile
-from ecoc_keras.layers import Centering, PixelRamp
+from ecoc_keras.layers import PixelRamp
 from ecoc_keras.models.catalog import find_model
 from ecoc_keras.models.classifier import Classifier
 
@@ -93,15 +93,19 @@ def _ramp(make: _Builder, images: Tensor, bits: int) -> Tensor:
 
 
 def _steps(make: _Builder, images: Tensor, bits: int) -> Tensor:
-    """Made for tight interval bounds: shallow, centred, with small first weights.
+    """Made for tight interval bounds: shallow, and normalised so that ReLUs stay alive (Shi et al., 2021).
 
     Three thresholds keep what is certain about a pixel ("at least grey") when the middle one is in doubt.
     """
+
+    def activate(x: Tensor) -> Tensor:
+        return layers.Activation("relu")(layers.BatchNormalization(momentum=0.95)(x))
+
     make.gain = 0.5
     x = PixelRamp([(0.31, 0.35), (0.48, 0.52), (0.65, 0.69)])(images)
     for filters in (32, 64):
-        x = layers.Activation("relu")(Centering()(make.conv(x, filters, 4, 2, None)))
-    return make.dense(layers.Activation("relu")(Centering()(make.dense(layers.Flatten()(_shrink(x)), 256))), bits)
+        x = activate(make.conv(x, filters, 4, 2, None))
+    return make.dense(activate(make.dense(layers.Flatten()(_shrink(x)), 256)), bits)
 
 
 def _shrink(x: Tensor) -> Tensor:

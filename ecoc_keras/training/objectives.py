@@ -13,9 +13,9 @@ from ecoc_keras.training.recipes import Plan
 
 Tensor = Any
 VALIDATION_ATTACK_STEPS = 20
-# The decoded margin is a sum over bits. This scales it so that a perfect Hadamard codeword leads by 8.
-_MARGIN_SCALE = 8.0
-_BIT_WEIGHT = 0.3
+# The decoded margin is a sum over bits. This scales it so that a perfect Hadamard codeword leads by 20.
+_MARGIN_SCALE = 20.0
+_BIT_WEIGHT = 0.1
 
 
 class Objective(keras.Model):
@@ -79,8 +79,9 @@ class CertifiedObjective(Objective):
     def __init__(self, member: keras.Model, plan: Plan, activation: str, code: Code | None) -> None:
         super().__init__(member, plan, activation, code)
         # The bounds are normalised by the clean batch's statistics (Shi et al., 2021), so expose what those layers see.
-        kinds = (layers.Centering, keras.layers.BatchNormalization)
-        seen = {layer.name: layer.input for layer in member.layers if isinstance(layer, kinds)}
+        seen = {
+            layer.name: layer.input for layer in member.layers if isinstance(layer, keras.layers.BatchNormalization)
+        }
         self.observed = keras.Model(member.input, {"logits": member.output, **seen})
 
     def worst_logits(self, batch: dict[str, Tensor], moments: dict[str, Tensor] | None = None) -> Tensor:

@@ -50,13 +50,13 @@ RECIPES = {
         Recipe(
             "certified",
             "on interval bounds, for `certify`",
-            lambda _: 20,
+            lambda _: 15,
             100,
-            3e-3,
+            8e-3,
             objective="certified",
             eps_factor=31 / 30,
             eps_ramp=0.15,
-            clean_weight=0.3,
+            clean_weight=0.4,
         ),
     )
 }
