@@ -58,7 +58,7 @@ def draw_grid(name: str, pgd: Result, grid: Grid, class_names: Sequence[str]) ->
     panels = list(picked.items())[:_MOST_PANELS]
     caption = _caption(name, pgd, grid, class_names, picked)
     rows = math.ceil(len(panels) / _COLUMNS)
-    figure = Figure((7, 1.85 * rows + 0.3 + 0.13 * len(caption) / 110), layout="constrained")
+    figure = Figure((7, 1.85 * rows + 0.45 + 0.13 * len(caption) / 110), layout="constrained")
     add_caption(figure, caption)
     cells = figure.add_gridspec(max(rows, 1), _COLUMNS)
     for index, (label, row) in enumerate(panels):

@@ -62,12 +62,20 @@ def accuracy_against_eps(runs: Sequence[Stored], norm: str = "linf") -> Figure |
     def draw(axes: Axes, stored: Stored) -> None:
         benign = stored.chosen["benign"]
         for name, points in curves(stored, norm).items():
+            joined = len(points) > 1  # a line from eps 0 to a single point would be invented
             points = [(0.0, benign.record), *points] if benign else points
             accuracy = 100 * np.array([figure["accuracy"] for _, figure in points])
             reach = np.abs(100 * np.array([figure["interval"] for _, figure in points]).T - accuracy)
             line, colour = ("o-", COLOURS[1]) if name == "Worst case" else ("s--", COLOURS[0])
             axes.errorbar(
-                [eps for eps, _ in points], accuracy, reach, fmt=line, color=colour, ms=3.5, capsize=2, label=name
+                [eps for eps, _ in points],
+                accuracy,
+                reach,
+                fmt=line if joined else line[0],
+                color=colour,
+                ms=3.5,
+                capsize=2,
+                label=name,
             )
         axes.set(xlabel=f"eps ({'L-inf' if norm == 'linf' else 'L2'})", ylabel="Accuracy (%)", ylim=(-3, 103))
         axes.grid(alpha=0.25)

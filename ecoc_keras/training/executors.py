@@ -15,7 +15,7 @@ from ecoc_keras.training.state import MemberState
 
 _WORKER_BYTES = 2**30
 # Below this many pixels in all, starting processes takes longer than it saves.
-_PIXELS_WORTH_PROCESSES = 4e7
+_PIXELS_WORTH_PROCESSES = 1e7
 
 
 class Executor(Protocol):
@@ -45,13 +45,17 @@ class InProcess:
         forget_trainers()
 
 
-def default_workers(job: Job, members: int) -> int:
-    """Single-threaded processes beat one process with many threads, as far as cores and memory go."""
+def _fastest(job: Job, members: int) -> Executor:
+    """Single-threaded work side by side beats many threads on each operation, as far as cores and memory go."""
+    cores = loky.cpu_count()
     pixels = members * job.plan.steps * job.plan.batch_size * job.train.images[0].size
-    if members == 1 or pixels < _PIXELS_WORTH_PROCESSES or backend.has_gpu():
-        return 1
     affordable = psutil.virtual_memory().available // (_WORKER_BYTES + 2 * job.train.images.nbytes)
-    return max(1, min(members, loky.cpu_count(), affordable))
+    workers = min(members, cores, affordable)
+    # Even one worker helps with a batch in pieces, since only a new process can have its threads set for that.
+    helps = workers > 1 or (workers == 1 and 1 < cores <= job.plan.pieces)
+    if helps and pixels >= _PIXELS_WORTH_PROCESSES and not backend.has_gpu():
+        return LocalProcesses(job, workers)
+    return InProcess(job)
 
 
 @contextmanager
@@ -59,9 +63,10 @@ def open_executor(job: Job, members: int, workers: int | None, scheduler: str | 
     executor: Executor
     if scheduler:
         executor = DaskCluster(job, scheduler)
+    elif workers is None:
+        executor = _fastest(job, members)
     else:
-        count = min(workers or default_workers(job, members), members)
-        executor = LocalProcesses(job, count) if count > 1 else InProcess(job)
+        executor = LocalProcesses(job, min(workers, members)) if min(workers, members) > 1 else InProcess(job)
     try:
         yield executor
     finally:

@@ -44,11 +44,12 @@ class LocalProcesses:
         self.busy: dict[futures.Future[MemberState], tuple[Any, Stretch, int]] = {}
 
     def _new_pool(self) -> Any:
-        threads = str(max(1, loky.cpu_count() // self.capacity))
-        names = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
-        return loky.ProcessPoolExecutor(
-            1, initializer=_start_worker, initargs=(self.job, os.getpid()), env=dict.fromkeys(names, threads)
-        )
+        cores = max(1, loky.cpu_count() // self.capacity)
+        # A core for each piece of the batch beats all cores sharing each operation.
+        shared = 1 if cores <= self.job.plan.pieces else cores
+        threads = {"TF_NUM_INTRAOP_THREADS": shared, "OMP_NUM_THREADS": shared, "TF_NUM_INTEROP_THREADS": cores}
+        environment = {name: os.environ.get(name, str(count)) for name, count in threads.items()}
+        return loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(self.job, os.getpid()), env=environment)
 
     def submit(self, stretch: Stretch, deaths: int = 0) -> None:
         try:

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from ecoc_keras import layers, losses
+from ecoc_keras import backend, layers, losses
 from ecoc_keras.bounds import Bounds, pixel_box
 from ecoc_keras.codes import Code
 from ecoc_keras.models.classifier import live_range, pixel_ramps
@@ -30,7 +30,9 @@ class Objective(keras.Model):
         self.built = True
 
     def call(self, batch: dict[str, Tensor], training: bool = False) -> Tensor:
-        return losses.BIT_LOSSES[self.activation](batch["signs"], self.member(batch["images"], training=training))
+        pieces = ops.split(batch["images"], 1 if backend.has_gpu() else self.plan.pieces)
+        logits = ops.concatenate([self.member(piece, training=training) for piece in pieces])
+        return losses.BIT_LOSSES[self.activation](batch["signs"], logits)
 
     def worst_logits(self, batch: dict[str, Tensor]) -> Tensor:
         """The logits that validation judges."""

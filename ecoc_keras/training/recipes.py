@@ -99,6 +99,12 @@ class Plan:
     def robust(self) -> bool:
         return self.objective != "plain"
 
+    @property
+    def pieces(self) -> int:
+        """Parts of a batch that can run side by side with the same gradient. It pays for the wide trunk only."""
+        independent = self.architecture == "standard" and not self.deep and not self.robust
+        return 4 if independent and self.batch_size % 4 == 0 and self.batch_size >= 100 else 1
+
     def eps_at(self, step: int) -> float:
         """Slow at first: a network that meets the full budget untrained settles on a constant."""
         return self.training_eps * min(1.0, step / max(1.0, self.eps_ramp * self.steps)) ** 2
