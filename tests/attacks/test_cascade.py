@@ -119,14 +119,14 @@ def test_the_worst_case_behind_a_pixel_ramp_is_found():
 
 
 def test_the_l2_worst_case_behind_a_pixel_ramp_is_found():
-    # Turning a black or white pixel over costs 0.55 squared, so the budget buys exactly two.
+    # Turning a black or white pixel over costs 0.55 squared, so the budget buys exactly one.
     kernel, bias, images, _, _ = linear_problem(2, "l2")
     images = images.round()
     inner = linear_classifier(kernel, bias, Code.identity(2)).network
     classifier = Classifier(keras.Sequential([keras.Input((4, 4, 1)), PixelRamp([(0.45, 0.55)]), inner]))
     labels = classifier.predict(images)
     support = (images.reshape(150, 16) - 0.5) * (kernel @ [1, -1]) * (1 - 2 * labels[:, None])
-    robust = support.sum(axis=1) - 2 * np.sort(support, axis=1)[:, -2:].sum(axis=1) > 0
+    robust = support.sum(axis=1) - 2 * support.max(axis=1) > 0
     assert 5 < robust.sum() < 140
-    result = ecoc_keras.attack(classifier, "adaptive", images, labels, norm="l2", eps=0.78, **GRADIENTS_ONLY)
+    result = ecoc_keras.attack(classifier, "adaptive", images, labels, norm="l2", eps=0.56, **GRADIENTS_ONLY)
     assert survivors(result) == robust.tolist()
