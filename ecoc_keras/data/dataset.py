@@ -39,8 +39,11 @@ class Split:
         return np.frombuffer(b"".join(hashes), "<u8")
 
     def in_canonical_order(self) -> "Split":
-        """Ordered by content, so that a seed means the same whatever order the source had."""
-        return self.take(np.lexsort((self.labels, self.digests)))
+        return self.take(self._canonical_order())
+
+    def _canonical_order(self) -> np.ndarray:
+        """By content, so that a seed means the same whatever order the source had."""
+        return np.lexsort((self.labels, self.digests))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -54,8 +57,9 @@ class Split:
         for label in np.unique(self.labels):
             different = np.unique(self.digests[self.labels == label])
             held.append(rng.permutation(different)[: min(len(different) - 1, max(1, round(share * len(different))))])
-        mask = np.isin(self.digests, np.concatenate(held))
-        return self.take(np.flatnonzero(~mask)), self.take(np.flatnonzero(mask))
+        order = self._canonical_order()
+        mask = np.isin(self.digests[order], np.concatenate(held))
+        return self.take(order[~mask]), self.take(order[mask])
 
 
 @dataclass(frozen=True)
@@ -89,15 +93,14 @@ class Dataset:
 def checked_splits(raw: RawData, source: str, seed: int) -> tuple[Split, Split, dict[str, object]]:
     """Train and test in canonical order, and how the test split came about."""
     limits.check_classes(len(raw.class_names))
-    train = raw.train.in_canonical_order()
-    for label in np.flatnonzero(np.bincount(train.labels, minlength=len(raw.class_names)) == 0).tolist():
+    for label in np.flatnonzero(np.bincount(raw.train.labels, minlength=len(raw.class_names)) == 0).tolist():
         where = "is in the test split but " if raw.test is not None and label in raw.test.labels else ""
         raise EcocError(
             f"{source}: class {raw.class_names[label]!r} {where}has no training images. Add some, or remove the class."
         )
     if raw.test is not None:
-        return train, raw.test.in_canonical_order(), {"kind": "given"}
-    train, test = train.hold_out(TEST_SHARE, seed)
+        return raw.train.in_canonical_order(), raw.test.in_canonical_order(), {"kind": "given"}
+    train, test = raw.train.hold_out(TEST_SHARE, seed)
     for label, name in enumerate(raw.class_names):
         if label not in test.labels or label not in train.labels:
             raise EcocError(

@@ -21,15 +21,20 @@ class Step:
 def steps(model: Any) -> list[Step] | None:
     """The model's operations in running order, the output last.
 
-    None where the wiring can't be read: a subclassed model, several inputs or outputs, or a layer used twice.
+    None where the wiring can't be read: a subclass, several inputs or outputs, a layer used twice or without a config.
     """
+    if not type(model).__module__.startswith("keras."):
+        return None
     if isinstance(model, keras.Sequential):
         names = [INPUT, *(layer.name for layer in model.layers)]
         return [Step(layer, (source,)) for layer, source in zip(model.layers, names, strict=False)]
     if not isinstance(model, keras.Function) or len(model.inputs) != 1 or len(model.outputs) != 1:
         return None
     operations = {operation.name: operation for operation in model.operations}
-    entries = model.get_config().get("layers", [])
+    try:
+        entries = model.get_config().get("layers", [])
+    except NotImplementedError:
+        return None
     inputs = {entry["name"] for entry in entries if not entry["inbound_nodes"]}
     if not entries or any(len(entry["inbound_nodes"]) > 1 for entry in entries):
         return None

@@ -46,8 +46,11 @@ def train(
             raise EcocError(f"The {chosen.name} recipe needs an eps above 0. For none, use --recipe quick.")
     session.check_placement(workers, scheduler)
     suffix = "" if chosen.name == "paper" else f"-{chosen.name}"
-    folder = RUNS / f"{identify(dataset)[0]}-{model.lower()}{suffix}" if out is None else Path(out).expanduser()
+    name, source = identify(dataset)
+    folder = RUNS / f"{name}-{model.lower()}{suffix}" if out is None else Path(out).expanduser()
     check_destination(folder)
+    if folder.resolve().is_relative_to(Path(source).resolve()) and Path(source).is_absolute():
+        raise EcocError(f"{folder} is inside the data, where it would be read as a class. Pass an --out elsewhere.")
 
     data = load_dataset(dataset, data_dir=data_dir, image_size=image_size)
     output_code = spec.code(len(data.class_names), own_code)

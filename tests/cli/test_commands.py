@@ -20,6 +20,7 @@ WRONG = [
     (["train", "mnist", "tanh16", "--image-size", "9000"], "512"),
     (["train", "mnist", "tanh16", "--workers", "2", "--scheduler", "x"], "one of them"),
     (["train", "no/such/folder", "tanh16"], "doesn't exist"),
+    (["train", ".", "tanh16"], "inside the data"),
     (["attack", "nowhere", "pgd"], "nowhere is not a run"),
     (["attack", "runs/bars", "fgsm"], "'fgsm' is not one of"),
     (["attack", "runs/bars", "pgd", "--eps", "8"], "from 0 to 1"),
