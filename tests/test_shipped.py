@@ -54,7 +54,7 @@ def test_work_on_a_shipped_model_stays_in_the_users_folder(mnist_dir):
 
 def test_the_built_wheel_works_outside_the_checkout(tmp_path):
     shutil.copytree(ROOT / "ecoc_keras", "source/ecoc_keras")
-    for name in ("setup.cfg", "setup.py", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.cfg", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, "source")
     python("import os; from setuptools import build_meta; os.chdir('source'); build_meta.build_wheel('../dist')")
     [wheel] = Path("dist").glob("*.whl")
