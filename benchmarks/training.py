@@ -1,4 +1,4 @@
-"""Training speed on MNIST against the same networks written as plain Keras. Each contender has a fresh process."""
+"""Training speed on MNIST against the same networks written as plain Keras. Both have oneDNN on."""
 
 import math
 import tempfile
@@ -63,7 +63,7 @@ def time_plain(name: str, data: Split) -> dict[str, float]:
     model.fit(images[:BATCH], targets[:BATCH], BATCH, verbose=0)
     first_step = time.perf_counter() - started
     marks = []
-    timer = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: marks.append(time.perf_counter()))
+    timer = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter()))
     model.fit(images, targets, BATCH, verbose=0, callbacks=[timer])
     rate = (len(marks) - 3) * BATCH / (marks[-1] - marks[2])  # from the third step, so that no tracing counts
     return {"images_per_second": rate, "first_step_seconds": first_step, "multiply_adds": multiply_adds(model)}
@@ -117,8 +117,8 @@ def matrix_rate() -> float:
     return 2 * 3000**3 / min(seconds)
 
 
-def fresh(function: Callable[..., Any], *arguments: Any, **environment: str) -> Any:
-    with loky.ProcessPoolExecutor(1, env=environment) as pool:
+def fresh(function: Callable[..., Any], *arguments: Any) -> Any:
+    with loky.ProcessPoolExecutor(1) as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -130,25 +130,22 @@ def fresh(function: Callable[..., Any], *arguments: Any, **environment: str) -> 
 def main(images: int, names: tuple[str, ...], data_dir: str | None, out: Path) -> None:
     data = ecoc_keras.load_dataset("mnist", data_dir=data_dir).train.take(np.arange(images))
     peak = fresh(matrix_rate)
-    figures: dict[str, Any] = {"images": images, "batch": BATCH, "matrix_gflops": peak / 1e9}
     for name in names:
-        # TensorFlow turns oneDNN on by itself on some processors only, so plain Keras is timed both ways.
-        without, plain = (fresh(time_plain, name, data, TF_ENABLE_ONEDNN_OPTS=flag) for flag in "01")
-        rate = fresh(time_ours, name, data)
-        figures[name] = {
+        plain, rate = fresh(time_plain, name, data), time_ours(name, data)
+        figures = {
+            "model": name,
+            "images": images,
+            "batch": BATCH,
+            "matrix_gflops": peak / 1e9,
             "images_per_second": rate,
             "plain": plain,
-            "plain_without_onednn": without,
             "speedup": rate / plain["images_per_second"],
-            "speedup_without_onednn": rate / without["images_per_second"],
             # A training step multiplies three times: forward, and back to the inputs and to the weights.
             "share_of_matrix_rate": rate * 6 * plain["multiply_adds"] / peak,
         }
         if name == "tanhens64":
-            seconds = fresh(our_first_step, data)
-            quickest = min(plain["first_step_seconds"], without["first_step_seconds"])
-            figures[name] |= {"first_step_seconds": seconds, "first_step_ratio": seconds / quickest}
-    record("training", figures, out)
+            figures["first_step_seconds"] = fresh(our_first_step, data)
+        record(f"training-{name}", figures, out)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 
 import click
@@ -42,3 +43,10 @@ def test_every_command_in_the_docs_parses():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_tables_in_the_docs_match_the_records():
+    refreshed = runpy.run_path(str(ROOT / "benchmarks/pages.py"))["refreshed"]
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        assert refreshed(text) == text, "run python benchmarks/pages.py"

@@ -35,6 +35,10 @@ class MemberTrainer:
     def __init__(self, job: Job, index: int) -> None:
         self.job, plan = job, job.plan
         self.member = new_member(job, index)
+        if keras.backend.backend() == "tensorflow" and not plan.robust:
+            from ecoc_keras.training.fast_elu import use_fast_elu
+
+            use_fast_elu(self.member)
         whole_code = job.code if len(plan.member_bits) == 1 else None
         self.objective = OBJECTIVES[plan.objective](self.member, plan, job.code.activation, whole_code)
         warmup = math.ceil(_WARMUP_SHARE * plan.steps)

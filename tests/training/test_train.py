@@ -142,9 +142,10 @@ def test_jax_trains_without_tensorflow_and_tensorflow_attacks_the_run(bars, refe
     assert ecoc_keras.attack("run", "pgd", eps=0.6, steps=20).accuracy < 0.5
 
 
-def test_a_batch_in_pieces_has_the_gradient_of_the_whole():
+def test_a_batch_in_pieces_with_the_fast_elu_has_the_plain_gradient():
     import tensorflow as tf
 
+    from ecoc_keras.training.fast_elu import use_fast_elu
     from ecoc_keras.training.objectives import Objective
 
     model = {"model": "", "architecture": "standard", "member_bits": [16], "epochs": None, "eps": None}
@@ -152,7 +153,8 @@ def test_a_batch_in_pieces_has_the_gradient_of_the_whole():
     classifier, (images, labels) = ecoc_keras.build_model("tanh16", (8, 8, 1), 3), bar_images(100)
     network, images = classifier.network, (images / 255).astype(np.float32)
     with tf.GradientTape(persistent=True) as tape:
-        pieces = Objective(network, plan, "tanh", None)({"images": images, "signs": classifier.code.signs[labels]})
         whole = ecoc_keras.BitHinge(classifier.code, reduction=None)(labels, network(images))
+        use_fast_elu(network)
+        pieces = Objective(network, plan, "tanh", None)({"images": images, "signs": classifier.code.signs[labels]})
     assert plan.pieces == 4
     np.testing.assert_allclose(*(tape.gradient(loss, network.weights[0]) for loss in (pieces, whole)), atol=1e-4)
