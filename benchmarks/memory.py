@@ -20,7 +20,19 @@ def peak_megabytes(arguments: list[str], seconds: float) -> list[int]:
     peaks: dict[int, int] = {}
     with tempfile.TemporaryDirectory() as folder:
         command = psutil.Popen(
-            [sys.executable, "-m", "ecoc_keras", "train", *arguments, "--epochs", "1", "--out", folder]
+            [
+                sys.executable,
+                "-m",
+                "ecoc_keras",
+                "train",
+                *arguments,
+                "--epochs",
+                "1",
+                "--workers",
+                "2",
+                "--out",
+                folder,
+            ]
         )
         deadline = time.monotonic() + seconds
         while command.poll() is None and time.monotonic() < deadline:

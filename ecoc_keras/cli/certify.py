@@ -19,11 +19,11 @@ def command(run: str, as_json: bool, **settings: Any) -> None:
 
     record = certify(run, **settings).record
     lines = [f"Certified accuracy at eps {record['settings']['eps']:.3g}: {describe(record)}"]
-    if record["proved"]:
+    if record["by_error_correction"]:
         lines.append(
             f"{record['by_error_correction']:,} of the {record['proved']:,} proofs owe it to error correction: "
             "some bit may flip, and the class still wins."
         )
-    else:
+    elif not record["proved"]:
         lines.append("Interval bounds are loose unless a model is trained on them: see `train --recipe certified`.")
     options.emit(as_json, record, "\n".join(lines))
