@@ -80,6 +80,8 @@ def _prepare(image: Image.Image, size: Size) -> np.ndarray:
 
 def prepare_pixels(pixels: np.ndarray, size: Size) -> np.ndarray:
     """What `read_image` gives for a file with these bytes (height, width, 1 to 4 channels)."""
+    if pixels.shape == (*size, 1):
+        return pixels
     return _prepare(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), size)
 
 

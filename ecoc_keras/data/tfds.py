@@ -43,12 +43,15 @@ def read_tfds(name: str, data_dir: Path | None, size: images.Size | None, offlin
     if "train" not in builder.info.splits:
         raise EcocError(f"{name} has no train split. Save the images to use as a folder or an .npz.")
 
-    def examples(split: str) -> Iterator[tuple[np.ndarray, int]]:
-        for example in builder.as_dataset(split=split).as_numpy_iterator():
-            image = example[keys[0]]
-            yield image if image.dtype == np.uint8 else as_bytes(name, image[None])[0], int(example[keys[1]])
-
     declared = builder.info.features[keys[0]].shape[:2]
+
+    def examples(split: str) -> Iterator[tuple[np.ndarray, int]]:
+        # Only images of one size can be batched, which reads them several times faster.
+        batches = builder.as_dataset(split=split).batch(limits.fit_batch(512, declared) if all(declared) else 1)
+        for batch in batches.as_numpy_iterator():
+            pixels = batch[keys[0]]
+            yield from zip(pixels if pixels.dtype == np.uint8 else as_bytes(name, pixels), batch[keys[1]], strict=True)
+
     size = size or images.default_size([declared] if all(declared) else (x.shape[:2] for x, _ in examples("train")))
 
     def read(split: str) -> Split:
