@@ -44,7 +44,7 @@ def headline() -> str:
 
 
 def all_results() -> str:
-    rows = [row | {"notes": []} for row in workflows.rows(list(RUNS.values()))]
+    rows: list[dict[str, Any]] = [row | {"notes": []} for row in workflows.rows(list(RUNS.values()))]
     return render(rows, "markdown")
 
 
