@@ -90,7 +90,7 @@ def what_the_code_adds() -> str:
 def peer() -> str:
     body = [
         [
-            *(r[key] for key in ("run", "examples", "survive_ours")),
+            *(r[key] for key in ("run", "examples", "peer_restarts", "survive_ours")),
             r["survive_peer"]["square"],
             r["only_peer_breaks"],
             r["only_we_break"],
@@ -98,7 +98,16 @@ def peer() -> str:
         ]
         for r in records("peer")
     ]
-    header = ["Run", "n", "Survive ours", "Survive the peer", "Only the peer breaks", "Only we break", "Our time / its"]
+    header = [
+        "Run",
+        "n",
+        "Restarts",
+        "Survive ours",
+        "Survive the peer",
+        "Only the peer breaks",
+        "Only we break",
+        "Our time / its",
+    ]
     return grid(header, body)
 
 

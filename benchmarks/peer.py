@@ -17,7 +17,7 @@ from ecoc_keras.data.dataset import as_floats
 from ecoc_keras.evaluation.subject import as_subject
 
 
-def peer_attacks(classifier: Any, eps: float) -> Iterator[tuple[str, Any]]:
+def peer_attacks(classifier: Any, eps: float, restarts: int) -> Iterator[tuple[str, Any]]:
     """APGD as ART's AutoAttack sets it up, and one run of Square, in a single batch on a compiled model."""
     import keras
     import tensorflow as tf
@@ -38,13 +38,13 @@ def peer_attacks(classifier: Any, eps: float) -> Iterator[tuple[str, Any]]:
     shared = {"eps": eps, "batch_size": 200, "verbose": False}
     for loss in ("cross_entropy", "difference_logits_ratio"):
         apgd = AutoProjectedGradientDescent(
-            estimator, eps_step=0.1, max_iter=100, nb_random_init=5, loss_type=loss, **shared
+            estimator, eps_step=0.1, max_iter=100, nb_random_init=restarts, loss_type=loss, **shared
         )
         yield f"apgd {loss}", apgd
     yield "square", SquareAttack(estimator, max_iter=5000, p_init=0.8, nb_restarts=1, **shared)
 
 
-def compare(run: str, examples: int, data_dir: str | None) -> dict[str, Any]:
+def compare(run: str, examples: int, restarts: int, data_dir: str | None) -> dict[str, Any]:
     subject = as_subject(run, data_dir=data_dir)
     classifier, eps = subject.classifier(), subject.budget("linf")
     sample = subject.sample(examples, 0)[1]
@@ -56,7 +56,7 @@ def compare(run: str, examples: int, data_dir: str | None) -> dict[str, Any]:
     ours = result.outcomes["correct"][np.argsort(result.outcomes["indices"])]
 
     np.random.seed(0)  # ART draws from NumPy's global generator
-    attacks = list(peer_attacks(classifier, eps))
+    attacks = list(peer_attacks(classifier, eps, restarts))
     started = time.perf_counter()
     theirs, left_after = classifier.decide(images).correct(labels), {}
     for name, attack in attacks:
@@ -72,6 +72,7 @@ def compare(run: str, examples: int, data_dir: str | None) -> dict[str, Any]:
         "eps": eps,
         "examples": len(labels),
         "seed": 0,
+        "peer_restarts": restarts,
         "survive_ours": int(ours.sum()),
         "survive_peer": left_after,
         "only_peer_breaks": int((ours & ~theirs).sum()),
@@ -86,12 +87,13 @@ def compare(run: str, examples: int, data_dir: str | None) -> dict[str, Any]:
 @click.command(help=__doc__)
 @click.argument("runs", nargs=-1, required=True)
 @click.option("--examples", default=200, show_default=True)
+@click.option("--restarts", default=1, show_default=True, help="Of each of the peer's APGD attacks.")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
-def main(runs: tuple[str, ...], examples: int, data_dir: str | None, out: Path) -> None:
+def main(runs: tuple[str, ...], examples: int, restarts: int, data_dir: str | None, out: Path) -> None:
     backend.start()
     for run in runs:
-        record(f"peer-{Path(run).name}", compare(run, examples, data_dir), out)
+        record(f"peer-{Path(run).name}", compare(run, examples, restarts, data_dir), out)
 
 
 if __name__ == "__main__":
