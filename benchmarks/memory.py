@@ -49,11 +49,11 @@ def peak_megabytes(arguments: list[str], seconds: float) -> list[int]:
 
 
 @click.command(help=__doc__)
-@click.option("--seconds", default=60, show_default=True, help="How long to watch the larger data set train.")
+@click.option("--seconds", default=40, show_default=True, help="How long to watch each data set train.")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
 def main(seconds: int, data_dir: str | None, out: Path) -> None:
-    mnist = peak_megabytes(["mnist", "tanhens16", *(["--data-dir", data_dir] if data_dir else [])], np.inf)
+    mnist = peak_megabytes(["mnist", "tanhens16", *(["--data-dir", data_dir] if data_dir else [])], seconds)
     train = ecoc_keras.load_dataset("mnist", data_dir=data_dir).train
     with tempfile.TemporaryDirectory() as folder:
         images = np.concatenate([np.roll(train.images, shift, axis=2) for shift in range(-6, 6)])

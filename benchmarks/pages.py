@@ -90,7 +90,10 @@ def what_the_code_adds() -> str:
 def peer() -> str:
     body = [
         [
-            *(r[key] for key in ("run", "examples", "peer_restarts", "survive_ours")),
+            r["run"],
+            r["examples"],
+            f"{r['peer_restarts']}{', brief' if r['brief'] else ''}",
+            r["survive_ours"],
             r["survive_peer"]["square"],
             r["only_peer_breaks"],
             r["only_we_break"],

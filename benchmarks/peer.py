@@ -44,7 +44,7 @@ def peer_attacks(classifier: Any, eps: float, restarts: int) -> Iterator[tuple[s
     yield "square", SquareAttack(estimator, max_iter=5000, p_init=0.8, nb_restarts=1, **shared)
 
 
-def compare(run: str, examples: int, restarts: int, data_dir: str | None) -> dict[str, Any]:
+def compare(run: str, examples: int, restarts: int, brief: bool, data_dir: str | None) -> dict[str, Any]:
     subject = as_subject(run, data_dir=data_dir)
     classifier, eps = subject.classifier(), subject.budget("linf")
     sample = subject.sample(examples, 0)[1]
@@ -60,7 +60,7 @@ def compare(run: str, examples: int, restarts: int, data_dir: str | None) -> dic
     started = time.perf_counter()
     theirs, left_after = classifier.decide(images).correct(labels), {}
     for name, attack in attacks:
-        if len(rows := np.flatnonzero(theirs)):
+        if len(rows := np.flatnonzero(theirs & ours if brief and name == "square" else theirs)):
             found = attack.generate(images[rows], np.eye(classifier.code.classes, dtype=np.float32)[labels[rows]])
             found = Region.around(images[rows], "linf", eps).project(found)
             theirs[rows] = classifier.decide(found).correct(labels[rows])
@@ -72,6 +72,7 @@ def compare(run: str, examples: int, restarts: int, data_dir: str | None) -> dic
         "eps": eps,
         "examples": len(labels),
         "seed": 0,
+        "brief": brief,
         "peer_restarts": restarts,
         "survive_ours": int(ours.sum()),
         "survive_peer": left_after,
@@ -88,12 +89,13 @@ def compare(run: str, examples: int, restarts: int, data_dir: str | None) -> dic
 @click.argument("runs", nargs=-1, required=True)
 @click.option("--examples", default=200, show_default=True)
 @click.option("--restarts", default=1, show_default=True, help="Of each of the peer's APGD attacks.")
+@click.option("--brief", is_flag=True, help="Give the peer's slow Square only the examples that we call robust.")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
-def main(runs: tuple[str, ...], examples: int, restarts: int, data_dir: str | None, out: Path) -> None:
+def main(runs: tuple[str, ...], examples: int, restarts: int, brief: bool, data_dir: str | None, out: Path) -> None:
     backend.start()
     for run in runs:
-        record(f"peer-{Path(run).name}", compare(run, examples, restarts, data_dir), out)
+        record(f"peer-{Path(run).name}", compare(run, examples, restarts, brief, data_dir), out)
 
 
 if __name__ == "__main__":

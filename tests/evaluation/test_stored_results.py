@@ -78,6 +78,7 @@ def test_the_headline_counts_every_attacks_mistakes_within_the_budget(run):
         checks = dict.fromkeys([f"{a}_{b}" for a in ("papers_loss", "bit_logits") for b in ("zero", "non_finite")], 0)
         summary = {"accuracy": np.mean(correct), "examples": len(indices), "broken_by": {}}
         outcomes = {"indices": indices, "correct": np.array(correct, bool), "linf": linf}
+        outcomes |= {"clean_correct": np.ones(len(indices), bool), "confidence": np.ones(len(indices))}
         store.save(kind, settings, summary | {"checks": checks | {"unlimited_survivors": 0}}, outcomes)
 
     save("adaptive", [0, 1, 2, 3, 4], [0, 1, 1, 1, 1], [0.1] * 5, eps=0.1)
