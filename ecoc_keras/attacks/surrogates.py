@@ -52,7 +52,14 @@ class Surrogates:
                 return *outputs, tape.gradient(outputs[0], points, unconnected_gradients="zero")
 
             graph = tf.function(read, input_signature=signature, autograph=False)
-            return lambda *arguments: Reading(*(output.numpy() for output in graph(*arguments)))
+
+            def call(points: np.ndarray, true: np.ndarray, aims: np.ndarray, counting: np.int32) -> Reading:
+                # A gradient for a batch of exactly one is some fifty times slower than for two, so double it.
+                count = len(points)
+                batch = (np.repeat(part, 2, axis=0) if count == 1 else part for part in (points, true, aims))
+                return Reading(*(output.numpy()[:count] for output in graph(*batch, counting)))
+
+            return call
 
         # Each takes points, one-hot true classes, a mask of the classes to aim at, and a way to count bits.
         self.margin = compiled(self._margin, gradient=True)
