@@ -37,7 +37,7 @@ def main(run: str, examples: int, alone: int, data_dir: str | None, out: Path) -
     images, labels = ours.arrays["images"][:alone], ours.arrays["labels"][:alone]
     batch = Batch(classifier, images, labels, settings, np.random.default_rng(0))
     started = time.perf_counter()
-    theirs = judge(batch, cleverhans3.carlini_wagner(batch, together=1).images)
+    theirs = judge(batch, cleverhans3.carlini_wagner_alone(batch).images)
     their_seconds = (time.perf_counter() - started) / len(labels)
     figures = {
         "run": Path(run).name,

@@ -39,13 +39,13 @@ ATTACKS = {
             lambda profile: {"steps": profile.pgd_steps, "step_size": None},
             ("linf",),
         ),
-        Attack("cw", "Carlini-Wagner L2, by CleverHans", "cleverhans3.carlini_wagner", 100, 25, lambda _: _CW),
+        Attack("cw", "Carlini-Wagner L2, by CleverHans", "cleverhans3.carlini_wagner", 100, 50, lambda _: _CW),
         Attack(
             "bsa",
             "blind spot: CW on dimmed images",
             "cleverhans3.carlini_wagner",
             100,
-            25,
+            50,
             lambda _: _CW | {"scale": 0.8},
         ),
         Attack(

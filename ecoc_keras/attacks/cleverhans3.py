@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -12,9 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from ecoc_keras.attacks.contract import Batch, Candidates
+from ecoc_keras.attacks.cw_stops import SearchStep
 from ecoc_keras.attacks.surrogates import log_probabilities
+from ecoc_keras.models.fast_elu import fast_elu
 
 tf1 = tf.compat.v1
+Logits = Callable[[Any], Any]
+# CW waits in one of the session's threads while it calls the session again.
+_NESTED_CALLS = tf1.ConfigProto(inter_op_parallelism_threads=4, use_per_session_threads=True)
 
 
 @contextmanager
@@ -41,57 +46,85 @@ def _cleverhans() -> Any:
         sys.modules["tensorflow"] = tf
 
 
-class _ReportingSession(tf.compat.v1.Session):
-    """CW runs the session once an iteration, which is the only sign of its progress."""
+class _CarliniWagnerSession(tf.compat.v1.Session):
+    """Follows CleverHans's search by its calls, and takes the examples that have stalled out of the network."""
 
-    def __init__(self, report: Callable[[str], None]) -> None:
-        # The attack waits in one of the session's threads while it calls the session again.
-        super().__init__(config=tf1.ConfigProto(inter_op_parallelism_threads=4, use_per_session_threads=True))
-        self.report, self.calls = report, 0
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(config=_NESTED_CALLS)
+        self.batch, self.steps_begun = batch, 0
+        self.rows = tf1.placeholder(tf.int32, [None])
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        self.calls += 1
-        if self.calls % 50 == 0:
-            self.report(f"iteration {self.calls:,}")
-        return super().run(*args, **kwargs)
+    def on_running_rows(self, logits: Logits, images: Any) -> Any:
+        count = tf.size(self.rows)
+        # The first row goes through twice when it is the only one, since a gradient for a batch of one is very slow.
+        found = logits(tf.gather(images, tf.concat([self.rows, self.rows[: tf.maximum(2 - count, 0)]], 0)))[:count]
+        return tf.scatter_nd(self.rows[:, None], found, (len(self.batch.labels), self.batch.classifier.code.classes))
+
+    def run(self, fetches: Any, feed_dict: dict[Any, Any] | None = None) -> Any:
+        if isinstance(fetches, list) and feed_dict is None:
+            return self._iterate(fetches)
+        fed = {placeholder.op.name: value for placeholder, value in (feed_dict or {}).items()}
+        if "assign_const" in fed:
+            self.step = SearchStep(fed["assign_const"], fed["assign_tlab"], self.batch.settings["steps"])
+            self.steps_begun += 1
+        return super().run(fetches, feed_dict)
+
+    def _iterate(self, fetches: list[Any]) -> tuple[Any, ...]:
+        step = self.step
+        if step.running.any():
+            if step.iteration % 50 == 0:
+                self.batch.report(f"search step {self.steps_begun}, iteration {step.iteration:,}")
+            self.latest = super().run(fetches, {self.rows: np.flatnonzero(step.running)})
+            step.observe(*self.latest[2:4])
+        update, loss, distances, logits, images = self.latest
+        # CleverHans keeps the nearest success, so it ignores whatever is infinitely far.
+        return update, loss, np.where(step.running, distances, np.inf), logits, images
 
 
-def _generate(name: str, batch: Batch, **parameters: Any) -> Candidates:
+@contextmanager
+def _own_graph(batch: Batch) -> Iterator[Logits]:
+    """Makes a new graph the default, and gives log p in it, on constant weights."""
     network, code = batch.classifier.network, batch.classifier.code
     weights = [[v.numpy() for v in group] for group in (network.trainable_variables, network.non_trainable_variables)]
-    with _quiet():
-        attacks = _cleverhans()
-        with tf.Graph().as_default(), _ReportingSession(batch.report) as session:
-            tf1.set_random_seed(int(batch.rng.integers(2**31 - 1)))
-            constants = [[tf.constant(value) for value in group] for group in weights]
+    with _quiet(), tf.Graph().as_default():
+        tf1.set_random_seed(int(batch.rng.integers(2**31 - 1)))
+        constants = [[tf.constant(value) for value in group] for group in weights]
 
-            def logits(images: Any) -> Any:
+        def logits(images: Any) -> Any:
+            with fast_elu(network):
                 return log_probabilities(network.stateless_call(*constants, images, training=False)[0], code)
 
-            attack = getattr(attacks, name)(attacks.CallableModelWrapper(logits, "logits"), sess=session)
-            images = tf1.placeholder(tf.float32, batch.images.shape)
-            labels = tf.constant(np.eye(code.classes, dtype=np.float32)[batch.labels])
-            found = attack.generate(images, y=labels, clip_min=0.0, clip_max=1.0, **parameters)
-            return Candidates(session.run(found, {images: batch.images}))
+        yield logits
+
+
+def _generate(name: str, batch: Batch, session: Any, logits: Logits, **parameters: Any) -> Candidates:
+    attacks = _cleverhans()
+    attack = getattr(attacks, name)(attacks.CallableModelWrapper(logits, "logits"), sess=session)
+    images = tf1.placeholder(tf.float32, batch.images.shape)
+    labels = tf.constant(np.eye(batch.classifier.code.classes, dtype=np.float32)[batch.labels])
+    found = attack.generate(images, y=labels, clip_min=0.0, clip_max=1.0, **parameters)
+    return Candidates(session.run(found, {images: batch.images}))
 
 
 def pgd(batch: Batch) -> Candidates:
     settings = batch.settings
-    return _generate(
-        "ProjectedGradientDescent",
-        batch,
-        eps=settings["eps"],
-        eps_iter=settings["step_size"],
-        nb_iter=settings["steps"],
-    )
+    parameters = {"eps": settings["eps"], "eps_iter": settings["step_size"], "nb_iter": settings["steps"]}
+    with _own_graph(batch) as logits, tf1.Session() as session:
+        return _generate("ProjectedGradientDescent", batch, session, logits, **parameters)
 
 
-def carlini_wagner(batch: Batch, together: int | None = None) -> Candidates:
-    return _generate(
-        "CarliniWagnerL2",
-        batch,
-        batch_size=together or len(batch.labels),
-        learning_rate=batch.settings["learning_rate"],
-        binary_search_steps=batch.settings["search_steps"],
-        max_iterations=batch.settings["steps"],
-    )
+def _cw_parameters(batch: Batch) -> dict[str, Any]:
+    names = {"learning_rate": "learning_rate", "binary_search_steps": "search_steps", "max_iterations": "steps"}
+    return {theirs: batch.settings[ours] for theirs, ours in names.items()}
+
+
+def carlini_wagner(batch: Batch) -> Candidates:
+    parameters = _cw_parameters(batch) | {"batch_size": len(batch.labels), "abort_early": False}
+    with _own_graph(batch) as logits, _CarliniWagnerSession(batch) as session:
+        return _generate("CarliniWagnerL2", batch, session, partial(session.on_running_rows, logits), **parameters)
+
+
+def carlini_wagner_alone(batch: Batch) -> Candidates:
+    """CleverHans at its default batch of one: the slow reference for `carlini_wagner`."""
+    with _own_graph(batch) as logits, tf1.Session(config=_NESTED_CALLS) as session:
+        return _generate("CarliniWagnerL2", batch, session, logits, **_cw_parameters(batch))

@@ -76,7 +76,8 @@ def _attack_in_batches(subject: Subject, chosen: Attack, settings: Settings, sam
 
     parts = []
     with Progress(f"Attack {chosen.name}", len(sample)) as progress:
-        for start in range(0, len(sample), size):
+        # By what is done, since an interrupted attempt may have had batches of another size.
+        while (start := progress.done) < len(sample):
             parts.append(subject.store.part(chosen.name, settings, start, partial(compute, start)))
             progress.advance(len(parts[-1]["labels"]))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

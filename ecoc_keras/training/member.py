@@ -36,7 +36,7 @@ class MemberTrainer:
         self.job, plan = job, job.plan
         self.member = new_member(job, index)
         if keras.backend.backend() == "tensorflow" and not plan.robust:
-            from ecoc_keras.training.fast_elu import use_fast_elu
+            from ecoc_keras.models.fast_elu import use_fast_elu
 
             use_fast_elu(self.member)
         whole_code = job.code if len(plan.member_bits) == 1 else None

@@ -88,6 +88,23 @@ def test_cw_finds_the_distance_to_a_linear_boundary():
     assert result.record["median_l2"] == pytest.approx(0.4, rel=0.02)
 
 
+def test_cw_in_a_batch_finds_what_cleverhans_finds_one_at_a_time(classifier):
+    import keras
+
+    from ecoc_keras.attacks.cleverhans3 import carlini_wagner, carlini_wagner_alone
+
+    images, labels = bar_images(6, 1)
+    # Black and white pixels hardly move in CW's tanh space, so the first two resist, with ever larger constants.
+    images = np.concatenate([images[:2] > 127, images[2:] / 255]).astype(np.float32)
+    settings = {"steps": 40, "learning_rate": 0.1, "search_steps": 10}
+    batch = Batch(classifier, images, labels, settings, np.random.default_rng(0))
+    together, alone = (judge(batch, search(batch).images) for search in (carlini_wagner, carlini_wagner_alone))
+    assert 2 <= alone["correct"].sum() < 6
+    np.testing.assert_array_equal(together["correct"], alone["correct"])
+    np.testing.assert_allclose(together["l2"], alone["l2"], rtol=0.01)
+    assert classifier.network.layers[1].layers[2].activation is keras.activations.elu
+
+
 def test_a_search_that_cheats_gains_nothing():
     classifier = linear_classifier(np.tile([1.0, -1.0], (16, 1)), np.array([-8, 8]), Code.identity(2))
     images = np.full((3, 4, 4, 1), 0.8, np.float32)

@@ -145,7 +145,7 @@ def test_jax_trains_without_tensorflow_and_tensorflow_attacks_the_run(bars, refe
 def test_a_batch_in_pieces_with_the_fast_elu_has_the_plain_gradient():
     import tensorflow as tf
 
-    from ecoc_keras.training.fast_elu import use_fast_elu
+    from ecoc_keras.models.fast_elu import use_fast_elu
     from ecoc_keras.training.objectives import Objective
 
     model = {"model": "", "architecture": "standard", "member_bits": [16], "epochs": None, "eps": None}
