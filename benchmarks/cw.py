@@ -3,35 +3,42 @@
 At a batch of one each example is attacked on its own, so fewer of them give its time for each example.
 """
 
+import shutil
+import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
 import numpy as np
-from recording import record
 
 import ecoc_keras
 from ecoc_keras import backend
 from ecoc_keras.attacks.catalog import ATTACKS
 from ecoc_keras.evaluation.subject import as_subject
+from recording import record
 
 
 @click.command(help=__doc__)
 @click.argument("run")
 @click.option("--examples", default=100, show_default=True)
 @click.option("--alone", default=100, show_default=True, help="How many of them to attack one at a time.")
+@click.option("--keep", is_flag=True, help="Add the batched result to RUN, which must then be a folder.")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
-def main(run: str, examples: int, alone: int, data_dir: str | None, out: Path) -> None:
+def main(run: str, examples: int, alone: int, keep: bool, data_dir: str | None, out: Path) -> None:
     backend.start()
     from ecoc_keras.attacks import cleverhans3
     from ecoc_keras.attacks.contract import Batch, judge
 
     subject = as_subject(run, data_dir=data_dir)
-    classifier, sample = subject.classifier(), subject.sample(examples, 0)[1]
+    classifier, empty = subject.classifier(), tempfile.TemporaryDirectory()
+    subject = replace(subject, store=replace(subject.store, folders=[Path(empty.name)]))  # so that nothing is reused
     started = time.perf_counter()
-    ours = ecoc_keras.attack(classifier, "cw", sample.images, sample.labels)
-    our_seconds = (time.perf_counter() - started) / len(sample)
+    ours = ecoc_keras.attack(subject, "cw", examples=examples)
+    our_seconds = (time.perf_counter() - started) / ours.examples
+    if keep:
+        shutil.copytree(empty.name, Path(run) / "results", dirs_exist_ok=True)
 
     settings = ATTACKS["cw"].defaults(subject.profile)
     images, labels = ours.arrays["images"][:alone], ours.arrays["labels"][:alone]
@@ -41,7 +48,7 @@ def main(run: str, examples: int, alone: int, data_dir: str | None, out: Path) -
     their_seconds = (time.perf_counter() - started) / len(labels)
     figures = {
         "run": Path(run).name,
-        "examples": len(sample),
+        "examples": ours.examples,
         "alone": len(labels),
         "seconds_per_example": {"batched": our_seconds, "alone": their_seconds},
         "speedup": their_seconds / our_seconds,

@@ -10,9 +10,9 @@ from pathlib import Path
 import click
 import numpy as np
 import psutil
-from recording import record
 
 import ecoc_keras
+from recording import record
 
 
 def peak_megabytes(arguments: list[str], seconds: float) -> list[int]:

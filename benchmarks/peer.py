@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 import numpy as np
-from recording import record
 
 import ecoc_keras
 from ecoc_keras import backend
 from ecoc_keras.attacks.region import Region
 from ecoc_keras.data.dataset import as_floats
 from ecoc_keras.evaluation.subject import as_subject
+from recording import record
 
 
 def peer_attacks(classifier: Any, eps: float, restarts: int) -> Iterator[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""Training speed on MNIST against the same networks written as plain Keras. Both have oneDNN on."""
+"""Training speed on MNIST against the same networks written as plain Keras., with oneDNN on and off."""
 
 import math
 import tempfile
@@ -11,7 +11,6 @@ from unittest import mock
 import click
 import loky
 import numpy as np
-from recording import record
 
 import ecoc_keras
 from ecoc_keras import backend
@@ -21,6 +20,7 @@ from ecoc_keras.training import coordinator
 from ecoc_keras.training.job import Job, Stretch, run_stretch
 from ecoc_keras.training.recipes import RECIPES, make_plan
 from ecoc_keras.training.state import MemberState
+from recording import record
 
 BATCH = RECIPES["paper"].batch_size
 MODELS = {"tanh16": (16, False), "tanhens16": (16, True), "tanhens64": (64, True)}
@@ -117,8 +117,8 @@ def matrix_rate() -> float:
     return 2 * 3000**3 / min(seconds)
 
 
-def fresh(function: Callable[..., Any], *arguments: Any) -> Any:
-    with loky.ProcessPoolExecutor(1) as pool:
+def fresh(function: Callable[..., Any], *arguments: Any, **environment: str) -> Any:
+    with loky.ProcessPoolExecutor(1, env=environment) as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -129,9 +129,10 @@ def fresh(function: Callable[..., Any], *arguments: Any) -> Any:
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
 def main(images: int, names: tuple[str, ...], data_dir: str | None, out: Path) -> None:
     data = ecoc_keras.load_dataset("mnist", data_dir=data_dir).train.take(np.arange(images))
-    peak = fresh(matrix_rate)
+    peak, softmax_rate = fresh(matrix_rate), time_ours("softmax", data)
     for name in names:
         plain, rate = fresh(time_plain, name, data), time_ours(name, data)
+        without_onednn = fresh(time_plain, name, data, TF_ENABLE_ONEDNN_OPTS="0")
         figures = {
             "model": name,
             "images": images,
@@ -139,7 +140,8 @@ def main(images: int, names: tuple[str, ...], data_dir: str | None, out: Path) -
             "matrix_gflops": peak / 1e9,
             "images_per_second": rate,
             "plain": plain,
-            "speedup": rate / plain["images_per_second"],
+            "plain_without_onednn": without_onednn,
+            "time_against_softmax": softmax_rate / rate,
             # A training step multiplies three times: forward, and back to the inputs and to the weights.
             "share_of_matrix_rate": rate * 6 * plain["multiply_adds"] / peak,
         }

@@ -26,6 +26,7 @@ _HOMES = {
     "code_ensemble": "models.heads",
     "build_model": "models.architectures",
     "load": "loading",
+    "shipped_models": "runs",
     "load_dataset": "data.sources",
     "train": "training.train",
     "extend": "training.extend",

@@ -60,6 +60,20 @@ class Result:
     def arrays_path(self) -> Path:
         return self.path.with_suffix(".images.npz")
 
+    @property
+    def shown_path(self) -> Path:
+        """A shipped result has no room for all of its images, and keeps those that the figures show."""
+        return self.path.with_suffix(".shown.npz")
+
+    @property
+    def has_pictures(self) -> bool:
+        return self.arrays_path.exists() or self.shown_path.exists()
+
+    def starts(self, kind: str, settings: dict[str, Any]) -> bool:
+        """Whether this is that measurement on a smaller sample, which is the start of the larger."""
+        larger = settings.get("examples", 0)
+        return self.kind == kind and self.settings | {"examples": larger} == settings and self.examples < larger
+
     @cached_property
     def outcomes(self) -> Arrays:
         return _read(self.path.with_suffix(".npz"))
@@ -67,6 +81,14 @@ class Result:
     @cached_property
     def arrays(self) -> Arrays:
         return _read(self.arrays_path)
+
+    @cached_property
+    def pictures(self) -> dict[int, np.ndarray]:
+        """The adversarial images that are at hand, by their row in `outcomes`."""
+        if self.arrays_path.exists():
+            return dict(enumerate(self.arrays["adversarial"]))
+        shown = _read(self.shown_path)
+        return dict(zip(shown["rows"].tolist(), shown["adversarial"], strict=True))
 
 
 @dataclass(frozen=True)

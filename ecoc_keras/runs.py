@@ -18,6 +18,7 @@ from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.data.profiles import PROFILES, Profile
 from ecoc_keras.data.sources import PathLike, identify, load_dataset
 from ecoc_keras.errors import EcocError
+from ecoc_keras.models.catalog import LISTED_MODELS
 
 FORMAT = 1
 RUNS = Path("runs")
@@ -186,7 +187,7 @@ def open_run(run: "PathLike | Run") -> Run:
         return run
     path = Path(run).expanduser()
     if not (path / "run.json").exists():
-        if os.fspath(run) not in shipped_names():
+        if os.fspath(run) not in shipped_models():
             state = "has no run.json" if path.exists() else "doesn't exist"
             raise EcocError(f"{run} is not a run: it {state}. `ecoc-keras list` shows runs and shipped models.")
         path = SHIPPED / path
@@ -211,8 +212,10 @@ def run_folders(root: Path = RUNS) -> list[Path]:
     return sorted(record.parent for record in root.glob("*/run.json"))
 
 
-def shipped_names() -> list[str]:
-    return [folder.name for folder in run_folders(SHIPPED)]
+def shipped_models() -> list[str]:
+    """The names of the models inside the package, in the order of the paper's table."""
+    runs = map(read_run, run_folders(SHIPPED))
+    return [run.name for run in sorted(runs, key=lambda run: LISTED_MODELS.index(run.settings["model"].lower()))]
 
 
 @contextmanager

@@ -15,10 +15,11 @@ from ecoc_keras.evaluation.subject import Subject, as_subject
 from ecoc_keras.progress import say
 from ecoc_keras.report.table import render
 from ecoc_keras.results import Result
-from ecoc_keras.runs import RUNS, Run, open_run, read_run, run_folders, shipped_names
+from ecoc_keras.runs import RUNS, SHIPPED, Run, open_run, read_run, run_folders, shipped_models
 from ecoc_keras.training.train import train
 
 Runs = PathLike | Run | Sequence[PathLike | Run]
+_SHOWCASE = "mnist-tanhens16-quick"
 _DEMO_EPOCHS = 6
 _DEMO_EXAMPLES = 100
 
@@ -50,8 +51,8 @@ def rows(runs: Runs = (), *, eps: float | None = None, norm: str = "linf") -> li
     """The rows of these runs; by default of those under `runs/`, or else of the shipped models."""
     opened = _given(runs) or _own_runs()
     if not opened:
-        say(f"No runs under {RUNS}/, so these are the shipped models.")
-        opened = _given(shipped_names())
+        say(f"No runs under {RUNS}/, so these are the shipped models. --published adds the authors' figures.")
+        opened = [open_run(SHIPPED / name) for name in shipped_models()]
     found = []
     for name, run in _named(opened).items():
         budget = resolve_settings(ATTACKS["adaptive"], run.profile, run.budget, {"eps": eps, "norm": norm})["eps"]
@@ -60,15 +61,21 @@ def rows(runs: Runs = (), *, eps: float | None = None, norm: str = "linf") -> li
 
 
 def table(
-    runs: Runs = (), format: str = "text", *, eps: float | None = None, norm: str = "linf", quality: bool = False
+    runs: Runs = (),
+    format: str = "text",
+    *,
+    eps: float | None = None,
+    norm: str = "linf",
+    quality: bool = False,
+    published: bool = False,
 ) -> str:
     """Stored results as text, Markdown, CSV or LaTeX. Nothing is measured."""
-    return render(rows(runs, eps=eps, norm=norm), format, quality=quality)
+    return render(rows(runs, eps=eps, norm=norm), format, quality=quality, published=published)
 
 
 def _pgd_with_images(subject: Subject, examples: int | None) -> Result:
     stored = summary.at_budget(subject.store.all(), "pgd", "linf", subject.budget("linf"))
-    usable = [result for result in stored if result.arrays_path.exists() and result.examples >= (examples or 0)]
+    usable = [result for result in stored if result.has_pictures and result.examples >= (examples or 0)]
     return summary.representative(usable, subject.profile) or attack(subject, "pgd", examples=examples)
 
 
@@ -82,7 +89,8 @@ def figures(
         require_whole("examples", examples)
     folder, named = Path(out).expanduser(), _named(_given(runs) or _own_runs())
     if not named:
-        raise EcocError(f"There are no runs under {RUNS}/. Name a run, train one, or try `ecoc-keras demo`.")
+        say(f"No runs under {RUNS}/, so these are the figures of the shipped {_SHOWCASE}.")
+        named = _named(_given(SHIPPED / _SHOWCASE))
     if folder.is_file():
         raise EcocError(f"{folder} is a file. Give --out a folder.")
     paths, stored = [], []
@@ -91,9 +99,10 @@ def figures(
             subject = as_subject(run, data_dir=data_dir)
             pgd = _pgd_with_images(subject, examples)
             unattacked.benign(subject)
-            stored.append(plots.Stored.of(name, subject))
+            title = f"{name} (shipped)" if run.shipped else name
+            stored.append(plots.Stored.of(title, subject))
             for key, grid in grids.GRIDS.items():
-                paths += canvas.save(grids.draw_grid(name, pgd, grid, run.class_names), folder, f"{name}-{key}")
+                paths += canvas.save(grids.draw_grid(title, pgd, grid, run.class_names), folder, f"{name}-{key}")
         for name, figure in {
             "accuracy-against-eps": plots.accuracy_against_eps(stored),
             "accuracy-against-eps-l2": plots.accuracy_against_eps(stored, "l2"),

@@ -25,6 +25,7 @@ class Attack:
     defaults: Callable[[Profile], Settings]
     norms: tuple[str, ...] = ()  # those in which it takes a budget
     measure: str = "accuracy under this attack"
+    draws_by_batch: bool = True  # whether an example's random numbers depend on the batch that it is in
 
 
 ATTACKS = {
@@ -39,7 +40,15 @@ ATTACKS = {
             lambda profile: {"steps": profile.pgd_steps, "step_size": None},
             ("linf",),
         ),
-        Attack("cw", "Carlini-Wagner L2, by CleverHans", "cleverhans3.carlini_wagner", 100, 50, lambda _: _CW),
+        Attack(
+            "cw",
+            "Carlini-Wagner L2, by CleverHans",
+            "cleverhans3.carlini_wagner",
+            100,
+            50,
+            lambda _: _CW,
+            draws_by_batch=False,
+        ),
         Attack(
             "bsa",
             "blind spot: CW on dimmed images",
@@ -47,6 +56,7 @@ ATTACKS = {
             100,
             50,
             lambda _: _CW | {"scale": 0.8},
+            draws_by_batch=False,
         ),
         Attack(
             "random",

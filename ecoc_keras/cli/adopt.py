@@ -2,7 +2,7 @@ import click
 
 from ecoc_keras import backend
 from ecoc_keras.cli import options
-from ecoc_keras.cli.train import report_trained
+from ecoc_keras.cli.trained import report_trained
 
 
 @click.command("adopt")

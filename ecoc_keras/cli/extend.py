@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ecoc_keras.cli import options
-from ecoc_keras.cli.train import report_trained
+from ecoc_keras.cli.trained import report_trained
 
 
 @click.command("extend")

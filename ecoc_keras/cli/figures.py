@@ -13,7 +13,10 @@ from ecoc_keras.report.formats import printable
 @options.data_dir
 @options.as_json
 def command(runs: tuple[str, ...], as_json: bool, **settings: Any) -> None:
-    """Draw each RUN, or all under runs/, as PNG and PDF. Runs PGD if it has no stored result."""
+    """Draw each RUN as PNG and PDF: by default all under runs/, or else the shipped TanhEns16.
+
+    Runs PGD if it has no stored result.
+    """
     from ecoc_keras import workflows
 
     paths = [str(path) for path in workflows.figures(runs, **settings)]

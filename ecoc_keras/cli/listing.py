@@ -5,7 +5,7 @@ from ecoc_keras.cli import options
 from ecoc_keras.data.catalog import DATASETS
 from ecoc_keras.models.catalog import LISTED_MODELS, find_model
 from ecoc_keras.report.formats import as_text
-from ecoc_keras.runs import SHIPPED, describe_run, run_folders
+from ecoc_keras.runs import SHIPPED, describe_run, run_folders, shipped_models
 from ecoc_keras.training.recipes import RECIPES
 
 
@@ -18,7 +18,7 @@ def command(as_json: bool) -> None:
         "recipes": {name: recipe.description for name, recipe in RECIPES.items()},
         "datasets": {name: known.description for name, known in DATASETS.items()},
         "attacks": {name: attack.description for name, attack in ATTACKS.items()},
-        "shipped": {folder.name: describe_run(folder) for folder in run_folders(SHIPPED)},
+        "shipped": {name: describe_run(SHIPPED / name) for name in shipped_models()},
         "runs": {str(folder): describe_run(folder) for folder in run_folders()},
     }
     notes = {

@@ -1,11 +1,11 @@
 import re
-import shlex
 from typing import Any
 
 import click
 import numpy as np
 
 from ecoc_keras.cli import options
+from ecoc_keras.cli.trained import report_trained
 from ecoc_keras.data.profiles import PROFILES
 from ecoc_keras.training.recipes import RECIPES
 
@@ -31,21 +31,6 @@ def _code(_context: click.Context, _option: click.Parameter, path: str | None) -
         raise click.BadParameter(
             f"can't read {path} ({error}). Give one row of numbers per class, and no header."
         ) from error
-
-
-def report_trained(run: Any, data_dir: str | None, as_json: bool) -> None:
-    from ecoc_keras.evaluation.subject import as_subject
-    from ecoc_keras.evaluation.unattacked import benign
-    from ecoc_keras.report.formats import printable
-    from ecoc_keras.report.table import describe
-
-    figure = benign(as_subject(run, data_dir=data_dir)).record
-    document = {"run": str(run.path), "settings": run.settings, "min_distance": run.code.min_distance}
-    options.emit(
-        as_json,
-        document | {key: figure[key] for key in ("accuracy", "interval", "examples")},
-        f"Test accuracy: {describe(figure)}\nNext: ecoc-keras evaluate {printable(shlex.quote(str(run.path)))}",
-    )
 
 
 @click.command("train")

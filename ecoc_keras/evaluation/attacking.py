@@ -74,13 +74,26 @@ def _attack_in_batches(subject: Subject, chosen: Attack, settings: Settings, sam
         )
         return run_attack(chosen, batch) | {"seconds": np.array([time.perf_counter() - started])}
 
-    parts = []
-    with Progress(f"Attack {chosen.name}", len(sample)) as progress:
+    parts = _head_start(subject, chosen, settings, size)
+    with Progress(f"Attack {chosen.name}", len(sample), sum(len(part["labels"]) for part in parts)) as progress:
         # By what is done, since an interrupted attempt may have had batches of another size.
         while (start := progress.done) < len(sample):
             parts.append(subject.store.part(chosen.name, settings, start, partial(compute, start)))
             progress.advance(len(parts[-1]["labels"]))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _head_start(subject: Subject, chosen: Attack, settings: Settings, batch: int) -> list[Arrays]:
+    """What a stored attack on a smaller sample has done already, as far as this one would do just the same."""
+    smaller = [
+        result for result in subject.store.all() if result.starts(chosen.name, settings) and result.arrays_path.exists()
+    ]
+    if not smaller:
+        return []
+    result = max(smaller, key=lambda each: each.examples)
+    count = result.examples // batch * batch if chosen.draws_by_batch else result.examples
+    arrays = {name: values[:count] for name, values in (result.outcomes | result.arrays).items() if name != "indices"}
+    return [arrays | {"seconds": np.array([result.record["seconds"] * count / result.examples])}]
 
 
 def _summarise(chosen: Attack, arrays: Arrays) -> dict[str, Any]:

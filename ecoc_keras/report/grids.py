@@ -31,7 +31,8 @@ GRIDS = {"s3": Grid("High-confidence", True, 0.9), "s4": Grid("Low-confidence", 
 def pick_examples(pgd: Result, grid: Grid) -> dict[int, int]:
     """For each true class that has one, the row of a random mistake of the grid's kind."""
     outcomes = pgd.outcomes
-    rows = np.flatnonzero(~outcomes["correct"] & grid.admits(outcomes["confidence"]))
+    mistakes = np.flatnonzero(~outcomes["correct"] & grid.admits(outcomes["confidence"]))
+    rows = np.intersect1d(mistakes, np.fromiter(pgd.pictures, int))
     shuffled = np.random.default_rng(pgd.settings["seed"]).permutation(rows)
     return dict(sorted({int(outcomes["labels"][row]): int(row) for row in shuffled}.items()))
 
@@ -63,7 +64,7 @@ def draw_grid(name: str, pgd: Result, grid: Grid, class_names: Sequence[str]) ->
     cells = figure.add_gridspec(max(rows, 1), _COLUMNS)
     for index, (label, row) in enumerate(panels):
         axes = figure.add_subplot(cells[divmod(index, _COLUMNS)])
-        image = pgd.arrays["adversarial"][row]
+        image = pgd.pictures[row]
         axes.imshow(
             image[..., 0] if image.shape[-1] == 1 else image, cmap="gray", vmin=0, vmax=1, interpolation="nearest"
         )

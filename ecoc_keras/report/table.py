@@ -5,6 +5,7 @@ from typing import Any
 
 from ecoc_keras.errors import unknown
 from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, as_csv
+from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
 
 Row = dict[str, Any]
 _ACCURACIES = {
@@ -28,6 +29,10 @@ _QUALITY_LEGEND = (
     "On the whole test set; lower is better. AUROC: how well the top probability separates test images from "
     "random pixels, PGD's mistakes, the most confident mistakes found (adversarial) and other data (ood); "
     "1 is perfect, 0.5 is chance, and below that the model is surer of those than of test images."
+)
+_PUBLISHED_LEGEND = (
+    "Per cent. Published: the authors' NeurIPS 2019 poster, for the paper's models on MNIST at L-inf 0.3 only, with "
+    "larger networks than their supplement describes and 150 epochs. PGD, CW and BSA overstate robustness; see Robust."
 )
 
 
@@ -79,7 +84,21 @@ def _quality_table(rows: Sequence[Row], form: str) -> str:
     return GRID_FORMATS[form](grid, [_QUALITY_LEGEND])
 
 
-def _flat(row: Row, against: Sequence[str]) -> dict[str, Any]:
+def _published_table(rows: Sequence[Row], form: str) -> str:
+    grid: list[list[Cell]] = [[["Run"], [""], *([_ACCURACIES[name]] for name in (*PUBLISHED_COLUMNS, "robust"))]]
+    for row in rows:
+        if theirs := published_for(row):
+            claimed = ([f"{100 * theirs[name]:.{2 if name == 'benign' else 1}f}"] for name in PUBLISHED_COLUMNS)
+            grid.append([[row["model"]], ["published"], *claimed, []])
+            grid.append([[row["run"]], ["measured"], *(_brief(row[name]) for name in (*PUBLISHED_COLUMNS, "robust"))])
+    return GRID_FORMATS[form](grid, [_PUBLISHED_LEGEND])
+
+
+def _brief(figure: dict[str, Any] | None) -> Cell:
+    return ["{0} ({2})".format(*_accuracy(figure))] if figure else []
+
+
+def _flat(row: Row, against: Sequence[str], published: bool) -> dict[str, Any]:
     flat = {name: row.get(name) for name in _NAMES}
     for name in _ACCURACIES:
         figure = row[name] or {}
@@ -94,14 +113,17 @@ def _flat(row: Row, against: Sequence[str]) -> dict[str, Any]:
             flat[f"{name}_median_l2"] = figure.get("median_l2")
     flat |= {name: (row["benign"] or {}).get(name) for name in _QUALITY}
     flat |= {f"auroc_{name}".replace(" ", "_"): row["auroc"].get(name, {}).get("auroc") for name in against}
+    if published:
+        flat |= {f"{name}_published": published_for(row).get(name) for name in PUBLISHED_COLUMNS}
     return flat | {"notes": " ".join([*row["hidden_gradients"], *row["notes"]])}
 
 
-def render(rows: Sequence[Row], form: str = "text", *, quality: bool = False) -> str:
-    """With `quality`, the table of probability quality follows. CSV always has every column."""
+def render(rows: Sequence[Row], form: str = "text", *, quality: bool = False, published: bool = False) -> str:
+    """`quality` and `published` each add a table. CSV is one table, and always has the columns of `quality`."""
     if form not in FORMATS:
         raise unknown("format", form, FORMATS)
     if form == "csv":
-        flat = [_flat(row, _separations(rows)) for row in rows]
+        flat = [_flat(row, _separations(rows), published) for row in rows]
         return as_csv([list(flat[0]), *(list(each.values()) for each in flat)])
-    return "\n\n".join([_accuracy_table(rows, form), *([_quality_table(rows, form)] if quality else [])])
+    wanted = {_accuracy_table: True, _quality_table: quality, _published_table: published}
+    return "\n\n".join(make(rows, form) for make, shown in wanted.items() if shown)

@@ -50,13 +50,13 @@ RECIPES = {
         Recipe(
             "certified",
             "on interval bounds, for `certify`",
-            lambda _: 15,
+            lambda _: 22,
             100,
             8e-3,
             objective="certified",
             eps_factor=31 / 30,
             eps_ramp=0.15,
-            clean_weight=0.4,
+            clean_weight=0.6,
         ),
     )
 }

@@ -55,6 +55,25 @@ def test_an_interrupted_attack_resumes_to_the_same_result(run, searches, monkeyp
     assert not list(run.glob("results/*.partial"))
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "searched"),
+    [("pgd", {"eps": 0.3, "steps": 2}, [4, 2]), ("cw", {"steps": 30, "learning_rate": 0.1, "search_steps": 5}, [4])],
+)
+def test_a_larger_sample_continues_a_smaller_one_to_the_same_result(
+    run, searches, monkeypatch, name, options, searched
+):
+    monkeypatch.setitem(catalog.ATTACKS, name, replace(catalog.ATTACKS[name], batch=4))
+    whole = ecoc_keras.attack(run, name, examples=10, **options)
+    expected = whole.arrays | whole.outcomes
+    whole.path.unlink()
+    ecoc_keras.attack(run, name, examples=6, **options)
+    searches.clear()
+    continued = ecoc_keras.attack(run, name, examples=10, **options)
+    assert [len(batch.labels) for batch in searches] == searched
+    for key, values in (continued.arrays | continued.outcomes).items():
+        np.testing.assert_allclose(values, expected[key], atol=0.01)
+
+
 def test_the_headline_is_never_borrowed_from_pgd_or_a_weakened_cascade(run):
     ecoc_keras.attack(run, "pgd", steps=2)
     ecoc_keras.attack(run, "adaptive", eps=0.5)

@@ -20,8 +20,10 @@ def pgd_result(channels):
         "correct": np.array([True, False, False, False, False]),
         "confidence": np.array([0.99, 0.95, 0.91, 0.2, 0.5]),
     }
-    arrays = {"adversarial": np.random.default_rng(0).random((5, 8, 8, channels))}
-    return SimpleNamespace(outcomes=outcomes, arrays=arrays, settings={"seed": 0, "eps": 0.3, "steps": 5}, examples=5)
+    pictures = dict(enumerate(np.random.default_rng(0).random((5, 8, 8, channels))))
+    return SimpleNamespace(
+        outcomes=outcomes, pictures=pictures, settings={"seed": 0, "eps": 0.3, "steps": 5}, examples=5
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -34,7 +36,7 @@ def test_s3_shows_the_confident_mistakes_and_names_the_classes_without(channels)
         f"(a) True: {NAMES[0]}\nPredicted: =a_b%\np = 0.950",
         "(b) True: =a_b%\nPredicted: c\np = 0.910",
     ]
-    np.testing.assert_array_equal(figure.axes[0].images[0].get_array(), pgd.arrays["adversarial"][1].squeeze())
+    np.testing.assert_array_equal(figure.axes[0].images[0].get_array(), pgd.pictures[1].squeeze())
     assert "None was found for classes c, d." in " ".join(figure.get_supxlabel().split())
     assert (Image.open(png).width, pdf.read_bytes()[:4]) == (1400, b"%PDF")
 
