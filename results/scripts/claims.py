@@ -1,0 +1,152 @@
+"""The paper's findings, each put to a stated test on the stored records."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from scipy import stats
+
+from cells import benchmark_records, grid
+from ecoc_keras import workflows
+from ecoc_keras.evaluation import summary
+from ecoc_keras.evaluation.statistics import error_correlation
+from ecoc_keras.evaluation.subject import as_subject
+from ecoc_keras.report.plots import mean_correlations
+from ecoc_keras.report.published import published_for
+from ecoc_keras.results import Result
+from ecoc_keras.runs import open_run
+from kept import kept_runs
+
+Rows = dict[str, dict[str, Any]]
+TANH_ENSEMBLES = ("TanhEns16", "TanhEns32", "TanhEns64")
+QUICK = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", *TANH_ENSEMBLES)
+RUNS = {model: f"mnist-{model.lower()}-quick" for model in QUICK} | {"Madry": "mnist-madry-adversarial"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: str
+    test: str
+    measured: str
+    holds: bool
+
+
+def _result(model: str, kind: str) -> Result:
+    subject = as_subject(kept_runs()[RUNS[model]])
+    result = summary.chosen_results(subject, subject.store.all(), "linf", subject.budget("linf"))[kind]
+    assert result is not None, f"{RUNS[model]} has no {kind} result"
+    return result
+
+
+def _span(rows: Rows, models: tuple[str, ...], column: str, digits: int = 1) -> str:
+    ends = (f"{end(rows[model][column]['accuracy'] for model in models):.{digits}%}" for end in (min, max))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def _clearly_above(rows: Rows, models: tuple[str, ...], other: str, column: str) -> bool:
+    return all(rows[model][column]["interval"][0] > rows[other][column]["interval"][1] for model in models)
+
+
+def benign_accuracy(rows: Rows) -> Finding:
+    return Finding(
+        "Codes cost no benign accuracy",
+        "No model's interval lies below Softmax's",
+        f"Softmax {_span(rows, QUICK[:1], 'benign', 2)}, the others {_span(rows, QUICK[1:], 'benign', 2)}",
+        not any(_clearly_above(rows, ("Softmax",), model, "benign") for model in QUICK),
+    )
+
+
+def pgd_ranking(rows: Rows) -> Finding:
+    listed = [row for row in rows.values() if published_for(row)]
+    ours, theirs = [row["pgd"]["accuracy"] for row in listed], [published_for(row)["pgd"] for row in listed]
+    agreement = stats.spearmanr(ours, theirs).statistic
+    order = ", ".join(row["model"] for row in sorted(listed, key=lambda row: row["pgd"]["accuracy"]))
+    return Finding(
+        "The ranking under PGD",
+        "Rank correlation with the published figures of 0.8 or more",
+        f"{agreement:.2f}; from the lowest: {order}",
+        agreement >= 0.8,
+    )
+
+
+def level_with_madry(rows: Rows) -> Finding:
+    return Finding(
+        "Under PGD, tanh ensembles match adversarial training",
+        "Some ensemble's interval reaches Madry's",
+        f"Ensembles {_span(rows, TANH_ENSEMBLES, 'pgd')}, Madry {_span(rows, ('Madry',), 'pgd')}",
+        not all(_clearly_above(rows, ("Madry",), model, "pgd") for model in TANH_ENSEMBLES),
+    )
+
+
+def robustness(rows: Rows) -> Finding:
+    kept = [rows[model]["robust"]["accuracy"] / rows[model]["pgd"]["accuracy"] for model in TANH_ENSEMBLES]
+    return Finding(
+        "That accuracy under PGD is robustness",
+        "Some tanh ensemble keeps half of it in the worst case",
+        f"Their worst case is {_span(rows, TANH_ENSEMBLES, 'robust')}",
+        max(kept) >= 0.5,
+    )
+
+
+def random_input(rows: Rows) -> Finding:
+    return Finding(
+        "Low confidence on random input",
+        "Each tanh ensemble's Rand interval lies above Softmax's",
+        f"Ensembles {_span(rows, TANH_ENSEMBLES, 'random')}, Softmax {_span(rows, QUICK[:1], 'random')}",
+        _clearly_above(rows, TANH_ENSEMBLES, "Softmax", "random"),
+    )
+
+
+def adversarial_input(_: Rows) -> Finding:
+    sure = {kind: summary.mistakes_confidence(_result("TanhEns16", kind)) > 0.9 for kind in ("pgd", "confident")}
+    shares = {kind: f"{each.mean():.0%} of {len(each)}" for kind, each in sure.items()}
+    return Finding(
+        "Low confidence on adversarial examples",
+        "Under any attack, at most a quarter of TanhEns16's mistakes have a probability above 0.9",
+        f"{shares['pgd']} under PGD, {shares['confident']} under an attack that seeks confidence",
+        all(each.mean() <= 0.25 for each in sure.values()),
+    )
+
+
+def decorrelated_bits(_: Rows) -> Finding:
+    def means(model: str) -> dict[str, float]:
+        correlation = error_correlation(_result(model, "benign").outcomes["bit_errors"])
+        return mean_correlations(correlation, open_run(kept_runs()[RUNS[model]]).settings["member_bits"])
+
+    single, ensemble = means("Tanh16")["within a network"], means("TanhEns16")
+    within, between = ensemble["within a network"], ensemble["between networks"]
+    return Finding(
+        "Ensembles decorrelate the bits",
+        "On test images, the bits' errors correlate less in TanhEns16 than in Tanh16, and least between members",
+        f"Tanh16 {single:.2f}; TanhEns16 {within:.2f} within a member and {between:.2f} between",
+        between < within < single,
+    )
+
+
+def training_overhead(_: Rows) -> Finding:
+    times = {record["model"]: record["time_against_softmax"] for record in benchmark_records("training")}
+    return Finding(
+        "A code adds no training time",
+        "Tanh16's epoch takes at most a tenth longer than Softmax's, in the training benchmark",
+        f"Tanh16 {times['tanh16']:.2f} times as long; TanhEns16 {times['tanhens16']:.2f}",
+        times["tanh16"] <= 1.1,
+    )
+
+
+FINDINGS: tuple[Callable[[Rows], Finding], ...] = (
+    benign_accuracy,
+    pgd_ranking,
+    level_with_madry,
+    robustness,
+    random_input,
+    adversarial_input,
+    decorrelated_bits,
+    training_overhead,
+)
+
+
+def claims() -> str:
+    rows = {row["model"]: row for row in workflows.rows([kept_runs()[name] for name in RUNS.values()])}
+    findings = [find(rows) for find in FINDINGS]
+    body = [[each.claim, "Holds" if each.holds else "Doesn't hold", each.measured, each.test] for each in findings]
+    return grid(["The paper's finding", "Here", "Measured", "Test"], body)

@@ -1,0 +1,14 @@
+"""Where the project's own runs are kept."""
+
+from pathlib import Path
+
+from ecoc_keras.runs import SHIPPED, run_folders, shipped_models
+
+ROOT = Path(__file__).parent.parent.parent
+NOT_SHIPPED = ROOT / "results/runs"
+
+
+def kept_runs() -> dict[str, Path]:
+    return {
+        folder.name: folder for folder in (*(SHIPPED / name for name in shipped_models()), *run_folders(NOT_SHIPPED))
+    }

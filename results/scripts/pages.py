@@ -1,0 +1,22 @@
+"""Rewrite the tables in README.md and docs/ from the stored records. Each stands between two marker comments."""
+
+import re
+
+import benchmark_tables
+import result_tables
+from claims import claims
+from kept import ROOT
+
+TABLES = {table.__name__: table for table in (*result_tables.TABLES, *benchmark_tables.TABLES, claims)}
+
+
+def refreshed(text: str) -> str:
+    def fill(match: re.Match[str]) -> str:
+        return f"<!-- {match[1]} -->\n{TABLES[match[1]]()}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, text, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,0 +1,90 @@
+"""The tables of docs/results.md, and the README's."""
+
+from typing import Any
+
+import numpy as np
+
+from cells import grid, percent
+from ecoc_keras import workflows
+from ecoc_keras.evaluation import summary
+from ecoc_keras.evaluation.statistics import paired_difference
+from ecoc_keras.evaluation.subject import as_subject
+from ecoc_keras.report.published import published_for
+from ecoc_keras.report.table import render
+from ecoc_keras.runs import open_run
+from kept import kept_runs
+
+RUNS = kept_runs()
+HEADLINE = (
+    "mnist-softmax-quick",
+    "mnist-tanhens16-quick",
+    "mnist-madry-adversarial",
+    "mnist-adversarial",
+    "mnist-certified",
+)
+CONTROLS = {"mnist-adversarial": "mnist-softmaxramp-adversarial", "mnist-certified": "mnist-softmaxsteps-certified"}
+
+
+def headline() -> str:
+    rows = workflows.rows([RUNS[name] for name in HEADLINE])
+    body = []
+    for row in rows:
+        proved = f"{row['certified']['accuracy']:.2%}" if row["certified"] else ""
+        claimed = f"{theirs['pgd']:.1%}" if (theirs := published_for(row)) else ""
+        benign = f"{row['benign']['accuracy']:.2%}"
+        body.append([row["run"], percent(row["robust"]), proved, benign, percent(row["pgd"]), claimed])
+    return grid(["MNIST, eps 0.3", "Robust (worst case)", "Certified", "Benign", "PGD", "PGD, published"], body)
+
+
+def all_results() -> str:
+    rows: list[dict[str, Any]] = [row | {"notes": []} for row in workflows.rows(list(RUNS.values()))]
+    return render(rows, "markdown")
+
+
+def probability_quality() -> str:
+    rows = [row for row in workflows.rows(list(RUNS.values())) if row["auroc"]]
+    return render(rows, "markdown", quality=True).split("\n\n", 2)[2]
+
+
+def training_runs() -> str:
+    body = []
+    for run in map(open_run, RUNS.values()):
+        kept = ", ".join(sorted({str(member["kept_epoch"]) for member in run.record["history"]}))
+        body.append([run.name, f"{run.record['parameters']:,}", run.settings["epochs"], kept, run.record["seed"]])
+    return grid(["Run", "Parameters", "Epochs", "Epoch kept", "Seed"], body)
+
+
+def outcomes(name: str, kind: str) -> np.ndarray | None:
+    """For each example, in the order of the seeded sample."""
+    subject = as_subject(RUNS[name])
+    results = subject.store.all()
+    result = summary.chosen_results(subject, results, "linf", subject.budget("linf"))[kind]
+    if result is None:
+        return None
+    return summary.survivors(results, result) if kind == "adaptive" else result.outcomes["correct"]
+
+
+def what_the_code_adds() -> str:
+    body = []
+    for coded, control in CONTROLS.items():
+        for kind, title in (("benign", "benign"), ("adaptive", "robust"), ("certify", "certified")):
+            ours, theirs = outcomes(coded, kind), outcomes(control, kind)
+            if ours is not None and theirs is not None:
+                count = min(len(ours), len(theirs))
+                gain = paired_difference(ours[:count], theirs[:count])
+                low, high = (100 * end for end in gain["interval"])
+                shares = (f"{each[:count].mean():.2%}" for each in (ours, theirs))
+                body.append(
+                    [coded, title, *shares, f"{100 * gain['difference']:+.2f} ({low:+.2f} to {high:+.2f})", count]
+                )
+    return grid(["Model", "Accuracy", "Code", "Softmax control", "Difference in points (95% interval)", "n"], body)
+
+
+def error_correction() -> str:
+    proofs = workflows.rows(RUNS["mnist-certified"])[0]["certified"]
+    return (
+        f"{proofs['by_error_correction']:,} of `mnist-certified`'s {proofs['proved']:,} proofs allow some bit to flip."
+    )
+
+
+TABLES = (headline, all_results, probability_quality, training_runs, what_the_code_adds, error_correction)

@@ -1,0 +1,34 @@
+"""Run the notebooks at full size and save their outputs. NAMES are some of their files; the default is all."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+import nbclient
+import nbformat
+
+from kept import ROOT
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+def executed(notebook: Any) -> Any:
+    """Run in an empty folder. Progress and warnings are dropped, since they tell of the machine and not the result."""
+    with tempfile.TemporaryDirectory() as folder:
+        nbclient.NotebookClient(notebook, record_timing=False, resources={"metadata": {"path": folder}}).execute()
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    return notebook
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def main(names: tuple[Path, ...]) -> None:
+    for path in names or NOTEBOOKS:
+        nbformat.write(executed(nbformat.read(path, 4)), path)
+
+
+if __name__ == "__main__":
+    main()
