@@ -8,7 +8,7 @@ from ecoc_keras.report.formats import printable
 @click.option("--out", metavar="DIR", default="ecoc-demo", show_default=True)
 @options.as_json
 def command(out: str, as_json: bool) -> None:
-    """Train, attack and draw on a sample of MNIST, offline, in about three minutes."""
+    """Train, attack and draw on a sample of MNIST, offline, in about two minutes."""
     from ecoc_keras import workflows
     from ecoc_keras.report.table import describe, render
 

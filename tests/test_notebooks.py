@@ -1,0 +1,49 @@
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell
+
+import ecoc_keras
+from run_notebooks import NOTEBOOKS, executed
+from support import bar_images, save_folder
+
+# For each notebook: smaller parameters, and what must be true once it has run.
+REDUCED = {
+    "1-tables": (
+        "DATA, EXAMPLES = 'mnist-sample', 4",
+        "assert row['benign']['accuracy'] > 0.98 and row['robust']['accuracy'] <= row['pgd']['accuracy']",
+    ),
+    "2-figures": ("OTHERS = []", "import sys; assert len(drawn) == 6 and 'tensorflow' not in sys.modules"),
+    "3-robustness": (
+        "EXAMPLES = 6",
+        "assert adaptive.accuracy < 0.5 < proved.accuracy <= survived.accuracy",
+    ),
+    "4-your-own-model": (
+        "IMAGES, EPOCHS, EXAMPLES = {photos!r}, 20, 4",
+        "assert classifier.class_names == ['a', 'b', 'c'] and row['benign']['accuracy'] > 0.9",
+    ),
+}
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_the_notebooks_run_at_reduced_size(path, tmp_path):
+    notebook, (parameters, check) = nbformat.read(path, 4), REDUCED[path.stem]
+    photos = save_folder(tmp_path / "photos", *bar_images(120, channels=3))
+    [position] = [index for index, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", ())]
+    notebook.cells.insert(position + 1, new_code_cell(parameters.format(photos=str(photos))))
+    notebook.cells.append(new_code_cell(f"{check}; print('checked')"))
+    assert executed(notebook).cells[-1].outputs[0].text == "checked\n"
+
+
+def test_the_notebooks_are_saved_as_run_from_top_to_bottom():
+    assert [path.stem for path in NOTEBOOKS] == list(REDUCED)
+    for path in NOTEBOOKS:
+        cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+        assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+        assert cells[-1].outputs
+
+
+def test_the_saved_tables_are_the_current_ones():
+    outputs = [output for cell in nbformat.read(NOTEBOOKS[0], 4).cells for output in cell.get("outputs", ())]
+    beside_published, ours = (output.data["text/markdown"] for output in outputs[:2])
+    current = ecoc_keras.table(ecoc_keras.shipped_models(), "markdown", published=True)
+    assert f"{ours}\n\n{beside_published}" == current, "run python results/scripts/run_notebooks.py"
