@@ -46,6 +46,12 @@ def _cleverhans() -> Any:
         sys.modules["tensorflow"] = tf
 
 
+def _never_alone(logits: Logits, images: Any) -> Any:
+    """A single image goes through twice: its gradient can be a hundred times slower than that of a pair."""
+    count = tf.shape(images)[0]
+    return logits(tf.concat([images, images[: tf.maximum(2 - count, 0)]], 0))[:count]
+
+
 class _CarliniWagnerSession(tf.compat.v1.Session):
     """Follows CleverHans's search by its calls, and takes the examples that have stalled out of the network."""
 
@@ -55,9 +61,7 @@ class _CarliniWagnerSession(tf.compat.v1.Session):
         self.rows = tf1.placeholder(tf.int32, [None])
 
     def on_running_rows(self, logits: Logits, images: Any) -> Any:
-        count = tf.size(self.rows)
-        # The first row goes through twice when it is the only one, since a gradient for a batch of one is very slow.
-        found = logits(tf.gather(images, tf.concat([self.rows, self.rows[: tf.maximum(2 - count, 0)]], 0)))[:count]
+        found = _never_alone(logits, tf.gather(images, self.rows))
         return tf.scatter_nd(self.rows[:, None], found, (len(self.batch.labels), self.batch.classifier.code.classes))
 
     def run(self, fetches: Any, feed_dict: dict[Any, Any] | None = None) -> Any:
@@ -110,7 +114,7 @@ def pgd(batch: Batch) -> Candidates:
     settings = batch.settings
     parameters = {"eps": settings["eps"], "eps_iter": settings["step_size"], "nb_iter": settings["steps"]}
     with _own_graph(batch) as logits, tf1.Session() as session:
-        return _generate("ProjectedGradientDescent", batch, session, logits, **parameters)
+        return _generate("ProjectedGradientDescent", batch, session, partial(_never_alone, logits), **parameters)
 
 
 def _cw_parameters(batch: Batch) -> dict[str, Any]:
