@@ -1,11 +1,11 @@
 import re
-import runpy
 import shlex
 
 import click
 import pytest
 
 from ecoc_keras.cli import cli
+from pages import refreshed
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,7 +32,7 @@ def test_every_public_name_is_documented():
 
 
 def test_every_command_in_the_docs_parses():
-    text = "".join(block for page in PAGES for block in blocks(page, "sh")) + (ROOT / "results/regenerate").read_text()
+    text = "".join(block for page in PAGES for block in blocks(page, "sh"))
     lines = re.findall(r"^(?:\w+=\S+ )?(?:bin/)?ecoc-keras (\w.*)", text, re.MULTILINE)
     assert len(lines) > 20
     for name, *arguments in (shlex.split(line, comments=True) for line in lines):
@@ -46,7 +46,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_tables_in_the_docs_match_the_records():
-    refreshed = runpy.run_path(str(ROOT / "benchmarks/pages.py"))["refreshed"]
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
-        assert refreshed(text) == text, "run python benchmarks/pages.py"
+        assert refreshed(text) == text, "run python results/scripts/pages.py"

@@ -1,3 +1,5 @@
+import csv
+import io
 import os
 import shutil
 import zipfile
@@ -9,24 +11,71 @@ import pytest
 import ecoc_keras
 from ecoc_keras import workflows
 from ecoc_keras.data.dataset import draw
-from ecoc_keras.runs import SHIPPED, open_run, run_folders, shipped_names
+from ecoc_keras.report import grids
+from ecoc_keras.results import Store
+from ecoc_keras.runs import SHIPPED, open_run, shipped_models
+from kept import kept_runs
 from support import ROOT, python
 
-KEPT = [*run_folders(SHIPPED), *run_folders(ROOT / "results/runs")]
 
-
-@pytest.mark.parametrize("folder", KEPT, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", kept_runs().values(), ids=list(kept_runs()))
 def test_stored_runs_of_format_one_open_whole(folder):
     run = open_run(folder)
     assert ecoc_keras.load(folder).network.count_params() == run.record["parameters"]
     assert workflows.rows(folder)[0]["benign"]["examples"] == 10_000
 
 
-@pytest.mark.parametrize("name", shipped_names())
+@pytest.mark.parametrize("name", shipped_models())
 def test_benign_accuracy_is_as_recorded(name, mnist_dir):
     test = ecoc_keras.load_dataset("mnist", data_dir=mnist_dir).test
     measured = (ecoc_keras.load(name).predict(test.images) == test.labels).mean()
     assert measured == pytest.approx(workflows.rows(name)[0]["benign"]["accuracy"], abs=2e-4)
+
+
+def test_the_shipped_models_fit_into_25_megabytes():
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 25e6
+
+
+def test_without_runs_table_and_figures_show_the_shipped_ones_with_no_data_and_no_tensorflow():
+    script = """
+import contextlib, sys
+from ecoc_keras.cli import main
+sys.stderr = sys.stdout
+for sys.argv[1:] in (["table"], ["figures"]):
+    with contextlib.suppress(SystemExit):
+        main()
+assert "tensorflow" not in sys.modules
+"""
+    printed = python(script)
+    assert "these are the shipped models" in printed
+    assert "the figures of the shipped mnist-tanhens16" in printed
+    models = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", "TanhEns16", "TanhEns32", "TanhEns64", "Madry")
+    places = [printed.index(f"\n{model}, ") for model in models]
+    assert places == sorted(places)
+    assert [path.name[-6:] for path in sorted(Path("figures").glob("*-s?.png"))] == ["s3.png", "s4.png"]
+    assert os.listdir() == ["figures"]
+
+
+def test_the_shipped_figures_show_what_the_shipped_model_says():
+    [pgd] = (result for result in Store.of(open_run("mnist-tanhens16-quick")).all() if result.kind == "pgd")
+    rows = [row for grid in grids.GRIDS.values() for row in grids.pick_examples(pgd, grid).values()]
+    assert sorted(rows) == sorted(pgd.pictures)
+    probabilities = np.asarray(
+        ecoc_keras.load("mnist-tanhens16-quick").model(np.stack([pgd.pictures[r] for r in rows]))
+    )
+    np.testing.assert_allclose(probabilities.max(axis=1), pgd.outcomes["confidence"][rows], atol=1e-3)
+    np.testing.assert_array_equal(probabilities.argmax(axis=1), pgd.outcomes["predicted"][rows])
+
+
+def test_published_figures_stand_only_beside_the_same_model_data_and_budget(cli, run):
+    def published(*arguments):
+        rows = csv.DictReader(io.StringIO(cli("table", *arguments, "--published", "--format", "csv").out))
+        return [row["pgd_published"] for row in rows]
+
+    assert published("mnist-tanhens16-quick", "mnist-madry-adversarial", "mnist-adversarial") == ["0.933", "0.925", ""]
+    assert published("mnist-tanhens16-quick", "--eps", 0.2) == published(run, "--eps", 0.3) == [""]
+    lines = [line.split() for line in cli("table", "mnist-softmax-quick", "--published").out.splitlines()]
+    assert ["Softmax", "published", "99.22", "4.3", "45.0", "0.0", "39.5", "35.0"] in lines
 
 
 def test_the_certified_figure_is_as_recorded(mnist_dir):
@@ -34,6 +83,7 @@ def test_the_certified_figure_is_as_recorded(mnist_dir):
     measured = ecoc_keras.certify(ecoc_keras.load("mnist-certified"), test.images, test.labels, eps=0.3).accuracy
     assert measured == pytest.approx(ecoc_keras.certify("mnist-certified").accuracy, abs=2e-4)
     assert measured >= 0.9
+    assert workflows.rows("mnist-certified")[0]["benign"]["accuracy"] >= 0.975
 
 
 def test_no_proof_of_the_certified_model_is_broken():

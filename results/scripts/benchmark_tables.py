@@ -44,7 +44,7 @@ def training_speed() -> str:
                 f"{first:.1f} s against {r['plain']['first_step_seconds']:.0f} s" if first else "",
             ]
         )
-    against = ["Against plain Keras (images/s)", "Against plain Keras with oneDNN"]
+    against = ["Speed-up over plain Keras (its images/s)", "The same, with oneDNN on"]
     return grid(["Model", "Images/s", *against, "Share of the matrix rate", "First step"], body)
 
 
