@@ -80,6 +80,9 @@ def collapse(job: Job, member: int, state: MemberState) -> str | None:
         )
     if best <= floor + 0.01 and all(abs(score - floor) <= 0.01 for score in recent):
         return f"its robust validation accuracy stays at the {floor:.1%} of a network that ignores the image"
+    # Below that score a network may still be learning, so it gets all of its epochs.
+    if best <= floor + 0.01 and state.step >= job.plan.steps:
+        return f"its robust validation accuracy never rose above the {floor:.1%} of a network that ignores the image"
     return None
 
 
