@@ -1,4 +1,4 @@
-"""Training speed on MNIST against the same networks written as plain Keras., with oneDNN on and off."""
+"""Training speed on MNIST against the same networks written as plain Keras, with oneDNN on and off."""
 
 import math
 import tempfile

@@ -8,14 +8,13 @@ from scipy import stats
 
 from cells import benchmark_records, grid
 from ecoc_keras import workflows
+from ecoc_keras.attacks.catalog import CONFIDENT
 from ecoc_keras.evaluation import summary
 from ecoc_keras.evaluation.statistics import error_correlation
-from ecoc_keras.evaluation.subject import as_subject
 from ecoc_keras.report.plots import mean_correlations
 from ecoc_keras.report.published import published_for
 from ecoc_keras.results import Result
-from ecoc_keras.runs import open_run
-from kept import kept_runs
+from kept import kept_runs, stored
 
 Rows = dict[str, dict[str, Any]]
 TANH_ENSEMBLES = ("TanhEns16", "TanhEns32", "TanhEns64")
@@ -32,8 +31,7 @@ class Finding:
 
 
 def _result(model: str, kind: str) -> Result:
-    subject = as_subject(kept_runs()[RUNS[model]])
-    result = summary.chosen_results(subject, subject.store.all(), "linf", subject.budget("linf"))[kind]
+    result = stored(RUNS[model]).chosen[kind]
     assert result is not None, f"{RUNS[model]} has no {kind} result"
     return result
 
@@ -98,11 +96,11 @@ def random_input(rows: Rows) -> Finding:
 
 
 def adversarial_input(_: Rows) -> Finding:
-    sure = {kind: summary.mistakes_confidence(_result("TanhEns16", kind)) > 0.9 for kind in ("pgd", "confident")}
+    sure = {kind: summary.mistakes_confidence(_result("TanhEns16", kind)) > CONFIDENT for kind in ("pgd", "confident")}
     shares = {kind: f"{each.mean():.0%} of {len(each)}" for kind, each in sure.items()}
     return Finding(
         "Low confidence on adversarial examples",
-        "Under any attack, at most a quarter of TanhEns16's mistakes have a probability above 0.9",
+        f"Under any attack, at most a quarter of TanhEns16's mistakes have a probability above {CONFIDENT}",
         f"{shares['pgd']} under PGD, {shares['confident']} under an attack that seeks confidence",
         all(each.mean() <= 0.25 for each in sure.values()),
     )
@@ -111,7 +109,7 @@ def adversarial_input(_: Rows) -> Finding:
 def decorrelated_bits(_: Rows) -> Finding:
     def means(model: str) -> dict[str, float]:
         correlation = error_correlation(_result(model, "benign").outcomes["bit_errors"])
-        return mean_correlations(correlation, open_run(kept_runs()[RUNS[model]]).settings["member_bits"])
+        return mean_correlations(correlation, stored(RUNS[model]).run.settings["member_bits"])
 
     single, ensemble = means("Tanh16")["within a network"], means("TanhEns16")
     within, between = ensemble["within a network"], ensemble["between networks"]

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from ecoc_keras.evaluation.subject import as_subject
+from ecoc_keras.report.plots import Stored
 from ecoc_keras.runs import SHIPPED, run_folders, shipped_models
 
 ROOT = Path(__file__).parent.parent.parent
@@ -12,3 +14,7 @@ def kept_runs() -> dict[str, Path]:
     return {
         folder.name: folder for folder in (*(SHIPPED / name for name in shipped_models()), *run_folders(NOT_SHIPPED))
     }
+
+
+def stored(name: str) -> Stored:
+    return Stored.of(name, as_subject(kept_runs()[name]))

@@ -8,11 +8,10 @@ from cells import grid, percent
 from ecoc_keras import workflows
 from ecoc_keras.evaluation import summary
 from ecoc_keras.evaluation.statistics import paired_difference
-from ecoc_keras.evaluation.subject import as_subject
 from ecoc_keras.report.published import published_for
 from ecoc_keras.report.table import render
 from ecoc_keras.runs import open_run
-from kept import kept_runs
+from kept import kept_runs, stored
 
 RUNS = kept_runs()
 HEADLINE = (
@@ -56,12 +55,11 @@ def training_runs() -> str:
 
 def outcomes(name: str, kind: str) -> np.ndarray | None:
     """For each example, in the order of the seeded sample."""
-    subject = as_subject(RUNS[name])
-    results = subject.store.all()
-    result = summary.chosen_results(subject, results, "linf", subject.budget("linf"))[kind]
+    run = stored(name)
+    result = run.chosen[kind]
     if result is None:
         return None
-    return summary.survivors(results, result) if kind == "adaptive" else result.outcomes["correct"]
+    return summary.survivors(run.results, result) if kind == "adaptive" else result.outcomes["correct"]
 
 
 def what_the_code_adds() -> str:
