@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -14,6 +15,7 @@ from ecoc_keras.models.classifier import compile_function
 from ecoc_keras.training.augmentation import augment
 from ecoc_keras.training.job import Job, Stretch
 from ecoc_keras.training.objectives import OBJECTIVES
+from ecoc_keras.training.skipping import WORTHWHILE_SHARE, may_skip, skipping_step
 from ecoc_keras.training.state import MemberState
 
 _WARMUP_SHARE = 0.05
@@ -52,6 +54,7 @@ class MemberTrainer:
         self.objective.compile(self.optimizer, _as_given, jit_compile=keras.backend.backend() == "jax")
         self.score = compile_function(self.objective.score)
         self.train_step = compile_function(self._train_step)
+        self.skipping_step = compile_function(partial(skipping_step, self.objective))
 
     def _train_step(self, batch: dict[str, Any]) -> Any:
         if keras.backend.backend() != "tensorflow":
@@ -67,13 +70,19 @@ class MemberTrainer:
         self.optimizer.set_weights(state.optimizer or self.fresh_optimizer)
         epoch = state.step // plan.epoch_steps
         order = self._epoch_order(stretch.member, epoch)
-        loss = state.loss
+        # Tried anew in each stretch, so that the choice doesn't depend on what this process ran before.
+        loss, skipping = state.loss, may_skip(self.objective, state)
         for step in range(state.step, stretch.until):
             rng = np.random.default_rng([job.seed, stretch.member, 1, step])
             chosen = job.train.take(order[step % plan.epoch_steps])
             images = augment(chosen.images, job.train.images, plan.augmentation, rng)
             batch = self._batch(Split(images, chosen.labels), stretch.member, plan.eps_at(step), rng)
-            loss += float(self.train_step(batch))
+            if skipping:
+                batch_loss, share = self.skipping_step(batch)
+                skipping = float(share) <= WORTHWHILE_SHARE
+            else:
+                batch_loss = self.train_step(batch)
+            loss += float(batch_loss)
             if not math.isfinite(loss):
                 break
         state = replace(
