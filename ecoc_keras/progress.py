@@ -38,6 +38,10 @@ class Progress:
     def seconds_left(self) -> float:
         return (time.monotonic() - self._started) * (self.total - self.done) / max(self.done - self._first, 1)
 
+    def restart_clock(self) -> None:
+        """Leave the work so far, which included starting up, out of the estimates."""
+        self._first, self._started = self.done, time.monotonic()
+
     def advance(self, amount: int = 0, detail: str = "") -> None:
         self.done += amount
         if not self._bar.disable:

@@ -22,8 +22,7 @@ def train_members(job: Job, states: dict[int, MemberState], executor: Executor, 
     plan = job.plan
     stride = max(1, _STRETCH_PIXELS // (plan.batch_size * job.train.images[0].size))
     waiting = {member for member, state in states.items() if not is_finished(job, member, state)}
-    running = 0
-    hinted = plan.recipe != "paper"
+    running = returned = 0
     with Progress("Training", len(states) * plan.steps, sum(state.step for state in states.values())) as progress:
         while waiting or running:
             while waiting and running < executor.capacity:
@@ -34,7 +33,7 @@ def train_members(job: Job, states: dict[int, MemberState], executor: Executor, 
                 waiting.remove(member)
                 running += 1
             stretch, state = executor.collect()
-            running -= 1
+            running, returned = running - 1, returned + 1
             member = stretch.member
             _require_finite(job, member, state)
             states[member] = state
@@ -45,10 +44,10 @@ def train_members(job: Job, states: dict[int, MemberState], executor: Executor, 
                 waiting.add(member)
             epochs = " ".join(f"{each.step / plan.epoch_steps:.1f}" for each in states.values())
             progress.advance(state.step - stretch.state.step, f"epoch by member: {epochs} of {plan.epochs}")
-            # Not from a member's first stretch, which includes starting up.
-            if not hinted and stretch.state.step and progress.seconds_left > _LONG_SECONDS:
-                hinted = True
-                say(f"This will take about {duration(progress.seconds_left)}. `--recipe quick` suits a laptop.")
+            if returned == executor.capacity:
+                progress.restart_clock()
+            if plan.recipe == "paper" and returned == 2 * executor.capacity and progress.seconds_left > _LONG_SECONDS:
+                say(f"At this pace it takes {duration(progress.seconds_left)}. `--recipe quick` suits a laptop.")
 
 
 def is_finished(job: Job, member: int, state: MemberState) -> bool:

@@ -4,12 +4,13 @@ import os
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ecoc_keras
-from ecoc_keras import EcocError
+from ecoc_keras import EcocError, progress
 from ecoc_keras.data.profiles import PROFILES
 from ecoc_keras.training import coordinator, member
 from ecoc_keras.training.recipes import RECIPES, make_plan
@@ -116,10 +117,18 @@ def test_a_finished_run_is_replaced_only_when_asked(bars, run):
     assert not list(run.glob("results/noise*"))
 
 
-def test_a_long_paper_run_points_to_quick(bars, monkeypatch, capsys):
-    monkeypatch.setattr(coordinator, "_LONG_SECONDS", 0)
+def test_a_long_paper_run_points_to_quick_and_its_estimate_leaves_out_starting_up(bars, monkeypatch, capsys):
+    hours, run = [], member.MemberTrainer.run
+
+    def slowly(trainer, stretch):
+        hours.append(2 if hours else 100)
+        return run(trainer, stretch)
+
+    monkeypatch.setattr(member.MemberTrainer, "run", slowly)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: 3600 * sum(hours)))
     train(bars, recipe="paper")
-    assert capsys.readouterr().err.count("--recipe quick") == 1
+    hints = [line for line in capsys.readouterr().err.splitlines() if "--recipe quick" in line]
+    assert (hours, hints) == ([100, 2, 2, 2], ["At this pace it takes 4.0 h. `--recipe quick` suits a laptop."])
 
 
 def test_a_code_of_ones_own(bars, cli):
