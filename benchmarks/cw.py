@@ -27,6 +27,8 @@ from recording import record
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
 def main(run: str, examples: int, alone: int, keep: bool, data_dir: str | None, out: Path) -> None:
+    if keep and not Path(run).is_dir():
+        raise click.UsageError(f"--keep adds to a run folder, and {run} isn't one. Give a folder, or drop --keep.")
     backend.start()
     from ecoc_keras.attacks import cleverhans3
     from ecoc_keras.attacks.contract import Batch, judge
