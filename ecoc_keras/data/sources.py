@@ -83,7 +83,8 @@ def _read_named(name: str, data_dir: PathLike | None, size: images.Size | None) 
     if known is None:
         return read_tfds(name, root, size, "Connect, or pass --data-dir with a tensorflow-datasets store that has it.")
     remedy = f"Pass --data-dir with a folder that holds {', '.join(known.archives)}, or try {SAMPLE}."
-    for folder in (root / name, root / name.replace("_", "-"), root) if root else ():
+    folders = (root / name, root / name.replace("_", "-"), root) if root else ()
+    for folder in folders:
         missing = [archive for archive in known.archives if not (folder / archive).is_file()]
         if len(missing) == len(known.archives):
             continue
@@ -91,7 +92,7 @@ def _read_named(name: str, data_dir: PathLike | None, size: images.Size | None) 
             raise EcocError(f"{folder} lacks {', '.join(missing)}. Add the rest of {name}'s archives.")
         splits = known.read_archives(folder)
         if known.fingerprint not in (None, splits[1].in_canonical_order().fingerprint):
-            raise EcocError(f"The archives in {folder} are not {name}'s. Put its own in {folder / name}.")
+            raise EcocError(f"The archives in {folder} are not {name}'s. Put its own in {folders[0]}.")
         train, test = (Split(images.resized(name, s.images, size), s.labels) if size else s for s in splits)
         return RawData(train, test, known.class_names)
     return read_tfds(name, root, size, remedy)

@@ -1,5 +1,6 @@
 import gzip
 import io
+import shutil
 import struct
 import tarfile
 
@@ -37,6 +38,9 @@ def test_other_archives_under_mnists_names_are_refused(tmp_path):
         (tmp_path / name).write_bytes(gzip.compress(header + array.tobytes()))
     with pytest.raises(EcocError, match="not mnist's"):
         load_dataset("mnist", data_dir=tmp_path)
+    shutil.copytree(tmp_path, tmp_path / "store/mnist")
+    with pytest.raises(EcocError, match=r"Put its own in \S*store.mnist\.$"):
+        load_dataset("mnist", data_dir=tmp_path / "store")
     (tmp_path / IDX_FILES[0]).write_bytes((tmp_path / IDX_FILES[0]).read_bytes()[:50])
     with pytest.raises(EcocError, match="is damaged"):
         load_dataset("mnist", data_dir=tmp_path)
