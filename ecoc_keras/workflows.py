@@ -19,7 +19,7 @@ from ecoc_keras.runs import RUNS, SHIPPED, Run, open_run, read_run, run_folders,
 from ecoc_keras.training.train import train
 
 Runs = PathLike | Run | Sequence[PathLike | Run]
-_SHOWCASE = "mnist-tanhens16-quick"
+_SHOWCASE = "mnist-tanhens16"
 _DEMO_EPOCHS = 6
 _DEMO_EXAMPLES = 100
 

@@ -48,7 +48,7 @@ assert "tensorflow" not in sys.modules
 """
     printed = python(script)
     assert "these are the shipped models" in printed
-    assert "the figures of the shipped mnist-tanhens16" in printed
+    assert "the figures of the shipped mnist-tanhens16." in printed
     models = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", "TanhEns16", "TanhEns32", "TanhEns64", "Madry")
     places = [printed.index(f"\n{model}, ") for model in models]
     assert places == sorted(places)
@@ -57,12 +57,10 @@ assert "tensorflow" not in sys.modules
 
 
 def test_the_shipped_figures_show_what_the_shipped_model_says():
-    [pgd] = (result for result in Store.of(open_run("mnist-tanhens16-quick")).all() if result.kind == "pgd")
+    [pgd] = (result for result in Store.of(open_run("mnist-tanhens16")).all() if result.kind == "pgd")
     rows = [row for grid in grids.GRIDS.values() for row in grids.pick_examples(pgd, grid).values()]
     assert sorted(rows) == sorted(pgd.pictures)
-    probabilities = np.asarray(
-        ecoc_keras.load("mnist-tanhens16-quick").model(np.stack([pgd.pictures[r] for r in rows]))
-    )
+    probabilities = np.asarray(ecoc_keras.load("mnist-tanhens16").model(np.stack([pgd.pictures[r] for r in rows])))
     np.testing.assert_allclose(probabilities.max(axis=1), pgd.outcomes["confidence"][rows], atol=1e-3)
     np.testing.assert_array_equal(probabilities.argmax(axis=1), pgd.outcomes["predicted"][rows])
 
@@ -76,6 +74,17 @@ def test_published_figures_stand_only_beside_the_same_model_data_and_budget(cli,
     assert published("mnist-tanhens16-quick", "--eps", 0.2) == published(run, "--eps", 0.3) == [""]
     lines = [line.split() for line in cli("table", "mnist-softmax-quick", "--published").out.splitlines()]
     assert ["Softmax", "published", "99.22", "4.3", "45.0", "0.0", "39.5", "35.0"] in lines
+    printed = cli("table", "mnist-tanhens16", "mnist-softmax-quick", "mnist-tanhens16-quick", "--published").out
+    firsts = [words[0] for words in map(str.split, printed.splitlines()) if words[1:2] in (["published"], ["measured"])]
+    assert firsts == ["TanhEns16", "mnist-tanhens16", "mnist-tanhens16-quick", "Softmax", "mnist-softmax-quick"]
+
+
+def test_the_main_model_has_the_papers_training_and_protocol():
+    run, [row] = open_run("mnist-tanhens16"), workflows.rows("mnist-tanhens16")
+    assert [len(member["epochs"]) for member in run.record["history"]] == [150] * 4
+    assert (row["recipe"], row["notes"]) == ("paper", [])
+    assert row["benign"]["accuracy"] >= 0.993
+    assert [row[name]["examples"] for name in ("pgd", "cw", "bsa", "random", "noise")] == [2000, 100, 100, 2000, 2000]
 
 
 def test_the_certified_figure_is_as_recorded(mnist_dir):

@@ -83,7 +83,7 @@ def _read_named(name: str, data_dir: PathLike | None, size: images.Size | None) 
     if known is None:
         return read_tfds(name, root, size, "Connect, or pass --data-dir with a tensorflow-datasets store that has it.")
     remedy = f"Pass --data-dir with a folder that holds {', '.join(known.archives)}, or try {SAMPLE}."
-    folders = (root / name, root / name.replace("_", "-"), root) if root else ()
+    folders = [root / name, root / name.replace("_", "-"), root] if root else []
     for folder in folders:
         missing = [archive for archive in known.archives if not (folder / archive).is_file()]
         if len(missing) == len(known.archives):

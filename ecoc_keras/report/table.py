@@ -8,7 +8,7 @@ from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, as_csv
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
 
 Row = dict[str, Any]
-_ACCURACIES = {
+ACCURACY_TITLES = {
     "robust": "Robust",
     "certified": "Certified",
     "benign": "Benign",
@@ -57,9 +57,9 @@ def _title(row: Row) -> Cell:
 
 
 def _accuracy_table(rows: Sequence[Row], form: str) -> str:
-    header = [["Run"], ["Budget"], *([title] for title in _ACCURACIES.values())]
+    header = [["Run"], ["Budget"], *([title] for title in ACCURACY_TITLES.values())]
     body = [
-        [_title(row), [f"{row['eps']:.3g}", row["norm"]], *(_accuracy(row[name]) for name in _ACCURACIES)]
+        [_title(row), [f"{row['eps']:.3g}", row["norm"]], *(_accuracy(row[name]) for name in ACCURACY_TITLES)]
         for row in rows
     ]
     notes = [f"{_title(row)[0]}: {note}" for row in rows for note in (*row["hidden_gradients"], *row["notes"])]
@@ -85,12 +85,14 @@ def _quality_table(rows: Sequence[Row], form: str) -> str:
 
 
 def _published_table(rows: Sequence[Row], form: str) -> str:
-    grid: list[list[Cell]] = [[["Run"], [""], *([_ACCURACIES[name]] for name in (*PUBLISHED_COLUMNS, "robust"))]]
-    for row in rows:
-        if theirs := published_for(row):
-            claimed = ([f"{100 * theirs[name]:.{2 if name == 'benign' else 1}f}"] for name in PUBLISHED_COLUMNS)
-            grid.append([[row["model"]], ["published"], *claimed, []])
-            grid.append([[row["run"]], ["measured"], *(_brief(row[name]) for name in (*PUBLISHED_COLUMNS, "robust"))])
+    columns = (*PUBLISHED_COLUMNS, "robust")
+    grid: list[list[Cell]] = [[["Run"], [""], *([ACCURACY_TITLES[name]] for name in columns)]]
+    listed = [row for row in rows if published_for(row)]
+    for model, theirs in {row["model"]: published_for(row) for row in listed}.items():
+        claimed = ([f"{100 * theirs[name]:.{2 if name == 'benign' else 1}f}"] for name in PUBLISHED_COLUMNS)
+        grid.append([[model], ["published"], *claimed, []])
+        for row in (row for row in listed if row["model"] == model):
+            grid.append([[row["run"]], ["measured"], *(_brief(row[name]) for name in columns)])
     return GRID_FORMATS[form](grid, [_PUBLISHED_LEGEND])
 
 
@@ -100,7 +102,7 @@ def _brief(figure: dict[str, Any] | None) -> Cell:
 
 def _flat(row: Row, against: Sequence[str], published: bool) -> dict[str, Any]:
     flat = {name: row.get(name) for name in _NAMES}
-    for name in _ACCURACIES:
+    for name in ACCURACY_TITLES:
         figure = row[name] or {}
         low, high = figure.get("interval", (None, None))
         flat |= {

@@ -48,6 +48,15 @@ def training_speed() -> str:
     return grid(["Model", "Images/s", *against, "Share of the matrix rate", "First step"], body)
 
 
+def skipping_speed() -> str:
+    rates = {r["run"]: r["images_per_second"] for r in benchmark_records("skipping")}
+    body = [
+        [run, f"{rate['skipping']:.0f}", f"{rate['whole']:.0f}", f"{rate['skipping'] / rate['whole']:.1f}x"]
+        for run, rate in rates.items()
+    ]
+    return grid(["Weights", "Images/s", "With whole batches", "Speed-up"], body)
+
+
 def cw_speed() -> str:
     body = [
         [
@@ -68,4 +77,4 @@ def memory() -> str:
     return grid(["Images", "Pixels (MB)", "Peak of each process (MB)"], body)
 
 
-TABLES = (peer, training_speed, cw_speed, memory)
+TABLES = (peer, training_speed, skipping_speed, cw_speed, memory)

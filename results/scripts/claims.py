@@ -13,13 +13,16 @@ from ecoc_keras.evaluation import summary
 from ecoc_keras.evaluation.statistics import error_correlation
 from ecoc_keras.report.plots import mean_correlations
 from ecoc_keras.report.published import published_for
+from ecoc_keras.report.table import ACCURACY_TITLES
 from ecoc_keras.results import Result
 from kept import kept_runs, stored
 
 Rows = dict[str, dict[str, Any]]
 TANH_ENSEMBLES = ("TanhEns16", "TanhEns32", "TanhEns64")
 QUICK = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", *TANH_ENSEMBLES)
-RUNS = {model: f"mnist-{model.lower()}-quick" for model in QUICK} | {"Madry": "mnist-madry-adversarial"}
+EQUAL_BUDGET = {model: f"mnist-{model.lower()}-quick" for model in QUICK} | {"Madry": "mnist-madry-adversarial"}
+PAPER = "TanhEns16 at 150 epochs"
+RUNS = EQUAL_BUDGET | {PAPER: "mnist-tanhens16"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ def _span(rows: Rows, models: tuple[str, ...], column: str, digits: int = 1) -> 
     return " to ".join(dict.fromkeys(ends))
 
 
+def _ensembles(rows: Rows, column: str) -> str:
+    return f"{_span(rows, (PAPER,), column)} for {PAPER}, {_span(rows, TANH_ENSEMBLES, column)} for the quick ensembles"
+
+
 def _clearly_above(rows: Rows, models: tuple[str, ...], other: str, column: str) -> bool:
     return all(rows[model][column]["interval"][0] > rows[other][column]["interval"][1] for model in models)
 
@@ -54,8 +61,21 @@ def benign_accuracy(rows: Rows) -> Finding:
     )
 
 
+def published_row(rows: Rows) -> Finding:
+    row, theirs = rows[PAPER], published_for(rows[PAPER])
+    short = [column for column, figure in theirs.items() if row[column]["interval"][1] < figure]
+    gaps = [f"{ACCURACY_TITLES[each]} {row[each]['accuracy']:.1%}, not {theirs[each]:.1%}" for each in short]
+    reached = ", ".join(ACCURACY_TITLES[column] for column in theirs if column not in short)
+    return Finding(
+        "TanhEns16's published row",
+        "At 150 epochs, the interval in each column reaches the published figure",
+        "; ".join([*gaps, f"reached: {reached or 'none'}"]),
+        not short,
+    )
+
+
 def pgd_ranking(rows: Rows) -> Finding:
-    listed = [row for row in rows.values() if published_for(row)]
+    listed = [rows[model] for model in EQUAL_BUDGET if published_for(rows[model])]
     ours, theirs = [row["pgd"]["accuracy"] for row in listed], [published_for(row)["pgd"] for row in listed]
     agreement = stats.spearmanr(ours, theirs).statistic
     order = ", ".join(row["model"] for row in sorted(listed, key=lambda row: row["pgd"]["accuracy"]))
@@ -71,17 +91,17 @@ def level_with_madry(rows: Rows) -> Finding:
     return Finding(
         "Under PGD, tanh ensembles match adversarial training",
         "Some ensemble's interval reaches Madry's",
-        f"Ensembles {_span(rows, TANH_ENSEMBLES, 'pgd')}, Madry {_span(rows, ('Madry',), 'pgd')}",
-        not all(_clearly_above(rows, ("Madry",), model, "pgd") for model in TANH_ENSEMBLES),
+        f"{_ensembles(rows, 'pgd')}; Madry {_span(rows, ('Madry',), 'pgd')}",
+        not all(_clearly_above(rows, ("Madry",), model, "pgd") for model in (PAPER, *TANH_ENSEMBLES)),
     )
 
 
 def robustness(rows: Rows) -> Finding:
-    kept = [rows[model]["robust"]["accuracy"] / rows[model]["pgd"]["accuracy"] for model in TANH_ENSEMBLES]
+    kept = [rows[model]["robust"]["accuracy"] / rows[model]["pgd"]["accuracy"] for model in (PAPER, *TANH_ENSEMBLES)]
     return Finding(
         "That accuracy under PGD is robustness",
         "Some tanh ensemble keeps half of it in the worst case",
-        f"Their worst case is {_span(rows, TANH_ENSEMBLES, 'robust')}",
+        f"Worst case: {_ensembles(rows, 'robust')}",
         max(kept) >= 0.5,
     )
 
@@ -90,17 +110,17 @@ def random_input(rows: Rows) -> Finding:
     return Finding(
         "Low confidence on random input",
         "Each tanh ensemble's Rand interval lies above Softmax's",
-        f"Ensembles {_span(rows, TANH_ENSEMBLES, 'random')}, Softmax {_span(rows, QUICK[:1], 'random')}",
-        _clearly_above(rows, TANH_ENSEMBLES, "Softmax", "random"),
+        f"{_ensembles(rows, 'random')}; Softmax {_span(rows, QUICK[:1], 'random')}",
+        _clearly_above(rows, (PAPER, *TANH_ENSEMBLES), "Softmax", "random"),
     )
 
 
 def adversarial_input(_: Rows) -> Finding:
-    sure = {kind: summary.mistakes_confidence(_result("TanhEns16", kind)) > CONFIDENT for kind in ("pgd", "confident")}
-    shares = {kind: f"{each.mean():.0%} of {len(each)}" for kind, each in sure.items()}
+    sure = {kind: summary.mistakes_confidence(_result(PAPER, kind)) > CONFIDENT for kind in ("pgd", "confident")}
+    shares = {kind: f"{each.mean():.0%} of {len(each):,}" for kind, each in sure.items()}
     return Finding(
         "Low confidence on adversarial examples",
-        f"Under any attack, at most a quarter of TanhEns16's mistakes have a probability above {CONFIDENT}",
+        f"Under any attack, at most a quarter of the mistakes of {PAPER} have a probability above {CONFIDENT}",
         f"{shares['pgd']} under PGD, {shares['confident']} under an attack that seeks confidence",
         all(each.mean() <= 0.25 for each in sure.values()),
     )
@@ -133,6 +153,7 @@ def training_overhead(_: Rows) -> Finding:
 
 FINDINGS: tuple[Callable[[Rows], Finding], ...] = (
     benign_accuracy,
+    published_row,
     pgd_ranking,
     level_with_madry,
     robustness,
@@ -144,7 +165,7 @@ FINDINGS: tuple[Callable[[Rows], Finding], ...] = (
 
 
 def claims() -> str:
-    rows = {row["model"]: row for row in workflows.rows([kept_runs()[name] for name in RUNS.values()])}
+    rows = dict(zip(RUNS, workflows.rows([kept_runs()[name] for name in RUNS.values()]), strict=True))
     findings = [find(rows) for find in FINDINGS]
     body = [[each.claim, "Holds" if each.holds else "Doesn't hold", each.measured, each.test] for each in findings]
     return grid(["The paper's finding", "Here", "Measured", "Test"], body)

@@ -16,7 +16,7 @@ from kept import kept_runs, stored
 RUNS = kept_runs()
 HEADLINE = (
     "mnist-softmax-quick",
-    "mnist-tanhens16-quick",
+    "mnist-tanhens16",
     "mnist-madry-adversarial",
     "mnist-adversarial",
     "mnist-certified",
