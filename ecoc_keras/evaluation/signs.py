@@ -9,7 +9,8 @@ _FAR_WEAKER = 0.05
 _SQUARE_NOTABLE = 0.02
 
 
-def hidden_gradient_signs(cascade: Result, pgd: Result | None = None) -> list[str]:
+def hidden_gradient_signs(cascade: Result, pgd: Result | None = None, survived: np.ndarray | None = None) -> list[str]:
+    """`pgd` comes with `survived`: the cascade's outcomes, less what any other attack broke."""
     checks, signs = cascade.record["checks"], []
     for loss, name, consequence in (
         ("papers_loss", "the paper's loss", "PGD and CW have nothing to follow there, so their figures are too high"),
@@ -20,9 +21,9 @@ def hidden_gradient_signs(cascade: Result, pgd: Result | None = None) -> list[st
                 signs.append(
                     f"The gradient of {name} is {words} on {count} of {checks['examples']} images: {consequence}."
                 )
-    if pgd is not None:
+    if pgd is not None and survived is not None:
         _, ours, theirs = np.intersect1d(cascade.outcomes["indices"], pgd.outcomes["indices"], return_indices=True)
-        left, claimed = cascade.outcomes["correct"][ours], pgd.outcomes["correct"][theirs]
+        left, claimed = survived[ours], pgd.outcomes["correct"][theirs]
         if len(left) and claimed.mean() - left.mean() >= _FAR_WEAKER:
             signs.append(
                 f"PGD is far weaker than the adaptive attack: it leaves {claimed.mean():.1%} of {len(left)} examples, "

@@ -135,6 +135,6 @@ def summarise(subject: Subject, norm: str = "linf", eps: float | None = None) ->
         "certified": _cell(chosen["certify"]),
         **{kind: _cell(chosen[kind]) for kind in ("benign", *PAPER_COLUMNS, "adaptive")},
         "auroc": _separation(results, chosen),
-        "hidden_gradients": [] if cascade is None else hidden_gradient_signs(cascade, chosen["pgd"]),
+        "hidden_gradients": [] if cascade is None else hidden_gradient_signs(cascade, chosen["pgd"], survived),
         "notes": _notes(subject, results, chosen, norm, eps),
     }
