@@ -46,7 +46,8 @@ def probability_quality(probabilities: np.ndarray, labels: np.ndarray, correct: 
 
 def auroc(benign: np.ndarray, other: np.ndarray) -> float:
     """The chance that a benign image has a higher top probability than another input; ties count half."""
-    ranks = stats.rankdata(np.concatenate([benign, other]))[: len(benign)]
+    # Newer SciPy ranks in the input's precision, and float32 can't hold the sum.
+    ranks = stats.rankdata(np.concatenate([benign, other], dtype=np.float64))[: len(benign)]
     return float((ranks.sum() - len(benign) * (len(benign) + 1) / 2) / (len(benign) * len(other)))
 
 

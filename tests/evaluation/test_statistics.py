@@ -39,3 +39,10 @@ def test_calibration_error_by_hand():
     probabilities, labels = np.array([[0.9, 0.1]] * 3 + [[0.45, 0.55]]), np.array([0, 0, 1, 1])
     quality = statistics.probability_quality(probabilities, labels, np.array([True, True, False, True]))
     assert quality["calibration_error"] == pytest.approx(0.75 * (0.9 - 2 / 3) + 0.25 * 0.45)
+
+
+def test_auroc_is_exact_for_many_float32_probabilities():
+    rng = np.random.default_rng(0)
+    benign, other = rng.random(10_000, np.float32), rng.random(7, np.float32)
+    wins = (benign[:, None] > other).mean() + (benign[:, None] == other).mean() / 2
+    assert statistics.auroc(benign, other) == pytest.approx(wins, abs=1e-12)
