@@ -14,6 +14,8 @@ from ecoc_keras.training.state import MemberState, checkpoint_path, save_checkpo
 # Some seconds of a CPU's work: often enough for progress, and long next to sending the state.
 _STRETCH_PIXELS = 2**23
 _LONG_SECONDS = 2 * 3600
+# A validation score this close to that of a constant network counts as no better.
+CONSTANT_MARGIN = 0.01
 _COLLAPSE_PATIENCE = 2
 
 
@@ -72,15 +74,15 @@ def collapse(job: Job, member: int, state: MemberState) -> str | None:
     floor, best = constant_score(job, member), max(scores)
     if len(recent) < _COLLAPSE_PATIENCE:
         return None
-    if best > floor + 0.01 and max(recent) < (floor + best) / 2:
+    if best > floor + CONSTANT_MARGIN and max(recent) < (floor + best) / 2:
         return (
             f"its robust validation accuracy fell from {best:.1%} to {scores[-1]:.1%}, "
             "which usually means that it learned to defeat its own training attack"
         )
-    if best <= floor + 0.01 and all(abs(score - floor) <= 0.01 for score in recent):
+    if best <= floor + CONSTANT_MARGIN and all(abs(score - floor) <= CONSTANT_MARGIN for score in recent):
         return f"its robust validation accuracy stays at the {floor:.1%} of a network that ignores the image"
     # Below that score a network may still be learning, so it gets all of its epochs.
-    if best <= floor + 0.01 and state.step >= job.plan.steps:
+    if best <= floor + CONSTANT_MARGIN and state.step >= job.plan.steps:
         return f"its robust validation accuracy never rose above the {floor:.1%} of a network that ignores the image"
     return None
 

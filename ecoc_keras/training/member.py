@@ -53,15 +53,8 @@ class MemberTrainer:
         # XLA halves TensorFlow's speed on a CPU, and varies from run to run on a GPU.
         self.objective.compile(self.optimizer, _as_given, jit_compile=keras.backend.backend() == "jax")
         self.score = compile_function(self.objective.score)
-        self.train_step = compile_function(self._train_step)
+        self.train_step = compile_function(self.objective.step)
         self.skipping_step = compile_function(partial(skipping_step, self.objective))
-
-    def _train_step(self, batch: dict[str, Any]) -> Any:
-        if keras.backend.backend() != "tensorflow":
-            return self.objective.train_on_batch(batch, batch["labels"])
-        # The same, less the milliseconds that `train_on_batch` spends in Python on every call.
-        self.objective.reset_metrics()
-        return self.objective.train_step((batch, batch["labels"]))["loss"]
 
     def run(self, stretch: Stretch) -> MemberState:
         started = time.perf_counter()

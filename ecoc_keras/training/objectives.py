@@ -34,6 +34,14 @@ class Objective(keras.Model):
         logits = ops.concatenate([self.member(piece, training=training) for piece in pieces])
         return losses.BIT_LOSSES[self.activation](batch["signs"], logits)
 
+    def step(self, batch: dict[str, Tensor], weights: Tensor | None = None) -> Tensor:
+        """Take one training step, and return its loss."""
+        if keras.backend.backend() != "tensorflow":
+            return self.train_on_batch(batch, batch["labels"], weights)
+        # The same, less the milliseconds that `train_on_batch` spends in Python on every call.
+        self.reset_metrics()
+        return self.train_step(keras.utils.pack_x_y_sample_weight(batch, batch["labels"], weights))["loss"]
+
     def worst_logits(self, batch: dict[str, Tensor]) -> Tensor:
         """The logits that validation judges."""
         return self.member(batch["images"], training=False)

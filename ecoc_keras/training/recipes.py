@@ -100,10 +100,15 @@ class Plan:
         return self.objective != "plain"
 
     @property
+    def separable(self) -> bool:
+        """Whether an example's loss is the same in any batch, which batch normalisation rules out."""
+        return self.architecture != "steps" and not (self.deep and self.architecture in ("standard", "ensemble"))
+
+    @property
     def pieces(self) -> int:
         """Parts of a batch that can run side by side with the same gradient. It pays for the wide trunk only."""
-        independent = self.architecture == "standard" and not self.deep and not self.robust
-        return 4 if independent and self.batch_size % 4 == 0 and self.batch_size >= 100 else 1
+        pays = self.architecture == "standard" and not self.robust
+        return 4 if pays and self.separable and self.batch_size % 4 == 0 and self.batch_size >= 100 else 1
 
     def eps_at(self, step: int) -> float:
         """Slow at first: a network that meets the full budget untrained settles on a constant."""

@@ -143,7 +143,7 @@ def _member_history(job: Job, member: int, state: MemberState) -> dict[str, Any]
     reason = coordinator.collapse(job, member, state)
     if reason is None:
         return summary
-    if kept["validation"] <= coordinator.constant_score(job, member) + 0.01:
+    if kept["validation"] <= coordinator.constant_score(job, member) + coordinator.CONSTANT_MARGIN:
         raise EcocError(
             f"Member {member} collapsed: {reason}. Train with a smaller --eps, more --epochs (a slower ramp), "
             "or a model made for this recipe, such as tanhramp32 or tanhsteps32."

@@ -21,11 +21,11 @@ _SIZE_STEP = 8
 
 def may_skip(objective: Objective, state: MemberState) -> bool:
     hinge = objective.activation == "tanh" and not objective.plan.robust
-    coupled = any(isinstance(layer, keras.layers.BatchNormalization) for layer in objective.member.layers)
     # An unlearnt example's loss is about 1 at most, so a high mean loss rules out a small share of them.
     learning = bool(state.history) and state.history[-1]["loss"] < WORTHWHILE_SHARE
     # JAX would compile the step for each batch size, and a GPU gains little from small ones.
-    return hinge and not coupled and learning and keras.backend.backend() == "tensorflow" and not backend.has_gpu()
+    pays = keras.backend.backend() == "tensorflow" and not backend.has_gpu()
+    return hinge and objective.plan.separable and learning and pays
 
 
 def skipping_step(objective: Objective, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
@@ -37,5 +37,4 @@ def skipping_step(objective: Objective, batch: dict[str, Tensor]) -> tuple[Tenso
     rows = ops.argsort(learnt * size + ops.arange(size))[:count]
     kept = {name: ops.take(values, rows, axis=0) for name, values in batch.items()}
     share = ops.cast(count, "float32") / size
-    objective.reset_metrics()
-    return objective.train_step((kept, kept["labels"], ops.full((count,), share)))["loss"], share
+    return objective.step(kept, ops.full((count,), share)), share

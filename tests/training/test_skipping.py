@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ecoc_keras import Code
 from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.profiles import PROFILES
+from ecoc_keras.models.architectures import ARCHITECTURES, build_member
 from ecoc_keras.training import member
 from ecoc_keras.training.job import Job, Stretch
 from ecoc_keras.training.objectives import Objective
@@ -75,6 +76,16 @@ def test_training_skips_learnt_examples_and_reaches_the_same_weights(monkeypatch
     assert abs(whole.weights[0] - first.weights[0]).max() > 1e-3
     for ours, theirs in zip(skipped.weights, whole.weights, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize("profile", ["grey", "colour"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_plan_knows_whether_an_example_depends_on_its_batch(architecture, profile):
+    plan = plan_for(architecture, profile=profile)
+    network = build_member(architecture, (8, 8, 1), 4, deep=plan.deep, seed=0, index=0)
+    images = np.random.default_rng(0).random((6, 8, 8, 1), np.float32)
+    whole, part = network(images, training=True), network(images[:3], training=True)
+    assert plan.separable == np.allclose(whole[:3], part, atol=1e-5)
 
 
 @pytest.mark.parametrize(
