@@ -79,12 +79,6 @@ def test_published_figures_stand_only_beside_the_same_model_data_and_budget(cli,
     assert firsts == ["TanhEns16", "mnist-tanhens16", "mnist-tanhens16-quick", "Softmax", "mnist-softmax-quick"]
 
 
-def test_the_warning_about_pgd_quotes_the_worst_case_and_not_the_cascade_alone():
-    [row] = workflows.rows("mnist-tanhens32-quick")
-    assert row["robust"]["accuracy"] < row["adaptive"]["accuracy"]
-    assert f"where {row['robust']['accuracy']:.1%} survive" in row["hidden_gradients"][0]
-
-
 def test_the_main_model_has_the_papers_training_and_protocol():
     run, [row] = open_run("mnist-tanhens16"), workflows.rows("mnist-tanhens16")
     assert [len(member["epochs"]) for member in run.record["history"]] == [150] * 4

@@ -9,8 +9,19 @@ _FAR_WEAKER = 0.05
 _SQUARE_NOTABLE = 0.02
 
 
-def hidden_gradient_signs(cascade: Result, pgd: Result | None = None, survived: np.ndarray | None = None) -> list[str]:
-    """`pgd` comes with `survived`: the cascade's outcomes, less what any other attack broke."""
+def weak_pgd_signs(pgd: Result, indices: np.ndarray, survived: np.ndarray) -> list[str]:
+    """Compares PGD with the worst case, on those of the test images at `indices` that it attacked."""
+    _, ours, theirs = np.intersect1d(indices, pgd.outcomes["indices"], return_indices=True)
+    left, claimed = survived[ours], pgd.outcomes["correct"][theirs]
+    if not len(left) or claimed.mean() - left.mean() < _FAR_WEAKER:
+        return []
+    return [
+        f"PGD is far weaker than the adaptive attack: it leaves {claimed.mean():.1%} of {len(left)} examples, "
+        f"where {left.mean():.1%} survive. Quote the robust accuracy, not the PGD figure."
+    ]
+
+
+def hidden_gradient_signs(cascade: Result) -> list[str]:
     checks, signs = cascade.record["checks"], []
     for loss, name, consequence in (
         ("papers_loss", "the paper's loss", "PGD and CW have nothing to follow there, so their figures are too high"),
@@ -21,14 +32,6 @@ def hidden_gradient_signs(cascade: Result, pgd: Result | None = None, survived: 
                 signs.append(
                     f"The gradient of {name} is {words} on {count} of {checks['examples']} images: {consequence}."
                 )
-    if pgd is not None and survived is not None:
-        _, ours, theirs = np.intersect1d(cascade.outcomes["indices"], pgd.outcomes["indices"], return_indices=True)
-        left, claimed = survived[ours], pgd.outcomes["correct"][theirs]
-        if len(left) and claimed.mean() - left.mean() >= _FAR_WEAKER:
-            signs.append(
-                f"PGD is far weaker than the adaptive attack: it leaves {claimed.mean():.1%} of {len(left)} examples, "
-                f"where {left.mean():.1%} survive. Quote the robust accuracy, not the PGD figure."
-            )
     if (count := cascade.record["broken_by"].get("square", 0)) > _SQUARE_NOTABLE * cascade.examples:
         signs.append(
             f"The gradient-free stage broke {count} of {cascade.examples} examples that the gradient stages could not, "

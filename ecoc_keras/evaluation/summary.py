@@ -8,7 +8,7 @@ import numpy as np
 
 from ecoc_keras.attacks.catalog import ATTACKS, FULL_CASCADE, resolve_settings
 from ecoc_keras.data.profiles import Profile
-from ecoc_keras.evaluation.signs import hidden_gradient_signs
+from ecoc_keras.evaluation.signs import hidden_gradient_signs, weak_pgd_signs
 from ecoc_keras.evaluation.statistics import auroc, share
 from ecoc_keras.evaluation.subject import Subject
 from ecoc_keras.results import Result
@@ -117,13 +117,17 @@ def _notes(
     return notes
 
 
+def _signs(results: Sequence[Result], cascade: Result, pgd: Result | None) -> list[str]:
+    compared = weak_pgd_signs(pgd, cascade.outcomes["indices"], survivors(results, cascade)) if pgd else []
+    return hidden_gradient_signs(cascade) + compared
+
+
 def summarise(subject: Subject, norm: str = "linf", eps: float | None = None) -> dict[str, Any]:
     """A measurement that hasn't been made is None."""
     eps = subject.budget(norm) if eps is None else eps
     results = subject.store.all()
     chosen = chosen_results(subject, results, norm, eps)
     cascade = chosen["adaptive"]
-    survived = None if cascade is None else survivors(results, cascade)
     row: dict[str, Any] = {}
     if run := subject.run:
         row = {"run": run.name, "dataset": run.record["data"]["name"], "shipped": run.shipped}
@@ -131,10 +135,10 @@ def summarise(subject: Subject, norm: str = "linf", eps: float | None = None) ->
     return row | {
         "norm": norm,
         "eps": eps,
-        "robust": None if survived is None else share(survived),
+        "robust": None if cascade is None else share(survivors(results, cascade)),
         "certified": _cell(chosen["certify"]),
         **{kind: _cell(chosen[kind]) for kind in ("benign", *PAPER_COLUMNS, "adaptive")},
         "auroc": _separation(results, chosen),
-        "hidden_gradients": [] if cascade is None else hidden_gradient_signs(cascade, chosen["pgd"], survived),
+        "hidden_gradients": [] if cascade is None else _signs(results, cascade, chosen["pgd"]),
         "notes": _notes(subject, results, chosen, norm, eps),
     }

@@ -89,7 +89,9 @@ def test_the_headline_is_never_borrowed_from_pgd_or_a_weakened_cascade(run):
     assert "below its default strength" in row["notes"][0]
 
 
-def test_the_headline_counts_every_attacks_mistakes_within_the_budget(run):
+@pytest.fixture
+def save(run):
+    """Stores a made-up result."""
     store, profile = as_subject(run).store, as_subject(run).profile
 
     def save(kind, indices, correct, linf, **options):
@@ -100,12 +102,25 @@ def test_the_headline_counts_every_attacks_mistakes_within_the_budget(run):
         outcomes |= {"clean_correct": np.ones(len(indices), bool), "confidence": np.ones(len(indices))}
         store.save(kind, settings, summary | {"checks": checks | {"unlimited_survivors": 0}}, outcomes)
 
+    return save
+
+
+def test_the_headline_counts_every_attacks_mistakes_within_the_budget(run, save):
     save("adaptive", [0, 1, 2, 3, 4], [0, 1, 1, 1, 1], [0.1] * 5, eps=0.1)
     save("pgd", [1, 0, 9], [0, 1, 0], [0.1] * 3, eps=0.1)
     save("cw", [2, 3], [0, 0], [0.09, 0.11])
     save("noise", [4], [0], [0.0])
     robust = workflows.rows(run, eps=0.1)[0]["robust"]
     assert (robust["accuracy"], robust["examples"]) == (2 / 5, 5)
+
+
+def test_the_warning_about_pgd_quotes_the_worst_case_on_the_examples_of_both(run, save):
+    save("adaptive", [0, 1, 2, 3, 4], [1, 1, 1, 1, 0], [0.1] * 5, eps=0.1)
+    save("pgd", [9, 3, 2, 1, 0], [1, 1, 1, 1, 0], [0.1] * 5, eps=0.1)
+    assert workflows.rows(run, eps=0.1)[0]["hidden_gradients"] == []
+    save("cw", [2], [0], [0.09])
+    [sign] = workflows.rows(run, eps=0.1)[0]["hidden_gradients"]
+    assert "it leaves 75.0% of 4 examples, where 50.0% survive" in sign
 
 
 def test_probability_quality_against_a_named_data_set(run):
