@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module, metadata
 from typing import Any
 
@@ -52,6 +52,13 @@ def start() -> Any:
             ) from error
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
     return import_module("keras")
+
+
+def prepare_for_model_files() -> None:
+    """To save or load on any backend, Keras imports TensorFlow if it is there. Do that first, without the messages."""
+    if "tensorflow" not in sys.modules:
+        with _muted_stderr(), suppress(ImportError):
+            import_module("tensorflow")
 
 
 def require_tensorflow(work: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from ecoc_keras import files
+from ecoc_keras import backend, files
 from ecoc_keras.errors import EcocError
 
 # Layers that hold code, or that open other files when they are made.
@@ -30,6 +30,7 @@ _REMEDY = "Restore it from a copy, or train again."
 
 
 def save_model(model: keras.Model, path: Path) -> None:
+    backend.prepare_for_model_files()
     with files.replacing(path) as temporary:
         model.save(temporary)
 
@@ -43,6 +44,7 @@ def load_model(path: Path) -> keras.Model:
         raise files.damaged(path, error, _REMEDY) from error
     for name in _unsafe_objects(config):
         raise EcocError(f"{path} contains {name}, which could run code on loading. Replace it by a registered layer.")
+    backend.prepare_for_model_files()
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except (*files.UNREADABLE, TypeError) as error:

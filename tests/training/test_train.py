@@ -151,6 +151,19 @@ def test_jax_trains_without_tensorflow_and_tensorflow_attacks_the_run(bars, refe
     assert ecoc_keras.attack("run", "pgd", eps=0.6, steps=20).accuracy < 0.5
 
 
+@pytest.mark.parametrize("work", ["ecoc_keras.load(run)", "save_model(build_model('tanh').model, Path('a.keras'))"])
+def test_under_jax_model_files_bring_no_messages_from_tensorflow(reference_run, work):
+    script = f"""
+import os, sys, ecoc_keras
+from pathlib import Path
+os.dup2(1, 2)
+run, build_model = sys.argv[1], ecoc_keras.build_model
+from ecoc_keras.models.storage import save_model
+{work}
+"""
+    assert python(script, reference_run, KERAS_BACKEND="jax") == ""
+
+
 def test_a_batch_in_pieces_with_the_fast_elu_has_the_plain_gradient():
     import tensorflow as tf
 
