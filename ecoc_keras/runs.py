@@ -187,7 +187,7 @@ def open_run(run: "PathLike | Run") -> Run:
         return run
     path = Path(run).expanduser()
     if not (path / "run.json").exists():
-        if os.fspath(run) not in shipped_models():
+        if os.fspath(run) not in (folder.name for folder in run_folders(SHIPPED)):
             state = "has no run.json" if path.exists() else "doesn't exist"
             raise EcocError(f"{run} is not a run: it {state}. `ecoc-keras list` shows runs and shipped models.")
         path = SHIPPED / path

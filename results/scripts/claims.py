@@ -20,9 +20,10 @@ from kept import kept_runs, stored
 Rows = dict[str, dict[str, Any]]
 TANH_ENSEMBLES = ("TanhEns16", "TanhEns32", "TanhEns64")
 QUICK = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", *TANH_ENSEMBLES)
-EQUAL_BUDGET = {model: f"mnist-{model.lower()}-quick" for model in QUICK} | {"Madry": "mnist-madry-adversarial"}
+SHORT_BUDGET = {model: f"mnist-{model.lower()}-quick" for model in QUICK} | {"Madry": "mnist-madry-adversarial"}
 PAPER = "TanhEns16 at 150 epochs"
-RUNS = EQUAL_BUDGET | {PAPER: "mnist-tanhens16"}
+ALL_TANH_ENSEMBLES = (PAPER, *TANH_ENSEMBLES)
+RUNS = SHORT_BUDGET | {PAPER: "mnist-tanhens16"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def published_row(rows: Rows) -> Finding:
 
 
 def pgd_ranking(rows: Rows) -> Finding:
-    listed = [rows[model] for model in EQUAL_BUDGET if published_for(rows[model])]
+    listed = [rows[model] for model in SHORT_BUDGET if published_for(rows[model])]
     ours, theirs = [row["pgd"]["accuracy"] for row in listed], [published_for(row)["pgd"] for row in listed]
     agreement = stats.spearmanr(ours, theirs).statistic
     order = ", ".join(row["model"] for row in sorted(listed, key=lambda row: row["pgd"]["accuracy"]))
@@ -92,12 +93,12 @@ def level_with_madry(rows: Rows) -> Finding:
         "Under PGD, tanh ensembles match adversarial training",
         "Some ensemble's interval reaches Madry's",
         f"{_ensembles(rows, 'pgd')}; Madry {_span(rows, ('Madry',), 'pgd')}",
-        not all(_clearly_above(rows, ("Madry",), model, "pgd") for model in (PAPER, *TANH_ENSEMBLES)),
+        not all(_clearly_above(rows, ("Madry",), model, "pgd") for model in ALL_TANH_ENSEMBLES),
     )
 
 
 def robustness(rows: Rows) -> Finding:
-    kept = [rows[model]["robust"]["accuracy"] / rows[model]["pgd"]["accuracy"] for model in (PAPER, *TANH_ENSEMBLES)]
+    kept = [rows[model]["robust"]["accuracy"] / rows[model]["pgd"]["accuracy"] for model in ALL_TANH_ENSEMBLES]
     return Finding(
         "That accuracy under PGD is robustness",
         "Some tanh ensemble keeps half of it in the worst case",
@@ -111,7 +112,7 @@ def random_input(rows: Rows) -> Finding:
         "Low confidence on random input",
         "Each tanh ensemble's Rand interval lies above Softmax's",
         f"{_ensembles(rows, 'random')}; Softmax {_span(rows, QUICK[:1], 'random')}",
-        _clearly_above(rows, (PAPER, *TANH_ENSEMBLES), "Softmax", "random"),
+        _clearly_above(rows, ALL_TANH_ENSEMBLES, "Softmax", "random"),
     )
 
 

@@ -1,5 +1,6 @@
 """Where the project's own runs are kept."""
 
+from functools import cache
 from pathlib import Path
 
 from ecoc_keras.evaluation.subject import as_subject
@@ -10,6 +11,7 @@ ROOT = Path(__file__).parent.parent.parent
 NOT_SHIPPED = ROOT / "results/runs"
 
 
+@cache
 def kept_runs() -> dict[str, Path]:
     return {
         folder.name: folder for folder in (*(SHIPPED / name for name in shipped_models()), *run_folders(NOT_SHIPPED))
