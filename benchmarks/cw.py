@@ -15,6 +15,7 @@ import numpy as np
 import ecoc_keras
 from ecoc_keras import backend
 from ecoc_keras.attacks.catalog import ATTACKS
+from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.evaluation.subject import as_subject
 from recording import record
 
@@ -26,6 +27,7 @@ from recording import record
 @click.option("--keep", is_flag=True, help="Add the batched result to RUN, which must then be a folder.")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
+@plain_errors()
 def main(run: str, examples: int, alone: int, keep: bool, data_dir: str | None, out: Path) -> None:
     if keep and not Path(run).is_dir():
         raise click.UsageError(f"--keep adds to a run folder, and {run} isn't one. Give a folder, or drop --keep.")

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 import ecoc_keras
+from ecoc_keras.cli.failures import plain_errors
 from recording import record
 
 
@@ -52,6 +53,7 @@ def peak_megabytes(arguments: list[str], seconds: float) -> list[int]:
 @click.option("--seconds", default=40, show_default=True, help="How long to watch each data set train.")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
+@plain_errors()
 def main(seconds: int, data_dir: str | None, out: Path) -> None:
     mnist = peak_megabytes(["mnist", "tanhens16", *(["--data-dir", data_dir] if data_dir else [])], seconds)
     train = ecoc_keras.load_dataset("mnist", data_dir=data_dir).train

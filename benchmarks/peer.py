@@ -12,6 +12,7 @@ import numpy as np
 import ecoc_keras
 from ecoc_keras import backend
 from ecoc_keras.attacks.region import Region
+from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.data.dataset import as_floats
 from ecoc_keras.evaluation.subject import as_subject
 from recording import record
@@ -92,6 +93,7 @@ def compare(run: str, examples: int, restarts: int, brief: bool, data_dir: str |
 @click.option("--brief", is_flag=True, help="Give the peer's slow Square only the examples that we call robust.")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
+@plain_errors()
 def main(runs: tuple[str, ...], examples: int, restarts: int, brief: bool, data_dir: str | None, out: Path) -> None:
     backend.start()
     for run in runs:

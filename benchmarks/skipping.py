@@ -10,6 +10,7 @@ import click
 
 import ecoc_keras
 from ecoc_keras import backend
+from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.runs import open_run
 from ecoc_keras.training.job import Job, Stretch, run_stretch
 from ecoc_keras.training.recipes import Plan
@@ -31,6 +32,7 @@ def second_time(work: Callable[[], object]) -> float:
 @click.argument("name")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
+@plain_errors()
 def main(name: str, data_dir: str | None, out: Path) -> None:
     backend.start()
     from ecoc_keras.models.architectures import split_members

@@ -14,6 +14,7 @@ import numpy as np
 
 import ecoc_keras
 from ecoc_keras import backend
+from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.data.dataset import Split, as_floats
 from ecoc_keras.data.profiles import PROFILES
 from ecoc_keras.training import coordinator
@@ -127,6 +128,7 @@ def fresh(function: Callable[..., Any], *arguments: Any, **environment: str) -> 
 @click.option("--model", "names", type=click.Choice(list(MODELS)), multiple=True, default=list(MODELS))
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
+@plain_errors()
 def main(images: int, names: tuple[str, ...], data_dir: str | None, out: Path) -> None:
     data = ecoc_keras.load_dataset("mnist", data_dir=data_dir).train.take(np.arange(images))
     peak, softmax_rate = fresh(matrix_rate), time_ours("softmax", data)

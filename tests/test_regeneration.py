@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from ecoc_keras.results import Store
 from ecoc_keras.runs import open_run
 from kept import kept_runs
 from shrink import shrink
-from support import weights_of
+from support import ROOT, weights_of
 
 
 def measurements(run):
@@ -53,6 +55,14 @@ def test_a_published_runs_commands_make_it_again(run, bars, cli):
     np.testing.assert_array_equal(weights_of(run), weights)
     assert measurements(run) == measurements("kept/bars")
     assert set(measurements(run)) == {"benign", "certify", "pgd"}
+
+
+@pytest.mark.parametrize("script", ["results/scripts/shrink.py", "results/scripts/publish.py", "benchmarks/cw.py"])
+def test_a_script_given_no_run_says_so_in_one_line(script):
+    Path("empty").mkdir()
+    done = subprocess.run([sys.executable, ROOT / script, "empty"], capture_output=True, text=True)
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, "empty is not a run" in line) == (1, True)
 
 
 @pytest.mark.parametrize("folder", kept_runs().values(), ids=list(kept_runs()))

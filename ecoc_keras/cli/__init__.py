@@ -5,8 +5,7 @@ import sys
 import click
 
 from ecoc_keras.cli import adopt, attack, certify, demo, evaluate, extend, figures, listing, predict, table, train
-from ecoc_keras.errors import EcocError
-from ecoc_keras.report.formats import printable
+from ecoc_keras.cli.failures import plain_errors, stop
 from ecoc_keras.version import __version__
 
 
@@ -20,22 +19,14 @@ for module in (demo, train, attack, evaluate, certify, extend, predict, adopt, t
     cli.add_command(module.command)
 
 
+@plain_errors()
 def main() -> None:
-    """Every failure that a user can mend is one line, with no traceback."""
     try:
         sys.exit(cli.main(prog_name="ecoc-keras", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         sys.exit(2)
     except click.ClickException as error:
-        message, status = f"Error: {' '.join(error.format_message().split())} See --help.", 2
+        stop(f"Error: {' '.join(error.format_message().split())} See --help.", 2)
     except click.Abort:
-        message, status = "Interrupted. Finished work is saved; the same command resumes.", 130
-    except EcocError as error:
-        message, status = f"Error: {error}", 1
-    except OSError as error:
-        message, status = f"Error: {error}. Check the path, its permissions and the free space.", 1
-    except MemoryError:
-        message, status = "Error: out of memory. Use a smaller --image-size, or fewer --examples or --workers.", 1
-    click.echo(printable(message), err=True)
-    sys.exit(status)
+        stop("Interrupted. Finished work is saved; the same command resumes.", 130)

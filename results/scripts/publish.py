@@ -12,6 +12,7 @@ import numpy as np
 
 from ecoc_keras import files
 from ecoc_keras.attacks.catalog import ATTACKS
+from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.evaluation.protocol import PARTS
 from ecoc_keras.evaluation.summary import departures
 from ecoc_keras.report.grids import GRIDS, pick_examples
@@ -85,6 +86,7 @@ def publish(run: Run, destination: Path, *, pictures: bool) -> None:
 
 @click.command(help=__doc__)
 @click.argument("runs", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False))
+@plain_errors()
 def main(runs: tuple[str, ...]) -> None:
     for run in map(open_run, runs):
         # MNIST's licence lets us pass on the few digits that the figures show.

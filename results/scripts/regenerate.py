@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.results import Store
 from ecoc_keras.runs import Run, open_run
 from kept import ROOT, kept_runs
@@ -30,6 +31,7 @@ def execute(command: str) -> None:
 @click.command(help=__doc__)
 @click.argument("names", metavar="[NAMES]...", nargs=-1, type=click.Choice(list(kept_runs())))
 @click.option("--list", "only_list", is_flag=True, help="Print the commands and run nothing.")
+@plain_errors()
 def main(names: tuple[str, ...], only_list: bool) -> None:
     runs = [open_run(folder) for name, folder in kept_runs().items() if name in names or not names]
     for run in runs:

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from ecoc_keras import files
+from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.runs import Run, locked, open_run
 
 _WEIGHTS = "model.weights.h5"
@@ -45,6 +46,7 @@ def shrink(run: Run) -> None:
 
 @click.command(help=__doc__)
 @click.argument("run", type=click.Path(exists=True, file_okay=False))
+@plain_errors()
 def main(run: str) -> None:
     shrink(open_run(run))
 
