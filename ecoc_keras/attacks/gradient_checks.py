@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_keras.attacks.cascade import cascade
+from ecoc_keras.attacks.cascade import count_gradient_survivors
 from ecoc_keras.attacks.contract import Batch
 from ecoc_keras.attacks.surrogates import LINEAR, surrogates_of
 
@@ -23,5 +23,5 @@ def check_gradients(batch: Batch) -> dict[str, Any]:
         counts[f"{name}_zero"] = int((gradient == 0).all(axis=1).sum())
         counts[f"{name}_non_finite"] = int((~np.isfinite(gradient)).any(axis=1).sum())
     everything = 1.0 if batch.settings["norm"] == "linf" else math.sqrt(batch.images[0].size)
-    unlimited = replace(batch, settings={**batch.settings, "eps": everything, "queries": 0, "pgd_steps": 0})
-    return counts | {"unlimited_survivors": int((cascade(unlimited).notes["broken_by"] == "").sum())}
+    unlimited = replace(batch, settings={**batch.settings, "eps": everything})
+    return counts | {"unlimited_survivors": count_gradient_survivors(unlimited)}

@@ -19,7 +19,7 @@ from ecoc_keras.cli import options
 @click.option("--scale", type=options.NUMBER, help="bsa: the factor on the pixels.")
 @click.option("--sigma", type=options.NUMBER, help="noise: the standard deviation.")
 @click.option("--targets", type=options.COUNT, help="adaptive, confident: wrong codewords to aim at.")
-@click.option("--restarts", type=click.IntRange(min=0), help="adaptive: further rounds on the three closest.")
+@click.option("--restarts", type=click.IntRange(min=0), help="adaptive: further rounds where it came closest.")
 @click.option("--queries", type=click.IntRange(min=0), help="adaptive: the Square attack's budget.")
 @options.seed
 @options.data_dir

@@ -32,10 +32,11 @@ def hidden_gradient_signs(cascade: Result) -> list[str]:
                 signs.append(
                     f"The gradient of {name} is {words} on {count} of {checks['examples']} images: {consequence}."
                 )
-    if (count := cascade.record["broken_by"].get("square", 0)) > _SQUARE_NOTABLE * cascade.examples:
+    count = sum(cascade.record["broken_by"].get(stage, 0) for stage in ("square", "polish"))
+    if count > _SQUARE_NOTABLE * cascade.examples:
         signs.append(
-            f"The gradient-free stage broke {count} of {cascade.examples} examples that the gradient stages could not, "
-            "so gradients mislead here. More --queries and --restarts may lower the figure further."
+            f"Gradient-free search led to mistakes on {count} of {cascade.examples} examples that gradients alone "
+            "did not, so they mislead here. More --queries and --restarts may lower the figure further."
         )
     if count := checks["unlimited_survivors"]:
         signs.append(

@@ -91,8 +91,45 @@ def test_square_gets_past_a_hidden_gradient_and_says_so(norm, slack):
     )
     assert 0 <= result.accuracy - (distances > eps).mean() <= slack
     signs = " ".join(hidden_gradient_signs(result))
-    for words in ("logits themselves is zero on 50 of 50", "gradient-free stage broke", "unlimited budget"):
+    for words in ("logits themselves is zero on 50 of 50", "Gradient-free search led to mistakes", "unlimited budget"):
         assert words in signs
+
+
+class Well(layers.Layer):
+    """Class 1 wins only where the first 8 pixels are within `width` of 0.55, and the rest sum to `ceiling` or more."""
+
+    def __init__(self, width, ceiling):
+        super().__init__()
+        self.width, self.ceiling = width, ceiling
+
+    def call(self, images):
+        seen, hidden = ops.split(ops.reshape(images, (-1, 16)), 2, axis=1)
+        shortfall = ops.relu(self.ceiling - ops.sum(ops.stop_gradient(hidden), axis=1))
+        lead = ops.mean(ops.abs(seen - 0.55), axis=1) - self.width + shortfall
+        return ops.stack([lead, 0 * lead], axis=1)
+
+
+def attack_well(images, width, ceiling, **settings):
+    classifier = Classifier(keras.Sequential([keras.Input((4, 4, 1)), Well(width, ceiling)]), Code.identity(2))
+    labels = np.zeros(len(images), int)
+    return ecoc_keras.attack(classifier, "adaptive", images, labels, eps=0.2, pgd_steps=0, **settings)
+
+
+def test_a_mistake_that_needs_both_square_and_a_gradient_is_found():
+    # Half of the pixels must reach their limit with no gradient to follow, and half must stop short of theirs.
+    images = np.random.default_rng(0).uniform(0.49, 0.51, (20, 4, 4, 1)).astype(np.float32)
+    result = attack_well(images, width=0.01, ceiling=8 * 0.68, queries=500)
+    assert result.record["broken_by"] == {"polish": 20}
+    assert "Gradient-free search led to mistakes on 20 of 20" in " ".join(hidden_gradient_signs(result))
+
+
+def test_the_example_that_came_closest_gets_a_longer_search():
+    # Only image 13 has the well within reach, and ten steps are too coarse to enter it.
+    images = np.random.default_rng(0).uniform(0, 0.3, (20, 4, 4, 1)).astype(np.float32)
+    images[13] += 0.4
+    result = attack_well(images, width=5e-4, ceiling=0, steps=10, queries=0)
+    assert survivors(result) == (np.arange(20) != 13).tolist()
+    assert result.record["broken_by"] == {"closest": 1}
 
 
 def test_an_honest_model_shows_no_signs():
