@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import ecoc_keras
+from claims import SHORT_BUDGET
 from ecoc_keras import workflows
 from ecoc_keras.data.dataset import draw
 from ecoc_keras.report import grids
 from ecoc_keras.results import Store
 from ecoc_keras.runs import SHIPPED, open_run, shipped_models
+from ecoc_keras.training.recipes import RECIPES
 from kept import kept_runs
 from support import ROOT, python
 
@@ -85,6 +87,14 @@ def test_the_main_model_has_the_papers_training_and_protocol():
     assert (row["recipe"], row["notes"]) == ("paper", [])
     assert row["benign"]["accuracy"] >= 0.993
     assert [row[name]["examples"] for name in ("pgd", "cw", "bsa", "random", "noise")] == [2000, 100, 100, 2000, 2000]
+
+
+@pytest.mark.parametrize("name", SHORT_BUDGET.values())
+def test_each_of_the_papers_models_has_its_whole_recipe_and_every_column(name):
+    run, [row] = open_run(name), workflows.rows(name)
+    assert len(run.record["history"][0]["epochs"]) == RECIPES[row["recipe"]].epochs(run.profile)
+    sizes = {"robust": 500, "pgd": 500, "cw": 100, "bsa": 100, "random": 2000, "noise": 2000}
+    assert ({column: row[column]["examples"] for column in sizes}, row["notes"]) == (sizes, [])
 
 
 def test_the_certified_figure_is_as_recorded(mnist_dir):
