@@ -61,10 +61,8 @@ def test_imports_point_down_and_form_no_circle():
 
 def test_one_module_knows_the_backend():
     pattern = r"backend\.backend\(|import (tensorflow|jax)\b|import_module\(\"(tensorflow|jax)\""
-    knowing = [
-        path.name for path in sorted(PACKAGE.rglob("*.py")) if re.search(pattern, path.read_text(encoding="utf-8"))
-    ]
-    assert knowing == ["cleverhans3.py", "backend.py"]
+    paths = (path for path in PACKAGE.rglob("*.py") if re.search(pattern, path.read_text(encoding="utf-8")))
+    assert {path.parent.name for path in paths} == {"paper", "backend"}
 
 
 def test_one_file_of_a_users_adds_an_architecture_a_decoder_an_attack_and_a_certifier(bars, cli):

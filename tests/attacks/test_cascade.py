@@ -212,7 +212,7 @@ def test_a_search_does_not_depend_on_when_it_returns_to_the_host(monkeypatch):
     kernel, bias, images, labels, distances = linear_problem(10, "l2")
     classifier, found = linear_classifier(kernel, bias, Code.identity(10)), []
     for seconds in (1e-9, 1e3):
-        monkeypatch.setattr(backend, "_BURST_SECONDS", seconds)
+        monkeypatch.setattr(backend.compiling, "_BURST_SECONDS", seconds)
         options = {"eps": budget_between(distances), "norm": "l2", "steps": 70, "targets": 1}
         found.append(ecoc_keras.attack(classifier, "confident", images, labels, **options).arrays["adversarial"])
     np.testing.assert_array_equal(*found)
