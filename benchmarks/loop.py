@@ -25,7 +25,7 @@ if options:
     feed = member.feed
     def timed(*given):
         started = time.perf_counter()
-        parts = list(feed(*given))
+        parts = feed(*given)
         calls.append(time.perf_counter() - started)
         return parts
     member.feed = timed

@@ -1,5 +1,6 @@
 """The whole `train` command with the fast recipe, against the first release's `quick`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -22,6 +23,8 @@ def main(dataset: str, epochs: int | None, data_dir: str | None, out: Path) -> N
         options + (["--epochs", str(epochs)] if epochs else []),
     )
     seconds, ours = command(*train, *options, one_core=bool(epochs))
+    if epochs:  # the core's own time, so that a run of hours can be paused
+        seconds = os.times().children_user + os.times().children_system
     figures = {"command": " ".join([dataset, model, *options]), "epochs": ours["settings"]["epochs"], "seed": 0}
     figures |= {"seconds": seconds, "accuracy": ours["accuracy"], "examples": ours["examples"]}
     if not epochs:

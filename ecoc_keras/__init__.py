@@ -48,6 +48,8 @@ _HOMES = {
     "attack": "evaluation.attacking",
     "evaluate": "evaluation.protocol",
     "certify": "evaluation.certification",
+    "calibrate": "evaluation.calibration",
+    "export": "evaluation.exporting",
     "predict": "evaluation.prediction",
     "save_run": "evaluation.adoption",
     "experiment": "experiments.running",
@@ -71,7 +73,9 @@ if TYPE_CHECKING:
     from ecoc_keras.errors import EcocError as EcocError
     from ecoc_keras.evaluation.adoption import save_run as save_run
     from ecoc_keras.evaluation.attacking import attack as attack
+    from ecoc_keras.evaluation.calibration import calibrate as calibrate
     from ecoc_keras.evaluation.certification import certify as certify
+    from ecoc_keras.evaluation.exporting import export as export
     from ecoc_keras.evaluation.prediction import predict as predict
     from ecoc_keras.evaluation.protocol import evaluate as evaluate
     from ecoc_keras.experiments.running import experiment as experiment

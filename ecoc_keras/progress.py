@@ -3,9 +3,12 @@
 import sys
 import time
 import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tqdm import tqdm
 
+T = TypeVar("T")
 _LOG_SECONDS = 30
 
 
@@ -53,11 +56,17 @@ class Progress:
         if not self._bar.disable:
             self._bar.set_postfix_str(detail, refresh=False)
             self._bar.update(amount)
-            self._bar.refresh()
+            if detail:
+                self._bar.refresh()
         elif time.monotonic() - self._logged > _LOG_SECONDS:
             self._logged = time.monotonic()
             left = f", {duration(self.seconds_left)} left" if self.done > self._first else ""
             say(f"{self.label}: {self.done / self.total:.0%}{left}{f' ({detail})' if detail else ''}")
+
+    def counting(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            yield item
+            self.advance(1)
 
     def __enter__(self) -> "Progress":
         return self

@@ -171,6 +171,7 @@ def figures(
             "accuracy-against-eps-l2": plots.accuracy_against_eps(stored, "l2"),
             "top-probability": plots.confidence_distributions(stored),
             "reliability": plots.reliability_diagrams(stored),
+            "confusion": plots.confusion_matrices(stored),
             "bit-errors": bit_errors.bit_errors(stored),
             "training": plots.training_curves(stored),
             "overlay-accuracy-against-eps": overlays.accuracy_against_eps(stored),

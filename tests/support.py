@@ -70,8 +70,10 @@ def job_for(model="tanhens4", recipe="quick", profile="grey", examples=5000, ima
     code = spec.code(3)
     network = ecoc_keras.Architecture.of(options.get("architecture", spec.architecture))
     network = network.suited(profile, ensemble=spec.ensemble)
-    shapes = {"member_bits": [code.bits], "examples": examples, "image_shape": image_shape}
-    plan = make_plan(ecoc_keras.Recipe.of(recipe), profile, options, model=model, architecture=network, **shapes)
+    shapes = {"member_bits": [code.bits], "counts": np.array([examples]), "image_shape": image_shape}
+    plan = make_plan(
+        ecoc_keras.Recipe.of(recipe), profile, options, model=model, code=code, architecture=network, **shapes
+    )
     return Job(plan, Method.of(plan, code, network), code, 0, Split(*bar_images(200)))
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import ecoc_keras
 import publish
+from ecoc_keras.data.catalog import is_the_papers
 from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.evaluation.findings import is_outdated
 from ecoc_keras.experiments.grid import read_grid
@@ -64,7 +65,9 @@ def test_an_experiment_file_asks_for_exactly_this_run_and_these_results(name):
         model=spec.name(code),
         architecture=network.suited(profile, ensemble=spec.ensemble),
         member_bits=member_widths(code, options.get("members"), ensemble=spec.ensemble),
-        examples=data.train_examples,
+        code=code,
+        counts=np.array([data.train_examples]),
+        papers_data=is_the_papers(data.source),
         image_shape=data.image_shape,
     )
     assert (plan, code, options["dataset"]) == (Plan.of(run), run.code, data.name)
@@ -73,7 +76,7 @@ def test_an_experiment_file_asks_for_exactly_this_run_and_these_results(name):
     subject, stored = as_subject(run), Store.of(run).all()
     requests = [step.request() for step in entry.steps if step.name != "ood"]
     suited = [(each.measurement.suited(subject), each) for each in requests]
-    found = [subject.store.find(made.key(made.select(subject, each.examples, each.seed))) for made, each in suited]
+    found = [subject.store.find(made.key(made.selection(subject, each.examples, each.seed))) for made, each in suited]
     assert sorted(r.path for r in found) == sorted(r.path for r in stored if r.kind not in ("benign", "ood"))
     assert all(each.record["versions"]["hardware"] for each in (run, *stored))
     assert not any(map(is_outdated, stored))

@@ -34,10 +34,6 @@ def test_benign_accuracy_is_as_recorded(name, mnist_dir):
     assert measured == pytest.approx(workflows.rows(name)[0]["benign"]["accuracy"], abs=2e-4)
 
 
-def test_the_shipped_models_fit_into_25_megabytes():
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 25e6
-
-
 def test_without_runs_table_and_figures_show_the_shipped_ones_with_no_data_and_no_tensorflow():
     script = """
 import contextlib, sys
@@ -135,6 +131,7 @@ def test_the_built_wheel_works_outside_the_checkout(tmp_path):
         shutil.copy(ROOT / name, "source")
     python("import os; from setuptools import build_meta; os.chdir('source'); build_meta.build_wheel('../dist')")
     [wheel] = Path("dist").glob("*.whl")
+    assert wheel.stat().st_size < 40e6
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall("site")
     wanted = {p.relative_to(ROOT) for p in (ROOT / "ecoc_keras").rglob("*.*") if p.is_file() and p.suffix != ".pyc"}

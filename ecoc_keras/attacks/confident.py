@@ -10,7 +10,7 @@ from pydantic import Field
 from ecoc_keras.attacks.apgd import apgd
 from ecoc_keras.attacks.contract import Attack
 from ecoc_keras.attacks.searching import Best, Goal
-from ecoc_keras.attacks.surrogates import confidence, nearest_rivals, one_hot
+from ecoc_keras.attacks.surrogates import Confidence, nearest_rivals, one_hot
 from ecoc_keras.coding.decodings import LINEAR
 from ecoc_keras.measures.measurement import Batch
 from ecoc_keras.settings import Count
@@ -21,6 +21,7 @@ class Confident(Attack):
     description = "seeks the most confident mistake"
     default_examples = 200
     batch_size = 200
+    reads_probabilities = True
 
     steps: Count = Field(default=30, description="Iterations of each search.")
     targets: Count = Field(default=3, description="Wrong codewords to aim at.")
@@ -39,7 +40,12 @@ class Confident(Attack):
         for rival in self.aims(batch):
             if len(rows := np.flatnonzero(best.merit < 1)):
                 goal, left = (
-                    Goal(confidence, one_hot(batch.labels, code), one_hot(rival, code), LINEAR),
+                    Goal(
+                        Confidence(batch.classifier.calibration),
+                        one_hot(batch.labels, code),
+                        one_hot(rival, code),
+                        LINEAR,
+                    ),
                     region.take(rows),
                 )
                 found = apgd(batch.classifier, goal.take(rows), left, left.sample(batch.rng), self.steps)

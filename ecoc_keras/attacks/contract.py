@@ -55,15 +55,13 @@ class Perturbation(Measurement):
         valid = np.clip(np.where(np.isfinite(candidates), candidates, images), 0, 1).astype(np.float32)
         points = self.allowed(batch, valid)
         decisions = batch.classifier.forward(points)
-        correct = decisions.correct(labels)
-        return {
+        return self.confidences(batch, decisions) | {
             "images": images,
             "adversarial": points,
             "labels": labels,
             "clean_correct": batch.classifier.forward(images).correct(labels),
-            "correct": correct,
-            "predicted": np.where(correct, labels, decisions.rivals(labels)),
-            "confidence": decisions.confidence,
+            "correct": decisions.correct(labels),
+            "predicted": decisions.judged(labels),
             "linf": size(points.astype(np.float64) - images, "linf"),
             "l2": size(points.astype(np.float64) - images, "l2"),
         }

@@ -16,6 +16,7 @@ class RandomPixels(Perturbation):
     name = "random"
     description = "uniformly random pixels"
     measure = f"share with top probability below {CONFIDENT}"
+    reads_probabilities = True
     batch_size = 2000
 
     def search(self, batch: Batch) -> np.ndarray:

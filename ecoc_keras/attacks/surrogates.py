@@ -4,6 +4,7 @@ A loss takes a code, logits, one-hot true classes, a mask of the classes to aim 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ecoc_keras import backend
 from ecoc_keras.backend import Tensor, ops
+from ecoc_keras.coding.calibration import Choice, decoded
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.measures.measurement import Batch
 
@@ -100,11 +102,16 @@ def toward(code: Code, logits: Tensor, _true: Tensor, aims: Tensor, counting: Te
     return -ops.logsumexp(ops.where(aims > 0, -1e30, -leads), axis=1), ops.where(lead == 0, -1e-30, lead), clear
 
 
-def confidence(code: Code, logits: Tensor, true: Tensor, aims: Tensor, _: Tensor) -> Outputs:
-    """Nearness to the aim's whole codeword. The merit is the probability given to the mistake."""
-    top = ops.max(code.probabilities(logits), axis=1)
-    merit = ops.where(_deficit(code, logits, true)[0] >= 0, top, -1.0)
-    return code.decoding.nearness(_signs(code, aims), logits), merit, merit >= 1
+@dataclass(frozen=True)
+class Confidence:
+    """Nearness to the aim's whole codeword. The merit is the probability that this decoder gives to the mistake."""
+
+    decoder: Choice
+
+    def __call__(self, code: Code, logits: Tensor, true: Tensor, aims: Tensor, _: Tensor) -> Outputs:
+        top = ops.max(decoded(logits, code, self.decoder), axis=1)
+        merit = ops.where(_deficit(code, logits, true)[0] >= 0, top, -1.0)
+        return code.decoding.nearness(_signs(code, aims), logits), merit, merit >= 1
 
 
 def nearness(code: Code, logits: Tensor, _true: Tensor, aims: Tensor, _: Tensor) -> Outputs:

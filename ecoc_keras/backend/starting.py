@@ -42,8 +42,8 @@ else:
 
 
 @contextmanager
-def _starting() -> Iterator[None]:
-    """TensorFlow's first messages come from C++ before it reads its log level, and Ctrl-C would break its import."""
+def without_messages() -> Iterator[None]:
+    """Some of TensorFlow's messages come from C++ whatever its log level, and Ctrl-C would break its import."""
     sys.stderr.flush()
     with interrupts.deferred():
         saved = os.dup(2)
@@ -64,7 +64,7 @@ def start() -> Any:
     """Import Keras without the start-up messages, and return it."""
     if not is_started():
         try:
-            with _starting():
+            with without_messages():
                 import_module("keras").ops.zeros(1)  # the first operation probes the devices, and reports on them
         except ModuleNotFoundError as error:
             raise EcocError(
@@ -85,7 +85,7 @@ def tensorflow() -> Any:
 def prepare_for_model_files() -> None:
     """To save or load on any backend, Keras imports TensorFlow if it is there. Do that first, without the messages."""
     if "tensorflow" not in sys.modules:
-        with _starting(), suppress(ImportError):
+        with without_messages(), suppress(ImportError):
             import_module("tensorflow")
 
 

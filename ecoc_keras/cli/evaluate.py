@@ -5,6 +5,7 @@ import click
 from ecoc_keras.attacks.adaptive import Level
 from ecoc_keras.cli import options
 from ecoc_keras.evaluation.protocol import evaluate
+from ecoc_keras.report.classes import describe_classes
 from ecoc_keras.report.table import render
 
 
@@ -23,7 +24,7 @@ from ecoc_keras.report.table import render
     help="Of the adaptive attack.",
 )
 @click.option("--sweep", is_flag=True, help="Attack 100 images at three more budgets too, for the figure of accuracy.")
-@click.option("--ood", metavar="DATASET", help="Out-of-distribution images. [default: fashion_mnist for mnist]")
+@click.option("--ood", metavar="DATASET", help="Out-of-distribution images. [default: fashion_mnist or cifar100]")
 @click.option("--ood-dir", metavar="DIR", help="Where that data set is kept. [default: --data-dir]")
 @options.data_dir
 @options.placement
@@ -31,4 +32,4 @@ from ecoc_keras.report.table import render
 def command(run: str, as_json: bool, **settings: Any) -> None:
     """Measure RUN's whole row: the worst case, the paper's columns and probability quality."""
     row = evaluate(run, **settings)
-    options.emit(as_json, row, render([row], quality=True))
+    options.emit(as_json, row, f"{render([row], quality=True)}\n\n{describe_classes(row)}".rstrip())

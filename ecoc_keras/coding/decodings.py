@@ -45,9 +45,13 @@ class Decoding(Seam):
         return ops.matmul(self.activate(logits), code.matrix.T.copy())
 
     def probabilities(self, logits: Tensor, code: "Code") -> Tensor:
-        """(max(score, 0) + 1e-6) / their sum."""
+        """The paper's decoder: (max(score, 0) + 1e-6) / their sum."""
         scores = ops.relu(self.scores(logits, code)) + PROBABILITY_FLOOR
         return scores / ops.sum(scores, axis=-1, keepdims=True)
+
+    def evidence(self, logits: Tensor, code: "Code") -> Tensor:
+        """What a calibrated decoder takes the softmax of. It must rank the classes as `scores` does."""
+        return self.scores(logits, code)
 
     def log_probabilities(self, logits: Tensor, code: "Code") -> Tensor:
         """What the paper's attacks take for logits."""
@@ -119,6 +123,11 @@ class Sigmoid(_Linear):
     def activate(self, logits: Tensor) -> Tensor:
         return ops.sigmoid(logits)
 
+    def evidence(self, logits: Tensor, code: "Code") -> Tensor:
+        """The logits again, but by way of the scores, so that sigmoids which round to the same value still tie."""
+        scores = self.scores(logits, code)
+        return ops.log(scores + 1e-30) - ops.log(1 - scores + 1e-7)
+
 
 class Softmax(_Linear):
     name = "softmax"
@@ -135,6 +144,8 @@ class Softmax(_Linear):
 
     def log_probabilities(self, logits: Tensor, code: "Code") -> Tensor:
         return ops.matmul(ops.log_softmax(logits), code.matrix.T.copy())
+
+    evidence = log_probabilities
 
     def cross_entropy(self, signs: Tensor, logits: Tensor) -> Tensor:
         return bit_losses.softmax_cross_entropy(signs, logits)

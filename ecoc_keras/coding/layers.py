@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
+from PIL import Image
 
 from ecoc_keras.backend import Tensor
+from ecoc_keras.coding.calibration import Calibration, Choice, as_choice, decoded
 from ecoc_keras.coding.codes import Code, CodeLike
+from ecoc_keras.coding.familiarity import Familiarity
 from ecoc_keras.errors import EcocError
 
 
@@ -39,12 +43,50 @@ class Codewords(_CodeLayer):
 class Decoder(_CodeLayer):
     """From the logits of `code` (batch, bits) to class probabilities (batch, classes).
 
+    Args:
+        code: A `Code`, or its matrix.
+        calibration: "paper" for the paper's formula, or what `calibrate` has fitted. With neither, a tanh code gets a
+            softmax of its correlations.
+        class_names: Saved with the model.
+
     >>> tuple(Decoder(Code.hadamard(10))(ops.ones((2, 16))).shape)
     (2, 10)
     """
 
+    def __init__(
+        self,
+        code: CodeLike,
+        calibration: Choice | dict[str, Any] = None,
+        class_names: Sequence[str] | None = None,
+        familiarity: Familiarity | dict[str, list[int]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(code, **kwargs)
+        self.calibration = as_choice(calibration)
+        self.class_names = None if class_names is None else tuple(class_names)
+        # As weights, so that every copy of the model has it. A config has only their shapes.
+        arrays = vars(familiarity) if isinstance(familiarity, Familiarity) else {}
+        shapes = familiarity if isinstance(familiarity, dict) else {name: each.shape for name, each in arrays.items()}
+        for name, shape in shapes.items():
+            weight = self.add_weight(tuple(shape), "zeros", "float32", trainable=False, name=name)
+            if arrays:
+                weight.assign(arrays[name].astype("float32"))
+
+    def familiarity(self) -> Familiarity | None:
+        return Familiarity(**{weight.name: weight.numpy() for weight in self.weights}) if self.weights else None
+
     def call(self, logits: Tensor) -> Tensor:
-        return self.code.probabilities(logits)
+        return decoded(logits, self.code, self.calibration)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {
+            "calibration": self.calibration.to_json()
+            if isinstance(self.calibration, Calibration)
+            else self.calibration,
+            "class_names": self.class_names and list(self.class_names),
+            "familiarity": {weight.name: list(weight.shape) for weight in self.weights},
+        }
+        return super().get_config() | {name: value for name, value in own.items() if value}
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-1], self.code.classes)
@@ -70,6 +112,25 @@ class PixelRamp(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "ramps": [list(ramp) for ramp in self.ramps]}
+
+
+@keras.saving.register_keras_serializable("ecoc_keras")
+class Enlarge(keras.layers.Layer):
+    """Bicubic resizing as two matrix products, since TFLite has no operation for it."""
+
+    def __init__(self, height: int, width: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.height, self.width = height, width
+
+    def call(self, images: Tensor) -> Tensor:
+        for length in (self.height, self.width):
+            identity = Image.fromarray(np.eye(images.shape[1], dtype=np.float32))
+            matrix = np.array(identity.resize((length, images.shape[1]), Image.Resampling.BICUBIC))
+            images = ops.matmul(ops.transpose(images, (0, 2, 3, 1)), matrix)
+        return ops.transpose(images, (0, 2, 3, 1))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "height": self.height, "width": self.width}
 
 
 @keras.saving.register_keras_serializable("ecoc_keras")

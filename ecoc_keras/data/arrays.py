@@ -89,7 +89,7 @@ def from_arrays(
         whites = [white_of(source, images, reading.pixel_max)] * len(images)
         for each in images:
             _require_pictures(source, each, whites[0])
-    size = reading.image_size or pictures.default_size([(images[0].shape[1], images[0].shape[2])])
+    size = reading.image_size or pictures.shrunk_size((images[0].shape[1], images[0].shape[2]), reading.longest_side)
     splits = [
         Split(pictures.resized(source, as_bytes(each, white), size), own)
         for each, white, own in zip(images, whites, indices, strict=True)

@@ -38,5 +38,11 @@ DATASETS = {
     "fashion_mnist": KnownDataset(
         "clothes, 60,000 + 10,000", "grey", _CLOTHES, IDX_FILES, fingerprint="82c00ae0e8515e52"
     ),
-    "cifar10": KnownDataset("small photographs, 50,000 + 10,000", "cifar10", _OBJECTS, CIFAR_FILES, read_cifar_archive),
+    "cifar10": KnownDataset(
+        "small photographs, 50,000 + 10,000", "cifar10", _OBJECTS, CIFAR_FILES, read_cifar_archive, None, "cifar100"
+    ),
 }
+
+
+def is_the_papers(source: str) -> bool:
+    return source in ("mnist", SAMPLE, "cifar10")

@@ -1,7 +1,7 @@
-"""Labelled images in memory. Pixels stay bytes until they are batched."""
+"""Labelled images, in memory or on disk. Pixels stay bytes until they are batched."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from ecoc_keras import limits
 from ecoc_keras.data.images import with_channels
+from ecoc_keras.data.on_disk import OnDisk
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.errors import EcocError
 from ecoc_keras.progress import say
@@ -21,26 +22,39 @@ def draw(total: int, count: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(total)[:count]
 
 
+def digests_of(images: Iterable[np.ndarray]) -> np.ndarray:
+    hashes = (hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in images)
+    return np.array(np.frombuffer(b"".join(hashes), "<u8"))
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """`images` of shape (count, height, width, channels), and `labels`, a class number for each."""
 
     images: np.ndarray
     labels: np.ndarray
+    identities: np.ndarray | None = None  # for images from files, in place of digests of their pixels
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray) -> "Split":
-        taken = Split(self.images[indices], self.labels[indices])
+        images = self.images.chosen(indices) if isinstance(self.images, OnDisk) else self.images[indices]
+        taken = Split(images, self.labels[indices], None if self.identities is None else self.identities[indices])
         if "digests" in vars(self):  # hashing takes longer than all else that loading does
             vars(taken)["digests"] = self.digests[indices]
         return taken
 
     @cached_property
     def digests(self) -> np.ndarray:
-        hashes = (hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in self.images)
-        return np.array(np.frombuffer(b"".join(hashes), "<u8"))
+        return digests_of(self.images) if self.identities is None else self.identities
+
+    def with_channels(self, channels: int) -> "Split":
+        if self.images.shape[-1] == channels:
+            return self
+        if isinstance(self.images, OnDisk):
+            return replace(self, images=replace(self.images, channels=channels))
+        return replace(self, images=with_channels(self.images, channels))
 
     def in_canonical_order(self) -> "Split":
         return self.take(self._canonical_order())
@@ -105,15 +119,12 @@ class Dataset:
 
     def with_channels(self, channels: int) -> "Dataset":
         """Grey images as colour ones, or the reverse, for a model that takes those."""
-        if self.image_shape[2] == channels:
-            return self
-        train, test = (Split(with_channels(each.images, channels), each.labels) for each in (self.train, self.test))
-        return replace(self, train=train, test=test)
+        return replace(self, train=self.train.with_channels(channels), test=self.test.with_channels(channels))
 
     def renumbered(self, names: Sequence[str]) -> "Dataset":
         """The same examples in the same splits, with labels that index `names`, which include all of ours."""
         places = np.array([list(names).index(name) for name in self.class_names])
-        train, test = (Split(split.images, places[split.labels]) for split in (self.train, self.test))
+        train, test = (replace(split, labels=places[split.labels]) for split in (self.train, self.test))
         return replace(self, train=train, test=test, class_names=list(names))
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from ecoc_keras import limits
-from ecoc_keras.data import images, tables
+from ecoc_keras.data import tables
 from ecoc_keras.data.dataset import RawData, Split
-from ecoc_keras.data.image_files import ImageReader, file_size
+from ecoc_keras.data.decoding import decode
 from ecoc_keras.data.label_tables import labelled_splits
 from ecoc_keras.data.labels import class_order, is_number
 from ecoc_keras.data.layout import TRAIN, Classes, by_role, find_splits
@@ -15,7 +15,6 @@ from ecoc_keras.data.listing import Lister
 from ecoc_keras.data.pixel_rows import read_pixel_rows
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.errors import EcocError
-from ecoc_keras.progress import Progress
 
 
 def read_folder(root: Path, reading: Reading) -> RawData:
@@ -49,19 +48,12 @@ def _decode(root: Path, splits: list[Classes], reading: Reading) -> RawData:
             f"{splits[-1][name][0].parent}: class {name!r} is in the test split but has no training images. "
             "Add some, or remove the class."
         )
-    size = reading.image_size or images.default_size(file_size(path) for own in splits[0].values() for path in own)
-    total = sum(len(paths) for split in splits for paths in split.values())
-    limits.check_data_size(str(root), (total, *size))
-    reader, read = ImageReader(reading, size), []
-    with Progress("Reading images", total) as progress:
-
-        def decode(path: Path) -> np.ndarray:
-            progress.advance(1)
-            return reader.read(path)
-
-        for split in splits:
-            paths = [path for name in names for path in split.get(name, ())]
-            labels = np.repeat(np.arange(len(names)), [len(split.get(name, ())) for name in names])
-            read.append(Split(images.stack(str(root), map(decode, paths), len(paths), size), labels))
+    paths = [path for split in splits for name in names for path in split.get(name, ())]
+    counts = np.array([[len(split.get(name, ())) for name in names] for split in splits])
+    decoded = decode(root, paths, int(counts[0].sum()), reading)
+    whole = Split(
+        decoded.images, np.tile(np.arange(len(names)), len(splits)).repeat(counts.ravel()), decoded.identities
+    )
+    read = [whole.take(rows) for rows in np.split(np.arange(len(paths)), counts.sum(axis=1).cumsum()[:-1])]
     numbered = bool(reading.labels) and all(map(is_number, names))
-    return RawData.of(read, names, ordered=numbered, pixel_max=reader.white())
+    return RawData.of(read, names, ordered=numbered, pixel_max=decoded.white)

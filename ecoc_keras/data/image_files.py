@@ -1,41 +1,64 @@
 """Decoding image files."""
 
+import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
+import loky
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from ecoc_keras.data import colour
 from ecoc_keras.data.images import prepare
 from ecoc_keras.data.pixels import require_range, unclear_range
 from ecoc_keras.data.reading import Reading, Size
 from ecoc_keras.errors import EcocError
 
 # Named, because some of Pillow's other readers start external programs.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "HEIF")
+# Decoders round these in their own ways.
+_INEXACT = ("JPEG", "MPO", "AVIF", "HEIF")
+_WORTH_THREADS_BYTES = 10_000
+_FILES_AT_A_TIME = 128
 _SIXTEEN_BITS = 65535
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+
+
+@cache
+def _prepare_pillow() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Odd metadata and large photographs are no reason to stop. Not for use inside a thread."""
+    _prepare_pillow()
+    with warnings.catch_warnings(action="ignore"):
+        yield
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # odd metadata and large photographs are no reason to stop
-            # From a file object: given a path, Pillow memory-maps a rotated TIFF with its sides swapped.
-            with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
-                yield image
+        # From a file object: given a path, Pillow memory-maps a rotated TIFF with its sides swapped.
+        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
+            yield image
     except EcocError:
         raise
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         cause = "it is not a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise EcocError(f"Can't read {path}: {cause}. Save it again as PNG or JPEG, or remove it.") from error
 
 
 def file_size(path: Path) -> Size:
-    with _opened(path) as image:
+    with _quietly(), _opened(path) as image:
         # TIFF reports its size already turned.
         turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
@@ -59,29 +82,55 @@ def _low_bytes(path: Path) -> np.ndarray:
         return np.asarray(ImageOps.exif_transpose(image))
 
 
+def _file_digest(image: Any, path: Path) -> int:
+    """Of a JPEG that is not decoded yet, only what follows the header, so that tagging it changes nothing."""
+    tables = getattr(image, "quantization", None)
+    content = path.read_bytes()[image.fp.tell() if image.format == "JPEG" else 0 :]
+    content += repr([image.size, tables, image.getexif().get(ExifTags.Base.Orientation, 1)]).encode()
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+
+
 class ImageReader:
     """Reads files upright, opaque, in 8 bits and at one size. Call `white` after the last."""
 
     def __init__(self, reading: Reading, size: Size) -> None:
         self.reading, self.size = reading, size
         # One dark picture says nothing about the scale of 16-bit files; the brightest of them all does.
-        self.brightest: tuple[float, Path] | None = None
+        self.highs: list[tuple[float, Path]] = []
+        self.file_digests: dict[Path, int] = {}  # of the files that another machine may decode a little differently
 
-    def read(self, path: Path) -> np.ndarray:
-        """Bytes of shape (height, width, 1 or 3)."""
+    def read_all(self, paths: Sequence[Path]) -> Iterator[np.ndarray]:
+        """Bytes of shape (height, width, 1 or 3), in the order of the paths."""
+        with ThreadPoolExecutor(loky.cpu_count()) as threads:
+            for start in range(0, len(paths), _FILES_AT_A_TIME):
+                some = paths[start : start + _FILES_AT_A_TIME]
+                large = some[0].is_file() and some[0].stat().st_size > _WORTH_THREADS_BYTES
+                with _quietly():
+                    images = list(threads.map(self._read, some) if large else map(self._read, some))
+                yield from images
+
+    def _read(self, path: Path) -> np.ndarray:
         with _opened(path) as image:
-            # A camera's MPO is an ordinary photograph with previews attached.
-            if (frames := getattr(image, "n_frames", 1)) > 1 and image.format != "MPO":
+            # A camera's file is an ordinary photograph with previews or a burst attached.
+            if (frames := getattr(image, "n_frames", 1)) > 1 and image.format not in ("MPO", "HEIF"):
                 raise EcocError(f"{path} has {frames} frames. Save the one to use as a file of its own.")
+            to_srgb = None
+            if not self.reading.first_format:
+                if (profile := image.info.get("icc_profile")) and image.mode in ("RGB", "RGBA"):
+                    to_srgb = colour.to_srgb(profile)
+                if image.format in _INEXACT or to_srgb:
+                    self.file_digests[path] = _file_digest(image, path)
+                image.draft(None, (2 * max(self.size),) * 2)  # a JPEG can leave out detail that resizing would
             deep_colour = not image.mode.startswith("I") and _raw_mode(image)[-4:] in (";16B", ";16L", ";16N")
             upright = self._eight_bit(ImageOps.exif_transpose(image), path, deep_colour)
-            return prepare(upright, self.size, always_white=self.reading.first_format)
+            pixels = prepare(upright, self.size, always_white=self.reading.first_format)
+            return colour.converted(pixels, to_srgb) if to_srgb and pixels.shape[-1] == 3 else pixels
 
     def white(self) -> float | None:
         """The value that was read as white in files of more than 8 bits. Refuses a scale that seems wrong."""
-        if self.reading.pixel_max or self.reading.first_format or self.brightest is None:
+        if self.reading.pixel_max or self.reading.first_format or not self.highs:
             return self.reading.pixel_max
-        high, path = self.brightest
+        high, path = max(self.highs)
         if high <= _SIXTEEN_BITS // 2:
             raise unclear_range(f"{path}, the brightest of the 16-bit files,", 0, high)
         return _SIXTEEN_BITS
@@ -93,19 +142,16 @@ class ImageReader:
             if not given and not (pixels.min() >= 0 and pixels.max() <= white):
                 raise unclear_range(path, pixels.min(), pixels.max())
             if image.mode != "F":
-                self._saw(float(pixels.max()), path)
+                self.highs.append((float(pixels.max()), path))
             return Image.fromarray(_scaled(pixels, white, path))
         if deep_colour:
-            self._saw(256.0 * np.asarray(image)[..., :3].max() + 255, path)
+            self.highs.append((256.0 * np.asarray(image)[..., :3].max() + 255, path))
         if given is None or given == 255 * (1, 257)[deep_colour] or (given > 255 and not deep_colour):
             return image
         result = np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
         colours = result[..., :3] * 256.0 + _low_bytes(path)[..., :3] if deep_colour else result[..., :3]
         result[..., :3] = _scaled(colours, given, path)
         return Image.fromarray(result)
-
-    def _saw(self, high: float, path: Path) -> None:
-        self.brightest = max(self.brightest or (high, path), (high, path))
 
 
 def _scaled(pixels: np.ndarray, white: float, path: Path) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Pixels resized and stacked, the same way for training and prediction."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image
@@ -14,11 +14,13 @@ DEFAULT_LONG_SIDE = 64
 _FAINT = 223
 
 
-def default_size(sizes: Iterable[Size]) -> Size:
-    """The most common size, scaled down to a long side of 64."""
+def commonest_size(sizes: Iterable[Size]) -> Size:
     counts = Counter(sizes)
-    height, width = min(counts, key=lambda size: (-counts[size], -size[0] * size[1], size))
-    scale = min(1.0, DEFAULT_LONG_SIDE / max(height, width))
+    return min(counts, key=lambda size: (-counts[size], -size[0] * size[1], size))
+
+
+def shrunk_size(size: Size, longest_side: int | None) -> Size:
+    (height, width), scale = size, min(1.0, (longest_side or DEFAULT_LONG_SIDE) / max(size))
     return max(limits.MIN_SIDE, round(height * scale)), max(limits.MIN_SIDE, round(width * scale))
 
 
@@ -81,8 +83,3 @@ def resized(source: str, images: np.ndarray, size: Size) -> np.ndarray:
     if images.shape[1:] in ((*size, 1), (*size, 3)) and not grey:
         return images
     return stack(source, (prepare_pixels(image, size) for image in images), len(images), size)
-
-
-def same_channels(arrays: Sequence[np.ndarray], channels: int | None = None) -> list[np.ndarray]:
-    wanted = channels or max(array.shape[-1] for array in arrays)
-    return [with_channels(array, wanted) for array in arrays]

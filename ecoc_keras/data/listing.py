@@ -14,6 +14,7 @@ _SYSTEM_NAMES |= {"__pycache__", "system volume information", "lost+found"}
 _NOT_PICTURES = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".log", ".ini", ".db"}
 _NOT_PICTURES |= {".py", ".ipynb", ".sh", ".zip", ".gz", ".tar", ".xlsx", ".docx", ".xmp", ".aae", ".lnk", ".url"}
 _NOT_PICTURES |= {".tmp", ".bak", ".identifier", ".rst", ".md5"}
+_NOT_PICTURES |= {".mov", ".mp4", ".m4v", ".3gp"}  # phones keep a film beside each live photo
 
 
 def _is_stray(path: Path) -> bool:

@@ -48,10 +48,10 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile("mnist", "mnist", Augmentation(noise=0.3, blend=0.3), 150, 10, 2, 0.3, 2.0, 500),
-        Profile("cifar10", "cifar10", _PHOTOS.but(flip=True), 400, 6, 6, 8 / 255, 0.5, 200),
+        Profile("cifar10", "cifar10", _PHOTOS.but(flip=True), 400, 6, 8, 8 / 255, 0.5, 200),
         # No flips for data that we know nothing about: they would merge classes such as "left" and "right".
         Profile("grey", "mnist", _SMALL_NOISE.but(shift=1 / 28), 150, 10, 2, 8 / 255, 0.5, 200),
-        Profile("colour", "cifar10", _PHOTOS, 400, 6, 6, 8 / 255, 0.5, 200),
+        Profile("colour", "cifar10", _PHOTOS, 400, 6, 8, 8 / 255, 0.5, 200),
     )
 }
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 
 from ecoc_keras import limits
 from ecoc_keras.errors import require_whole
-from ecoc_keras.settings import Positive, Settings, Whole
+from ecoc_keras.settings import Count, Positive, Settings, Whole
 
 Size = tuple[int, int]  # height, width
 Layout = Literal["auto", "classes"]
@@ -32,6 +32,7 @@ ImageSize = Annotated[Size | int | str, BeforeValidator(_as_size)]
 
 class Reading(Settings):
     image_size: Annotated[Size, BeforeValidator(_as_size)] | None = None
+    longest_side: Count | None = None  # of the default size, where there is no `image_size`
     pixel_max: Positive | None = None  # the value that means white
     labels: str | None = None  # a CSV of file names and labels
     layout: Layout = "auto"

@@ -50,7 +50,7 @@ def load_dataset(
     layout: Layout = "auto",
     all_test: bool = False,
 ) -> Dataset:
-    """Read a data set into memory.
+    """Read a data set. A large folder's images stay on disk, and are read as they are indexed.
 
     Args:
         dataset: A name such as "mnist", an image folder, an `.npz`, or a CSV with a row of pixels for each image.
@@ -92,7 +92,7 @@ def read_dataset(dataset: PathLike, data_dir: PathLike | None, reading: Reading)
     raw = read_source(source, data_dir, reading)
     train, test, split = checked_splits(raw, source, reading, official=not Path(source).is_absolute())
     profile = DATASETS[source].profile if source in DATASETS else guess_profile(test.images.shape)
-    settled = reading.but(image_size=test.images.shape[1:3], pixel_max=raw.pixel_max)
+    settled = reading.but(image_size=test.images.shape[1:3], longest_side=None, pixel_max=raw.pixel_max)
     return Dataset(name, source, train, test, list(raw.class_names), profile, split, settled, raw.ordered)
 
 
@@ -112,8 +112,8 @@ def read_source(source: str, data_dir: PathLike | None, reading: Reading) -> Raw
         raise EcocError(f"{path} is not a folder, an .npz or a CSV file. If it is an archive, unpack it first.")
     if raw.test is None:
         return raw
-    train, test = images.same_channels([raw.train.images, raw.test.images])
-    return replace(raw, train=Split(train, raw.train.labels), test=Split(test, raw.test.labels))
+    channels = max(raw.train.images.shape[-1], raw.test.images.shape[-1])
+    return replace(raw, train=raw.train.with_channels(channels), test=raw.test.with_channels(channels))
 
 
 def _read_named(name: str, data_dir: PathLike | None, reading: Reading) -> RawData:

@@ -53,9 +53,8 @@ def read_tfds(name: str, data_dir: Path | None, reading: Reading, offline_remedy
             white = 255 if pixels.dtype == np.uint8 else white_of(name, [pixels], reading.pixel_max)
             yield from zip(as_bytes(pixels, white), batch[keys[1]], strict=True)
 
-    size = reading.image_size or images.default_size(
-        [declared] if all(declared) else (x.shape[:2] for x, _ in examples("train"))
-    )
+    sizes = [declared] if all(declared) else (x.shape[:2] for x, _ in examples("train"))
+    size = reading.image_size or images.shrunk_size(images.commonest_size(sizes), reading.longest_side)
 
     def read(split: str) -> Split:
         labels = np.zeros(builder.info.splits[split].num_examples, np.int64)

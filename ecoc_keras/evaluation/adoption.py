@@ -82,7 +82,7 @@ def save_run(
     data = data.renumbered(order)
     inspection.require_faithful(classifier, data.test.images)
     inspection.require_pixel_scale(classifier, data.train if len(data.train) else data.test)
-    return _save(classifier, _record(classifier, data, names, folder, data_dir), folder)
+    return _save(classifier.named(names), _record(classifier, data, names, folder, data_dir), folder)
 
 
 def _require_free(folder: Path) -> None:
@@ -143,7 +143,7 @@ def _record(
         class_names=names,
         data=describe_data(data, folder, data_dir).but(class_order=data.class_names),
         versions=backend.environment(),
-        parameters=classifier.network.count_params(),
+        **classifier.sizes(),
     )
 
 

@@ -33,7 +33,7 @@ def attack(
         target: A run, which stores the result; or a `Classifier` or Keras model, with `images` and `labels`.
         name: Such as "pgd" or "adaptive"; an `Attack`; or a function of (classifier, images, labels, eps) that returns
             adversarial images. That is called on batches of float32 images in [0, 1], with any options unknown to us.
-        images: Of shape (count, height, width, channels), in [0, 1] or from 0 to 255.
+        images: Of shape (count, height, width, channels), in [0, 1] or from 0 to 255; or a `tf.data.Dataset`.
         labels: Class numbers or class names, of shape (count,).
         examples: The size of the sample, which `seed` draws.
         data_dir: Where a run's data is now.

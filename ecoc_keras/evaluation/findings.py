@@ -48,6 +48,10 @@ class Findings:
         """An attack on one class says little about accuracy, so it stands for no figure. Its mistakes still count."""
         return [r for r in self.results if r.kind == kind and is_at(r, norm, eps) and "target_class" not in r.settings]
 
+    def is_current(self, result: Result) -> bool:
+        """Whether it was measured with the decoder that the model has now."""
+        return result.settings.get("decoder") == self.subject.decoder
+
     def budgets(self) -> list[tuple[str, float]]:
         return sorted({(r.settings["norm"], r.settings["eps"]) for r in self.results if "eps" in r.settings})
 
@@ -66,9 +70,11 @@ class Findings:
 
     def representative(self, results: Sequence[Result]) -> Result | None:
         """The one with default settings, the current algorithm and the largest sample; then the least flattering."""
-        return min(
-            results, key=lambda r: (bool(self.departures(r)), is_outdated(r), -r.examples, r.accuracy), default=None
-        )
+
+        def rank(r: Result) -> tuple[Any, ...]:
+            return bool(self.departures(r)), is_outdated(r), -r.examples, not self.is_current(r), r.accuracy
+
+        return min(results, key=rank, default=None)
 
     def full_cascades(self, budget: dict[str, Any]) -> list[Result]:
         """Only at its default strength or more may the adaptive attack's result be called robust accuracy."""
@@ -87,7 +93,7 @@ class Findings:
     def chosen(self, norm: str, eps: float) -> dict[str, Result | None]:
         """The result that stands for each kind of measurement."""
         chosen = {kind: self.representative(self.at(kind, norm, eps)) for kind in (*PAPER_COLUMNS, "confident")}
-        benign = next(iter(self.at("benign", norm, eps)), None)
+        benign = max(self.at("benign", norm, eps), key=self.is_current, default=None)
         return chosen | {"adaptive": self.cascade(norm, eps), "certify": self.certificate(norm, eps), "benign": benign}
 
     def broken(self, norm: str, eps: float) -> np.ndarray:

@@ -1,28 +1,40 @@
 """Classifying image files with a run."""
 
 import os
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import SkipValidation
 
 from ecoc_keras import limits
+from ecoc_keras.coding.calibration import Calibration
 from ecoc_keras.data.image_files import ImageReader
 from ecoc_keras.data.images import with_channels
 from ecoc_keras.data.listing import Lister
 from ecoc_keras.errors import EcocError
 from ecoc_keras.progress import Progress
-from ecoc_keras.settings import PathLike, Positive, described
+from ecoc_keras.settings import Count, PathLike, Positive, checked, described, within
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.runs import RunLike, open_run
 
 
 @dataclass(frozen=True)
-class Prediction:
-    path: str
+class Guess:
     class_name: str
     probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    class_name: str | None  # None for an image that the model declines
+    probability: float  # of the likeliest class
+    top: tuple[Guess, ...] = ()
 
 
 def _files(paths: object) -> list[Path]:
@@ -42,34 +54,48 @@ def _files(paths: object) -> list[Path]:
     return found
 
 
+@checked
 def predict(
-    run: RunLike, paths: PathLike | Iterable[PathLike], *, pixel_max: Positive | None = None
+    run: RunLike,
+    paths: SkipValidation[PathLike | Iterable[PathLike]],
+    *,
+    top: Count | None = None,
+    abstain: Annotated[float, within(0, 1, why=", such as 0.05 for 5%")] | None = None,
+    pixel_max: Positive | None = None,
 ) -> list[Prediction]:
     """Classify image files, prepared as they were for training.
 
     Args:
         run: A finished run.
         paths: Files, or folders with images at any depth.
+        top: List this many of the likeliest classes.
+        abstain: Decline about this share of ordinary images, and so as many unfamiliar ones as can be told from them.
         pixel_max: The value that means white, if it is not that of the training images.
 
     Returns:
-        For each file, its `path`, `class_name` and `probability`.
+        For each file, its `path`, `class_name` (None if declined) and `probability`, and the `top` guesses.
 
     >>> predict("mnist-adversarial", "seven.png")[0].class_name  # doctest: +SKIP
     '7'
     """
     opened, found = open_run(run), _files(paths)
+    if abstain and not isinstance(opened.calibration, Calibration):
+        command = f"ecoc-keras calibrate {shlex.quote(opened.name if opened.shipped else str(opened.path))}"
+        raise EcocError(f"{opened.path} has no threshold to abstain by. `{command}` finds one.")
     height, width, channels = shape = opened.facts.data.image_shape
     reading = opened.facts.data.reading
     reader = ImageReader(reading if pixel_max is None else reading.but(pixel_max=pixel_max), (height, width))
-    classifier, size = load(opened), limits.fit_batch(200, shape)
-    predictions = []
+    classifier, size, names = load(opened), limits.fit_batch(200, shape), opened.class_names
+    predictions: list[Prediction] = []
     with Progress("Classifying", len(found)) as progress:
-        for start in range(0, len(found), size):
-            batch = found[start : start + size]
-            decisions = classifier.forward(np.stack([with_channels(reader.read(path), channels) for path in batch]))
-            for path, label, row in zip(batch, decisions.predicted, decisions.probabilities, strict=True):
-                predictions.append(Prediction(str(path), opened.class_names[label], float(row[label])))
-            progress.advance(len(batch))
+        images = (with_channels(image, channels) for image in progress.counting(reader.read_all(found)))
+        while batch := list(islice(images, size)):
+            decisions = (classifier.assess if abstain else classifier.forward)(np.stack(batch))
+            order = np.argsort(-decisions.correlations, axis=1, kind="stable")[:, : top or 1]
+            for row, labels in enumerate(order):
+                guesses = tuple(Guess(names[label], float(decisions.probabilities[row, label])) for label in labels)
+                declined = abstain and decisions.typicality is not None and not decisions.typicality[row] >= abstain
+                name, path = None if declined else guesses[0].class_name, str(found[len(predictions)])
+                predictions.append(Prediction(path, name, guesses[0].probability, guesses if top else ()))
     reader.white()
     return predictions

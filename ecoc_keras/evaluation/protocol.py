@@ -11,6 +11,7 @@ from ecoc_keras.data.catalog import DATASETS
 from ecoc_keras.data.sources import identify
 from ecoc_keras.errors import EcocError, UnsuitedModelError, first_line, unknown
 from ecoc_keras.evaluation.certification import DEFAULT_METHOD, find_certifier
+from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.evaluation.summary import Row, summarise
 from ecoc_keras.measures.pending import Request
 from ecoc_keras.measures.running import measure, measure_all
@@ -112,7 +113,8 @@ def sweep_requests(names: Sequence[str], examples: int | None, seed: int, norm: 
 def _customary_ood(subject: Subject, data_dir: PathLike | None) -> dict[Request, str]:
     data = subject.run and subject.run.facts.data
     known = DATASETS.get(data.source) if data else None
-    if not data or not known or not known.out_of_distribution or subject.store.all(OutOfDistribution.name):
+    stored = any(map(Findings(subject).is_current, subject.store.all(OutOfDistribution.name)))
+    if not data or not known or not known.out_of_distribution or stored:
         return {}
     return {Request(OutOfDistribution(dataset=known.out_of_distribution, data_dir=data_dir or data.data_dir)): "ood"}
 

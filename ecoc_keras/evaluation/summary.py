@@ -3,8 +3,9 @@
 from typing import Any, NotRequired, TypedDict
 
 from ecoc_keras.evaluation import notes
-from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_at, is_outdated, mistakes_confidence
-from ecoc_keras.measures.statistics import auroc, share
+from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_at, is_outdated
+from ecoc_keras.evaluation.probabilities import Probabilities, by_class
+from ecoc_keras.measures.statistics import share
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.store.results import Result
 from ecoc_keras.store.runs import Run
@@ -37,7 +38,12 @@ class Row(TypedDict):
     adaptive: Figure | None
     other_attacks: dict[str, Figure]
     other_budgets: list[str]
+    decoder: str  # behind `benign`'s figures of quality, and `auroc`: "calibrated", "uncalibrated" or "paper"
     auroc: dict[str, dict[str, Any]]
+    paper_decoder: Figure | None  # the same figures by the paper's, where that is another
+    coverage: list[Figure]
+    classes: dict[str, Figure] | None
+    confusion: dict[str, Any] | None
     hidden_gradients: list[str]
     notes: list[str]
 
@@ -48,18 +54,15 @@ def _figure(result: Result) -> Figure:
     }
 
 
-def _separation(findings: Findings, chosen: notes.Chosen) -> dict[str, dict[str, Any]]:
-    if (benign := chosen["benign"]) is None:
-        return {}
-    others = {"random": result.outcomes["confidence"]} if (result := chosen["random"]) else {}
-    for name, kind in (("pgd", "pgd"), ("adversarial", "confident")):
-        if result := chosen[kind]:
-            others[name] = mistakes_confidence(result)
-    others |= {f"ood {r.settings['dataset']}": r.outcomes["confidence"] for r in findings.results if r.kind == "ood"}
+def _probabilities(findings: Findings, chosen: notes.Chosen) -> dict[str, Any]:
+    own, papers = (Probabilities(findings, chosen, papers=each) for each in (False, True))
+    theirs, benign = papers.separation(), chosen["benign"] and _figure(chosen["benign"])
     return {
-        name: {"auroc": auroc(benign.outcomes["confidence"], values), "examples": len(values)}
-        for name, values in others.items()
-        if len(values)
+        "benign": benign and {name: value for name, value in benign.items() if name != "paper_decoder"} | own.quality(),
+        "decoder": own.decoder,
+        "auroc": {name: each for name, each in (theirs | own.separation()).items() if name in (*own.results, "pgd")},
+        "paper_decoder": None if own.decoder == "paper" else papers.quality() | {"auroc": theirs},
+        "coverage": own.coverage(),
     }
 
 
@@ -109,10 +112,11 @@ def summarise(subject: Subject, norm: str = "linf", eps: float | None = None) ->
         "eps": eps,
         "robust": cascade and share(findings.survivors(cascade)) | {"outdated": is_outdated(cascade)},
         "certified": figures["certify"],
-        **{kind: figures[kind] for kind in ("benign", *PAPER_COLUMNS, "adaptive")},
+        **{kind: figures[kind] for kind in (*PAPER_COLUMNS, "adaptive")},
         "other_attacks": _other_attacks(findings, chosen, norm, eps),
         "other_budgets": notes.other_budgets(findings, norm, eps),
-        "auroc": _separation(findings, chosen),
+        **_probabilities(findings, chosen),
+        **by_class(chosen["benign"], list(subject.class_names)),
         "hidden_gradients": notes.hidden_gradient_signs(findings, chosen),
         "notes": notes.notes(findings, chosen, norm, eps),
     }

@@ -88,8 +88,9 @@ class Step:
             return {f"{name}{self.suffix}": row[name] for name in ACCURACY_TITLES if row[name] and name != "benign"}
         result, findings = measure(subject, self.request(data_dir)), Findings(subject)
         if self.name == OutOfDistribution.name:
-            familiar = measure(subject, Request(Benign())).outcomes["confidence"]
-            separation = auroc(familiar, result.outcomes["confidence"])
+            familiar = measure(subject, Request(Benign())).outcomes
+            column = "own_confidence" if subject.decoder else "confidence"
+            separation = auroc(familiar[column], result.outcomes[column])
             return {f"auroc{self.suffix}": {"accuracy": separation, "examples": result.examples}}
         if result.path in [each.path for each in findings.full_cascades(result.settings)]:
             return {f"robust{self.suffix}": share(findings.survivors(result))}

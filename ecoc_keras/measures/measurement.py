@@ -9,6 +9,7 @@ import numpy as np
 from ecoc_keras.data.dataset import Split, draw
 from ecoc_keras.measures.statistics import share
 from ecoc_keras.measures.subject import Subject
+from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.seams import Seam
 from ecoc_keras.store.records import Evidence
 from ecoc_keras.store.results import Arrays, Key
@@ -67,6 +68,7 @@ class Measurement(Seam):
     draws_by_batch: ClassVar[bool] = True  # whether an example's random numbers depend on the batch that it is in
     needs_fixed_answers: ClassVar[bool] = False  # and so is refused for a random model
     repeatable: ClassVar[bool] = True  # whether its settings decide its outcomes
+    reads_probabilities: ClassVar[bool] = False  # by the model's own decoder too, which a stored result must match
     unstored: ClassVar[tuple[str, ...]] = ()  # outcomes that only the summary needs
 
     def suited(self, subject: Subject) -> Self:
@@ -76,6 +78,18 @@ class Measurement(Seam):
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
         count = min(examples or self.default_examples or subject.test_examples, subject.test_examples)
         return Selection(draw(subject.test_examples, count, seed), {"examples": count, "seed": seed})
+
+    def selection(self, subject: Subject, examples: int | None, seed: int) -> Selection:
+        found = self.select(subject, examples, seed)
+        named = self.reads_probabilities and subject.decoder
+        return replace(found, settings=found.settings | {"decoder": subject.decoder}) if named else found
+
+    def confidences(self, batch: Batch, decisions: Decisions) -> Arrays:
+        """`confidence` is always by the paper's decoder."""
+        found = {"confidence": decisions.paper_probabilities.max(axis=1)}
+        if self.reads_probabilities and batch.classifier.decoder:
+            found["own_confidence"] = decisions.confidence
+        return found if decisions.typicality is None else found | {"typicality": decisions.typicality}
 
     def key(self, selection: Selection) -> Key:
         return Key(self.name, self.revision, self.to_json() | selection.settings)

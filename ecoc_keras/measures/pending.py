@@ -29,7 +29,7 @@ class Pending:
     def __init__(self, subject: Subject, request: Request) -> None:
         self.subject, self.request = subject, request
         self.measurement = request.measurement.suited(subject)
-        self.selection = self.measurement.select(subject, request.examples, request.seed)
+        self.selection = self.measurement.selection(subject, request.examples, request.seed)
         self.key = self.measurement.key(self.selection)
         serving = (self.key, self.measurement.stronger().key(self.selection)) if self.measurement.repeatable else ()
         self.stored = next(filter(None, map(subject.store.find, serving)), None)
@@ -45,7 +45,7 @@ class Pending:
     def plan(self, report: Callable[[str], None]) -> list[Task]:
         """The tasks that are left. Batches depend on the sample alone, never on where they will run."""
         selection, measurement, shape = self.selection, self.measurement, self.subject.image_shape
-        total, size = len(selection.indices), limits.fit_batch(measurement.batch_size, shape)
+        total, size = len(selection.indices), limits.fit_batch(measurement.batch_size, self.subject.working_size)
         if self.request.with_images:
             limits.check_data_size(f"An attack on {total:,} examples", (total, *shape), 16)
         source = self.subject.test() if selection.source is None else selection.source
@@ -56,7 +56,7 @@ class Pending:
             return Task(measurement.name, function, self.subject.model, portion)
 
         if type(measurement).inspect is not Measurement.inspect:
-            count = limits.fit_batch(_INSPECTED_EXAMPLES, shape)
+            count = limits.fit_batch(_INSPECTED_EXAMPLES, self.subject.working_size)
             self.starts[task(inspect_portion, 0, count, (self.request.seed,))] = None
         finished = self.subject.store.parts(self.key) | self._head_start(size) if measurement.repeatable else {}
         start = 0

@@ -58,6 +58,10 @@ def _say_why_again(pending: Pending) -> None:
         say(f"The stored {key.kind} result is from an earlier algorithm, so it is measured again.")
 
 
+def _values(subject: Subject) -> int:
+    return math.prod(subject.working_size[:2]) * subject.image_shape[2]
+
+
 def _work_through(
     subject: Subject, waiting: list[Pending], placement: Placement
 ) -> Iterator[tuple[Request, Result | Exception]]:
@@ -70,7 +74,7 @@ def _work_through(
     yield from ((pending.request, pending.finish()) for pending in waiting if not pending.starts)
     # A model in memory may not survive saving, and a user's function may not survive the trip.
     portable = subject.run is not None and all(pending.measurement.repeatable for pending in waiting)
-    work = Workload(len(queue), portable and sum(costs.values()) * math.prod(subject.image_shape) >= _WORTH_PROCESSES)
+    work = Workload(len(queue), portable and sum(costs.values()) * _values(subject) >= _WORTH_PROCESSES)
     label = f"Measuring {waiting[0].key.kind}" if len(waiting) == 1 else "Measuring"
     failed: set[Pending] = set()
     running = 0

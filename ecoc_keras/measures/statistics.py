@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 CALIBRATION_BINS = 15
+QUALITY = ("calibration_error", "log_loss", "brier")
 _Z = NormalDist().inv_cdf(0.975)
 
 

@@ -9,13 +9,16 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ecoc_keras import backend
+from ecoc_keras.coding.calibration import Choice
 from ecoc_keras.data.dataset import Split
-from ecoc_keras.data.labels import class_indices
+from ecoc_keras.data.labels import class_indices, composed, flat_labels
 from ecoc_keras.data.pixels import as_array, checked_pixels
 from ecoc_keras.data.profiles import PROFILES, Profile, guess_profile
+from ecoc_keras.data.streams import is_stream, read_stream
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.storage import PackedModel
 from ecoc_keras.parallel.tasks import Shared
@@ -36,13 +39,13 @@ else:
 class SharedModel(Shared):
     """A classifier that is opened on first use, in whichever process needs it."""
 
-    def __init__(self, packed: Callable[[], PackedModel], class_names: Sequence[str]) -> None:
+    def __init__(self, packed: Callable[[], PackedModel], class_names: Sequence[str], calibration: Choice) -> None:
         super().__init__()
-        self.packed, self.class_names = packed, class_names
+        self.packed, self.class_names, self.calibration = packed, class_names, calibration
 
     @classmethod
     def of_run(cls, run: Run) -> "SharedModel":
-        return cls(lambda: PackedModel.read(run.model_path), run.class_names)
+        return cls(lambda: PackedModel.read(run.model_path), run.class_names, run.calibration)
 
     def holding(self, classifier: "Classifier") -> "SharedModel":
         self.cache["classifier"] = classifier
@@ -56,9 +59,9 @@ class SharedModel(Shared):
     def classifier(self) -> "Classifier":
         if "classifier" not in self.cache:
             backend.start()
-            from ecoc_keras.models.classifier import Classifier
+            from ecoc_keras.models.classifier import of_run
 
-            self.holding(Classifier(self.packed().unpack(), class_names=self.class_names, pixel_scale=1))
+            self.holding(of_run(self.packed().unpack(), self.class_names, self.calibration))
         return self.cache["classifier"]
 
 
@@ -73,6 +76,8 @@ class Subject:
     test_examples: int
     model: SharedModel
     test: Callable[[], Split]
+    decoder: str | None  # the name of the model's own, unless that is the paper's
+    working_size: tuple[int, ...]
     run: Run | None = None
 
     @property
@@ -96,7 +101,8 @@ def as_subject(target: Any, images: Any = None, labels: Any = None, data_dir: Pa
     run = open_run(target)
     data, test = run.facts.data, cache(lambda: run.load_data(data_dir).test)
     eps, model = run.facts.settings.eps, SharedModel.of_run(run)
-    return Subject(Store.of(run), run.profile, eps, data.image_shape, data.test_examples, model, test, run)
+    shape, size = data.image_shape, run.facts.working_size or data.image_shape
+    return Subject(Store.of(run), run.profile, eps, shape, data.test_examples, model, test, run.decoder, size, run)
 
 
 def _in_memory(target: Any, images: Any, labels: Any) -> Subject:
@@ -106,12 +112,20 @@ def _in_memory(target: Any, images: Any, labels: Any) -> Subject:
 
     if not isinstance(target, Classifier | keras.Model):
         raise EcocError(f"The target is a run, a Classifier or a Keras model; got {described(target)}.")
+    names = getattr(images, "class_names", None)
+    if is_stream(images):
+        if labels is not None:
+            raise EcocError("A tf.data.Dataset has its own labels. Leave `labels` out.")
+        images, labels = read_stream(images)
     if images is None or labels is None:
-        raise EcocError("A model in memory needs test data: pass images and labels.")
+        raise EcocError("A model in memory needs test data: pass images and labels, or a tf.data.Dataset.")
     pixels = checked_pixels(images)
     classifier = target if isinstance(target, Classifier) else Classifier(target, image_shape=pixels.shape[1:])
     if pixels.shape[1:] != classifier.image_shape:
         raise EcocError(f"The model takes images of shape {classifier.image_shape}; got {pixels.shape[1:]}.")
+    if names and classifier.is_named and set(map(composed, names)) <= set(classifier.class_names):
+        # Keras numbers a folder's classes in the order of their names as text, which may not be the model's.
+        labels = np.array(list(map(composed, names)))[flat_labels("labels", labels)]
     test = Split(pixels, class_indices(as_array("labels", labels), classifier.class_names))
     if len(test.images) != len(test.labels):
         raise EcocError(f"There are {len(test.images)} images but {len(test.labels)} labels. Give one each.")
@@ -121,6 +135,8 @@ def _in_memory(target: Any, images: Any, labels: Any) -> Subject:
     folder = tempfile.TemporaryDirectory(prefix="ecoc-keras-")
     profile = PROFILES[guess_profile(classifier.image_shape)]
     store = Store([Path(folder.name)], "in memory", test.fingerprint, folder)
-    model = SharedModel(lambda: PackedModel.of(classifier.model, "The model"), classifier.class_names)
-    shape = classifier.image_shape
-    return Subject(store, profile, profile.eps, shape, len(test), model.holding(classifier), lambda: test)
+    model = SharedModel(
+        lambda: PackedModel.of(classifier.model, "The model"), classifier.class_names, classifier.calibration
+    ).holding(classifier)
+    shape, size = classifier.image_shape, classifier.working_size
+    return Subject(store, profile, profile.eps, shape, len(test), model, lambda: test, classifier.decoder, size)

@@ -3,8 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from ecoc_keras.data.dataset import Split, draw
-from ecoc_keras.data.images import with_channels
+from ecoc_keras.data.dataset import draw
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.data.sources import identify, read_source
 from ecoc_keras.errors import EcocError
@@ -20,26 +19,28 @@ _FOREIGN_EXAMPLES = 10_000
 class Unattacked(Measurement):
     kind = "measurement"
     home = __name__
+    reads_probabilities = True
 
 
 class Benign(Unattacked):
     name = "benign"
     description = "accuracy and probability quality on the whole test set"
-    unstored = ("probabilities", "labels")
+    unstored = ("probabilities", "paper_probabilities")
 
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
         return Selection(np.arange(subject.test_examples), {"examples": subject.test_examples})
 
     def run(self, batch: Batch) -> Arrays:
-        code, decisions = batch.classifier.code, batch.classifier.forward(batch.images)
+        code, decisions = batch.classifier.code, batch.classifier.assess(batch.images)
         if not np.isfinite(decisions.probabilities).all():
             raise EcocError("The model outputs NaN on test images, so it can't be evaluated. Check its weights.")
-        return {
+        return self.confidences(batch, decisions) | {
             "correct": decisions.correct(batch.labels),
-            "confidence": decisions.confidence,
+            "predicted": decisions.judged(batch.labels).astype(np.int16),
             "bit_errors": np.asarray(code.decoding.bits_on(decisions.logits)) != (code.signs > 0)[batch.labels],
             "probabilities": decisions.probabilities,
-            "labels": batch.labels,
+            "paper_probabilities": decisions.paper_probabilities,
+            "labels": batch.labels.astype(np.int16),
         }
 
     def inspect(self, batch: Batch) -> Figures:
@@ -48,8 +49,8 @@ class Benign(Unattacked):
         return {"unstable": cause} if (cause := instability(batch.classifier, batch.images)) else {}
 
     def summarise(self, outcomes: Arrays) -> Figures:
-        quality = probability_quality(outcomes["probabilities"], outcomes["labels"], outcomes["correct"])
-        return share(outcomes["correct"]) | quality
+        own, papers = (probability_quality(outcomes[n], outcomes["labels"], outcomes["correct"]) for n in self.unstored)
+        return share(outcomes["correct"]) | own | ({"paper_decoder": papers} if "own_confidence" in outcomes else {})
 
 
 class OutOfDistribution(Unattacked):
@@ -66,11 +67,10 @@ class OutOfDistribution(Unattacked):
         raw = read_source(source, self.data_dir, Reading(image_size=(height, width), all_test=True))
         foreign = (raw.train if raw.test is None else raw.test).in_canonical_order()
         settings = {"dataset": name, "fingerprint": foreign.fingerprint}
-        prepared = Split(with_channels(foreign.images, channels), foreign.labels)
-        return Selection(draw(len(foreign), _FOREIGN_EXAMPLES, 0), settings, prepared)
+        return Selection(draw(len(foreign), _FOREIGN_EXAMPLES, 0), settings, foreign.with_channels(channels))
 
     def run(self, batch: Batch) -> Arrays:
-        return {"confidence": batch.classifier.forward(batch.images).confidence}
+        return self.confidences(batch, batch.classifier.assess(batch.images))
 
     def summarise(self, outcomes: Arrays) -> Figures:
         return {"examples": len(outcomes["confidence"])}

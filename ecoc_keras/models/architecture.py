@@ -45,10 +45,17 @@ class Architecture(Seam):
     home = "ecoc_keras.models.architectures"
     recipe: ClassVar[str] = "quick"  # its default
     attack_share: ClassVar[float] = 1.0  # of a recipe's attack steps, where fewer find the worst case
+    longest_side: ClassVar[int | None] = None  # that photographs are shrunk to by default, if not the usual one
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
         """From symbolic images (batch, height, width, channels) in [0, 1] to logits (batch, member.bits)."""
         raise NotImplementedError
+
+    def prepared(self, weights: Path | None, *, size_is_given: bool) -> Self:
+        """With any pretrained weights at hand. This comes before the data is read, so that it fails at once."""
+        if weights:
+            raise EcocError(f"{self.title()} takes no --weights. Drop it, or add --architecture resnet18.")
+        return self
 
     def suited(self, profile: Profile, *, ensemble: bool) -> Self:
         """With the settings that depend on the data and the model's name filled in."""
@@ -61,6 +68,11 @@ class Architecture(Seam):
     @property
     def members_are_alike(self) -> bool:
         """Whether members of one width differ only in their weights, and so can share a compiled step."""
+        return False
+
+    @property
+    def members_share_a_start(self) -> bool:
+        """Whether all members begin with the same weights, up to their last layer."""
         return False
 
     @property

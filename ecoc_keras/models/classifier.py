@@ -1,7 +1,8 @@
 """A network together with its code."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,11 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ecoc_keras import backend, limits
+from ecoc_keras.coding.calibration import Choice, decoder_name, in_effect
 from ecoc_keras.coding.codes import Code, CodeLike
+from ecoc_keras.coding.familiarity import Familiarity
 from ecoc_keras.coding.layers import Decoder
 from ecoc_keras.data.labels import composed
 from ecoc_keras.data.pixels import as_floats, checked_pixels
 from ecoc_keras.errors import EcocError
+from ecoc_keras.models.decisions import Decisions
+from ecoc_keras.models.features import with_features
+from ecoc_keras.models.footprint import working_size
 from ecoc_keras.models.inputs import Inlet, declared_shape
 from ecoc_keras.models.logits import agree, derive, outputs_of
 from ecoc_keras.models.ramps import Ramp, live_range, pixel_ramps
@@ -27,32 +33,6 @@ class _Scale(Settings):
     pixel_scale: Positive
 
 
-@dataclass(frozen=True)
-class Decisions:
-    """What a classifier makes of some images, one row each."""
-
-    logits: np.ndarray
-    correlations: np.ndarray
-    probabilities: np.ndarray
-
-    @property
-    def predicted(self) -> np.ndarray:
-        return self.correlations.argmax(axis=1)
-
-    @property
-    def confidence(self) -> np.ndarray:
-        return self.probabilities.max(axis=1)
-
-    def rivals(self, labels: np.ndarray) -> np.ndarray:
-        """The best wrong class of each example."""
-        return np.where(np.arange(self.correlations.shape[1]) == labels[:, None], -np.inf, self.correlations).argmax(1)
-
-    def correct(self, labels: np.ndarray) -> np.ndarray:
-        """Whether the true class wins outright. A tie or a NaN is wrong."""
-        rows = np.arange(len(labels))
-        return self.correlations[rows, labels] > self.correlations[rows, self.rivals(labels)]
-
-
 class Classifier:
     """A model that is ready to be measured.
 
@@ -60,13 +40,14 @@ class Classifier:
         network: A network with the logits of `code`, a model that ends in `Codewords` or `Decoder`, or any plain Keras
             classifier. Its layers are shared, so training it further changes this too.
         code: A `Code` or its matrix, if the network's outputs are bits and it carries no code itself.
-        class_names: One for each class, in the model's order.
+        class_names: One for each class, in the model's order. By default those that the model carries.
         image_shape: (height, width, channels), where the model's input shape leaves that open.
         pixel_scale: 255 for a model that expects pixels from 0 to 255. Ours are always in [0, 1].
 
     Attributes:
         network: From images (batch, height, width, channels) to logits (batch, bits).
         model: From images to class probabilities (batch, classes).
+        calibration: What `calibrate` has fitted; "paper" for the paper's decoder; or None.
 
     >>> plain = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten(), keras.layers.Dense(3, "softmax")])
     >>> Classifier(plain, class_names=["a", "b", "c"]).predict(np.zeros((5, 8, 8, 1))).shape
@@ -92,7 +73,14 @@ class Classifier:
         self._derived = derive(network, None if code is None else Code.of(code), probe)
         self.code: Code = self._derived.code
         self.network: keras.Model = self._fitted(self._derived.network)
-        self.model: keras.Model = with_decoder(self.network, self.code)
+        self.working_size = working_size(self.network, self.image_shape)
+        decoder = self._derived.decoder
+        self.calibration: Choice = decoder.calibration if decoder else None
+        self.familiarity: Familiarity | None = decoder.familiarity() if decoder else None
+        self._name_classes(decoder.class_names if decoder and class_names is None else class_names)
+        self._kept: dict[object, Any] = {}
+
+    def _name_classes(self, class_names: Iterable[str] | None) -> None:
         if isinstance(class_names, str) or not isinstance(class_names, Iterable | None):
             raise EcocError(f"class_names is a list of names; got {described(class_names)}.")
         self.is_named = class_names is not None
@@ -101,7 +89,32 @@ class Classifier:
             raise EcocError(
                 f"The model has {self.code.classes} classes; got {len(self.class_names)} class names. Name each once."
             )
-        self._kept: dict[object, Any] = {}
+
+    @cached_property
+    def model(self) -> keras.Model:
+        names = self.class_names if self.is_named else None
+        return _decoding(self.network, Decoder(self.code, self.calibration, names, self.familiarity, dtype="float32"))
+
+    @property
+    def decoder(self) -> str | None:
+        return decoder_name(self.calibration, signed=self.code.decoding.signed)
+
+    def sizes(self) -> dict[str, Any]:
+        """As a run records them."""
+        enlarged = self.working_size if self.working_size != self.image_shape[:2] else None
+        return {"parameters": self.network.count_params(), "working_size": enlarged}
+
+    def with_decoder(self, calibration: Choice, familiarity: Familiarity | None = None) -> "Classifier":
+        """The same network, with other probabilities."""
+        other = copy.copy(self)
+        vars(other).pop("model", None)
+        other.calibration, other.familiarity = calibration, familiarity
+        return other
+
+    def named(self, class_names: Iterable[str]) -> "Classifier":
+        other = self.with_decoder(self.calibration, self.familiarity)
+        other._name_classes(class_names)
+        return other
 
     def _fitted(self, network: keras.Model) -> keras.Model:
         """With our images as its one input, and a bare tensor as its output."""
@@ -128,21 +141,36 @@ class Classifier:
     def logits(self, images: backend.Tensor) -> backend.Tensor:
         return keras.ops.cast(self.network(images, training=False), "float32")
 
-    def forward(self, images: np.ndarray) -> Decisions:
-        """`decide`, for pixels that are checked already."""
-        size, run = limits.fit_batch(200, self.image_shape), self.kept(_compile_forward)
+    def forward(self, images: np.ndarray, *, features: bool = False) -> Decisions:
+        """For pixels that are checked already."""
+        size = limits.fit_batch(200, self.working_size)
+        run = self.kept(_compile_with_features if features else _compile_forward)
         batches = [run(as_floats(images[start : start + size])) for start in range(0, len(images), size)]
-        return Decisions(*map(np.concatenate, zip(*batches, strict=True)))
+        logits, scores, papers, evidence, *rest = map(np.concatenate, zip(*batches, strict=True))
+        calibration = in_effect(self.calibration, self.code)
+        with np.errstate(invalid="ignore", over="ignore"):
+            probabilities = calibration.probabilities(evidence, np) if calibration else papers
+        return Decisions(logits, scores, probabilities, papers, evidence, *rest)
+
+    def assess(self, images: np.ndarray) -> Decisions:
+        """`forward`, and each image's typicality if the model is calibrated."""
+        if self.familiarity is None:
+            return self.forward(images)
+        found = self.forward(images, features=True)
+        if found.features.shape[1] != self.familiarity.centres.shape[1]:
+            raise EcocError("The model's decoder was calibrated for another network. Calibrate it again.")
+        return replace(found, typicality=self.familiarity.typicality(found.features, found.evidence))
 
     def decide(self, images: ArrayLike) -> Decisions:
         """The `logits`, `correlations`, `probabilities`, `predicted` class and `confidence` of each image.
 
+        A calibrated model adds its `typicality`: to decline 5% of ordinary images, decline those below 0.05.
         `images` has the shape (count, height, width, channels), with pixels in [0, 1] or from 0 to 255.
         """
         pixels = checked_pixels(images)
         if pixels.shape[1:] != self.image_shape:
             raise EcocError(f"The model takes one or more images of shape {self.image_shape}; got {pixels.shape}.")
-        return self.forward(pixels)
+        return self.assess(pixels)
 
     def predict(self, images: ArrayLike) -> np.ndarray:
         """The class number of each image, of shape (count,)."""
@@ -154,20 +182,31 @@ class Classifier:
         return bool(agree(np.asarray(self._derived.outputs(self.forward(images).logits)), theirs, self.original).all())
 
 
+def _decoded(code: Code, logits: backend.Tensor, *rest: backend.Tensor) -> tuple[backend.Tensor, ...]:
+    return logits, code.scores(logits), code.probabilities(logits), code.decoding.evidence(logits, code), *rest
+
+
 def _compile_forward(classifier: Classifier) -> Callable[[np.ndarray], list[np.ndarray]]:
-    def forward(images: backend.Tensor) -> tuple[backend.Tensor, ...]:
-        logits = classifier.logits(images)
-        return logits, classifier.code.scores(logits), classifier.code.probabilities(logits)
-
-    return backend.compile_batched(forward, classifier.network)
+    return backend.compile_batched(lambda x: _decoded(classifier.code, classifier.logits(x)), classifier.network)
 
 
-def with_decoder(network: keras.Model, code: Code) -> keras.Model:
+def _compile_with_features(classifier: Classifier) -> Callable[[np.ndarray], list[np.ndarray]]:
+    run = with_features(classifier.network)
+    return backend.compile_batched(lambda images: _decoded(classifier.code, *run(images)), classifier.network)
+
+
+def _decoding(network: keras.Model, decoder: Decoder) -> keras.Model:
     """The form in which a model is saved: from images to probabilities, with its code."""
     images = keras.Input(network.input_shape[1:], name="images")
-    return keras.Model(images, Decoder(code, dtype="float32")(network(images)), name="classifier")
+    return keras.Model(images, decoder(network(images)), name="classifier")
 
 
 def of_logits(network: keras.Model, code: Code, class_names: Iterable[str] | None = None) -> Classifier:
     """For a network that is known to take our images and to output logits."""
-    return Classifier(with_decoder(network, code), class_names=class_names, pixel_scale=1)
+    return Classifier(_decoding(network, Decoder(code, dtype="float32")), class_names=class_names, pixel_scale=1)
+
+
+def of_run(model: keras.Model, class_names: Iterable[str], calibration: Choice) -> Classifier:
+    """With the decoder that the run stands for, which a file of format 1 doesn't name."""
+    classifier = Classifier(model, class_names=class_names, pixel_scale=1)
+    return classifier.with_decoder(calibration, classifier.familiarity)

@@ -24,6 +24,7 @@ class Derived:
     network: keras.Model
     code: Code
     outputs: Callable[[Tensor], Tensor]  # from the network's logits back to what the model outputs
+    decoder: Decoder | None = None  # that the model ends in
 
 
 def outputs_of(model: keras.Model, inputs: np.ndarray) -> np.ndarray:
@@ -58,7 +59,7 @@ def derive(model: keras.Model, code: Code | None, probe: np.ndarray) -> Derived:
     ending = find_ending(model) if model.built else None
     if ending and ending.step.kind == "Decoder":
         code = _carried(ending.step.layer, code)
-        return Derived(ending.without_step(), code, code.probabilities)
+        return Derived(ending.without_step(), code, ending.step.layer.call, ending.step.layer)
     outputs = outputs_of(model, probe)
     ending = ending or find_ending(model)
     last = [step.layer for step in ending.passed] if ending else model.layers[-1:]

@@ -62,7 +62,8 @@ def build_model(
     limits.check_image_size(*image_shape[:2])
     code = spec.code(classes, activation=activation)
     sizes = find_profile(profile or guess_profile(image_shape))
-    chosen = Architecture.of(architecture or spec.architecture).suited(sizes, ensemble=spec.ensemble)
+    chosen = Architecture.of(architecture or spec.architecture).prepared(None, size_is_given=False)
+    chosen = chosen.suited(sizes, ensemble=spec.ensemble)
     widths = member_widths(code, members, ensemble=spec.ensemble)
     parts = [chosen.build(Member(image_shape, bits, index, seed)) for index, bits in enumerate(widths)]
     return of_logits(join_members(parts), code)

@@ -13,6 +13,7 @@ from typing import Any
 
 from ecoc_keras import backend, files
 from ecoc_keras.backend import Model, keras
+from ecoc_keras.coding.calibration import Choice, as_choice
 from ecoc_keras.coding.decodings import Decoding
 from ecoc_keras.errors import EcocError, first_line
 
@@ -79,6 +80,16 @@ def load_model(path: Path, own_layers: dict[str, Any] | None = None, *, called: 
             f"keras.saving.register_keras_serializable and import them, or use --plugin. "
             f"Otherwise it is damaged. {_REMEDY}"
         ) from error
+
+
+def stored_calibration(path: Path) -> Choice:
+    """That of a run's model, read without starting Keras."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            last = json.loads(archive.read("config.json"))["config"].get("layers", [{}])[-1]
+        return as_choice(last.get("config", {}).get("calibration"))
+    except (*files.UNREADABLE, TypeError, AttributeError) as error:
+        raise files.damaged(path, error, _REMEDY) from error
 
 
 def _objects(config: Any) -> Iterator[tuple[str, str]]:

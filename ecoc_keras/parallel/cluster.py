@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent import futures
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -13,18 +14,26 @@ from ecoc_keras.errors import EcocError, first_line
 from ecoc_keras.parallel.tasks import Shared, Task, outcome_of
 from ecoc_keras.progress import say
 
+_PIECE_BYTES = 2**23
+_MOST_HELD = 8
 # A worker may have several threads, but a compiled step holds one member's weights at a time.
 _one_at_a_time = threading.Lock()
+_held: dict[str, Shared] = {}
 
 
 # Pickled by us: Dask would send a plugin's classes by name, to workers that don't have its file.
-def _held(shared: bytes) -> Shared:
-    return cloudpickle.loads(shared)
-
-
-def _run_alone(function: Callable[[Any, Any], Any], shared: Shared, argument: bytes) -> Any:
+def _run_alone(function: Callable[[Any, Any], Any], token: str, pieces: list[bytes], argument: bytes) -> Any:
     with _one_at_a_time:
-        return function(shared, cloudpickle.loads(argument))
+        # The last used comes last. A worker outlives the command, so it keeps only a few.
+        _held[token] = _held.pop(token) if token in _held else cloudpickle.loads(b"".join(pieces))
+        for old in list(_held)[:-_MOST_HELD]:
+            del _held[old]
+        return function(_held[token], cloudpickle.loads(argument))
+
+
+def _forget(tokens: list[str]) -> None:
+    for token in tokens:
+        _held.pop(token, None)
 
 
 class DaskCluster:
@@ -48,15 +57,20 @@ class DaskCluster:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             if (token := task.shared.token) not in self.shared:
-                # As a task rather than scattered: the scheduler keeps it, and can restore it if its worker dies.
-                self.shared[token] = self.client.submit(
-                    _held, cloudpickle.dumps(task.shared), key=f"ecoc-shared-{token}"
-                )
-            arguments = (task.function, self.shared[token], cloudpickle.dumps(task.argument))
+                self.shared[token] = self._sent(token, cloudpickle.dumps(task.shared))
+            arguments = (task.function, token, self.shared[token], cloudpickle.dumps(task.argument))
             future = self.client.submit(
                 _run_alone, *arguments, pure=False, workers=worker, allow_other_workers=worker is not None
             )
         self.busy[future] = (task, worker)
+
+    def _sent(self, token: str, content: bytes) -> list[Any]:
+        """A piece to a message. As tasks rather than scattered: the scheduler can restore those if a worker dies."""
+        pieces = []
+        for start in range(0, len(content), _PIECE_BYTES):
+            pieces.append(self.client.submit(bytes, content[start : start + _PIECE_BYTES], key=f"ecoc-{token}-{start}"))
+            import_module("distributed").wait(pieces[-1])  # or Dask would batch them into one message again
+        return pieces
 
     def collect(self) -> tuple[Task, futures.Future[Any]]:
         distributed = import_module("distributed")
@@ -73,6 +87,8 @@ class DaskCluster:
             ) from error
 
     def close(self) -> None:
+        with suppress(OSError, TimeoutError):
+            self.client.run(_forget, list(self.shared), on_error="ignore")
         self.client.close()
 
 

@@ -13,6 +13,7 @@ from ecoc_keras.progress import printable
 # A cell is a few short lines: a figure, its interval, its sample size.
 Cell = Sequence[str]
 Grid = Sequence[Sequence[Cell]]
+Table = tuple[list[list[Cell]], list[str]]  # the grid, and the notes under it
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ecoc_keras.measures.statistics import reliability
 from ecoc_keras.report.canvas import COLOURS, add_caption, add_legend, letter, line_style
 from ecoc_keras.report.plots import draw_curve, label_epochs
 from ecoc_keras.report.stored import PGD, WORST_CASE, Stored
@@ -47,9 +46,9 @@ def accuracy_against_eps(runs: Sequence[Stored], norm: str = "linf") -> Figure |
 
 def reliability_diagram(runs: Sequence[Stored]) -> Figure | None:
     def draw(axes: Axes, run: Stored, style: dict[str, Any]) -> object:
-        if not (benign := run.chosen["benign"]):
+        if not (bins := run.reliability()):
             return None
-        counts, confidence, accuracy = reliability(benign.outcomes["confidence"], benign.outcomes["correct"])
+        counts, confidence, accuracy = bins
         enough = counts >= min(10, counts.max())
         axes.plot([0, 1], [0, 1], ":", color=COLOURS[7], lw=0.8)
         axes.set(xlabel="Top probability", ylabel="Accuracy", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))

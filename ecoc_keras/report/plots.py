@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ecoc_keras.evaluation.findings import mistakes_confidence
-from ecoc_keras.measures.statistics import reliability
+from ecoc_keras.evaluation.probabilities import TEST, confusion
 from ecoc_keras.report.canvas import COLOURS, add_caption, letter, panel_grid, wrapped
 from ecoc_keras.report.stored import PGD, WORST_CASE, Point, Stored
+
+_MOST_NAMED = 12
 
 
 def _panels(runs: Sequence[Stored], draw: Callable[[Axes, Stored], None], caption: str) -> Figure | None:
@@ -78,17 +79,18 @@ def training_curves(runs: Sequence[Stored]) -> Figure | None:
 
 
 def _top_probabilities(stored: Stored) -> list[tuple[str, str, np.ndarray]]:
-    groups = []
-    for kind, name, colour in (
-        ("benign", "Test images", COLOURS[0]),
+    found = stored.probabilities.confidences()
+    groups = (
+        (TEST, "Test images", COLOURS[0]),
         ("pgd", "PGD's mistakes", COLOURS[4]),
-        ("confident", "Most confident mistakes", COLOURS[1]),
+        ("adversarial", "Most confident mistakes", COLOURS[1]),
         ("random", "Random pixels", COLOURS[2]),
-    ):
-        if result := stored.chosen[kind]:
-            mistakes = kind in ("pgd", "confident")
-            groups.append((name, colour, mistakes_confidence(result) if mistakes else result.outcomes["confidence"]))
-    return [group for group in groups if len(group[2])]
+    )
+    return [(title, colour, found[name]) for name, title, colour in groups if name in found]
+
+
+def _probability_label(stored: Stored) -> str:
+    return f"Top probability ({stored.probabilities.decoder} decoder)"
 
 
 def confidence_distributions(runs: Sequence[Stored]) -> Figure | None:
@@ -96,7 +98,7 @@ def confidence_distributions(runs: Sequence[Stored]) -> Figure | None:
         for name, colour, values in _top_probabilities(stored):
             counts, edges = np.histogram(np.minimum(values, 1), 20, (0, 1))
             axes.stairs(100 * counts / len(values), edges, color=colour, lw=1.3, label=f"{name} (n={len(values):,})")
-        axes.set(xlabel="Top probability", ylabel="Share of inputs (%)", ylim=(0, 103))
+        axes.set(xlabel=_probability_label(stored), ylabel="Share of inputs (%)", ylim=(0, 103))
         axes.legend(loc="upper left")
 
     caption = "The top probability on benign, adversarial and random inputs. Only the first should be near 1."
@@ -105,18 +107,36 @@ def confidence_distributions(runs: Sequence[Stored]) -> Figure | None:
 
 def reliability_diagrams(runs: Sequence[Stored]) -> Figure | None:
     def draw(axes: Axes, stored: Stored) -> None:
-        benign = stored.chosen["benign"]
-        assert benign is not None
-        counts, confidence, accuracy = reliability(benign.outcomes["confidence"], benign.outcomes["correct"])
+        bins, error = stored.reliability(), stored.probabilities.quality()["calibration_error"]
+        assert bins is not None
+        counts, confidence, accuracy = bins
         axes.plot([0, 1], [0, 1], ":", color=COLOURS[7])
         axes.plot(confidence, accuracy, color=COLOURS[0], lw=0.8)
         axes.scatter(confidence, accuracy, 4 + 6 * np.log(counts), color=COLOURS[0])
-        axes.text(
-            1, 0, f"calibration error {benign.record['calibration_error']:.4f}\nn={benign.examples:,}", ha="right"
-        )
-        axes.set(xlabel="Top probability", ylabel="Accuracy", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+        axes.text(1, 0, f"calibration error {error:.4f}\nn={counts.sum():,}", ha="right")
+        axes.set(xlabel=_probability_label(stored), ylabel="Accuracy", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
 
     caption = (
         "Reliability on the test set, in 15 bins; larger dots hold more images. Above the diagonal is underconfident."
     )
     return _panels([stored for stored in runs if stored.chosen["benign"]], draw, caption)
+
+
+def confusion_matrices(runs: Sequence[Stored]) -> Figure | None:
+    def counts_of(stored: Stored) -> Any:
+        return confusion(stored.chosen["benign"], len(stored.run.class_names))
+
+    def draw(axes: Axes, stored: Stored) -> None:
+        counts, names = counts_of(stored), [wrapped(name, 14) for name in stored.run.class_names]
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest", aspect="auto")
+        axes.set(xlabel="Predicted class", ylabel="True class")
+        if len(names) <= _MOST_NAMED:
+            axes.set_xticks(range(len(names)), names, rotation=90 * (len("".join(names)) > 30))
+            axes.set_yticks(range(len(names)), names)
+            for row, column in np.argwhere(counts):
+                colour = "white" if shares[row, column] > 0.5 else "black"
+                axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=6)
+
+    caption = "Test images by true and predicted class. The shade is the share of the true class's images."
+    return _panels([stored for stored in runs if counts_of(stored) is not None], draw, caption)

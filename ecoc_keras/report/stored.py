@@ -3,9 +3,12 @@
 import statistics
 from functools import cached_property
 
+import numpy as np
+
 from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.evaluation.probabilities import Probabilities
 from ecoc_keras.evaluation.summary import Figure
-from ecoc_keras.measures.statistics import share
+from ecoc_keras.measures.statistics import reliability, share
 from ecoc_keras.measures.subject import Subject
 
 Point = tuple[float, Figure]
@@ -20,6 +23,7 @@ class Stored:
         assert subject.run is not None
         self.name, self.run, self.findings = name, subject.run, Findings(subject)
         self.chosen = self.findings.chosen("linf", subject.eps)
+        self.probabilities = Probabilities(self.findings, self.chosen)
 
     def curves(self, norm: str) -> dict[str, list[Point]]:
         """Accuracy with no attack, and at each budget that has been attacked."""
@@ -32,6 +36,10 @@ class Stored:
                 lines[WORST_CASE].append((eps, share(findings.survivors(cascade))))
         start = [(0.0, benign.record)] if (benign := self.chosen["benign"]) else []
         return {name: [*start, *points] for name, points in lines.items() if points}
+
+    def reliability(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        benign = self.chosen["benign"]
+        return reliability(benign.outcomes[self.probabilities.column], benign.outcomes["correct"]) if benign else None
 
     @cached_property
     def losses(self) -> list[Curve]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from ecoc_keras.errors import listed, unknown
 from ecoc_keras.evaluation.summary import Figure
-from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, as_tidy_csv
+from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, Table, as_tidy_csv
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
+from ecoc_keras.report.quality import coverage_table, flat_quality, quality_table, run_name, separations
 
 Row = Mapping[str, Any]
-Table = tuple[list[list[Cell]], list[str]]  # the grid, and the notes under it
 ACCURACY_TITLES = {
     "robust": "Robust",
     "certified": "Certified",
@@ -21,17 +21,11 @@ ACCURACY_TITLES = {
     "random": "Rand",
     "noise": "Noise",
 }
-_QUALITY = {"calibration_error": "Calibration error", "log_loss": "Log loss", "brier": "Brier"}
 _NAMES = ("run", "dataset", "model", "recipe", "norm", "eps")
 _LEGEND = (
     "Robust: survives every attack at this budget, PGD included. Certified: proved to survive any. "
     "PGD, CW, BSA, Noise: accuracy under this attack alone, as in the paper. "
     "Rand: share of random images with top probability below 0.9."
-)
-_QUALITY_LEGEND = (
-    "On the whole test set; lower is better. AUROC: how well the top probability separates test images from "
-    "random pixels, PGD's mistakes, the most confident mistakes found (adversarial) and other data (ood); "
-    "1 is perfect, 0.5 is chance, and below that the model is more confident on those than on test images."
 )
 _PUBLISHED_LEGEND = (
     "Per cent. Published: the authors' NeurIPS 2019 poster, for the paper's models on MNIST at L-inf 0.3 only, with "
@@ -66,20 +60,16 @@ def _accuracy(figure: Figure | None, compact: bool) -> Cell:
     )
 
 
-def _name(row: Row) -> str:
-    return row.get("run", "model in memory")
-
-
 def _title(row: Row, compact: bool) -> Cell:
     if compact or "run" not in row:
-        return [_name(row)]
+        return [run_name(row)]
     return [row["run"], f"{row['model']}, {row['recipe']}", row["dataset"] + (" (shipped)" if row["shipped"] else "")]
 
 
 def _sample_sizes(rows: Sequence[Row]) -> str:
     parts = []
     for column, title in ACCURACY_TITLES.items():
-        sizes = {_name(row): row[column]["examples"] for row in rows if row[column]}
+        sizes = {run_name(row): row[column]["examples"] for row in rows if row[column]}
         if sizes:
             usual, *rare = (size for size, _ in Counter(sizes.values()).most_common())
             others = "; ".join(f"{size:,} for {listed(n for n in sizes if sizes[n] == size)}" for size in rare)
@@ -93,10 +83,10 @@ def _notes(rows: Sequence[Row]) -> list[str]:
         own = [*row["hidden_gradients"], *row["notes"]]
         if others := [f"{name} {_percent(f)} (n={f['examples']:,})" for name, f in row["other_attacks"].items()]:
             own.append(f"Accuracy under further attacks, whose mistakes count in Robust: {', '.join(others)}.")
-        notes += [f"{_name(row)}: {note}" for note in own]
+        notes += [f"{run_name(row)}: {note}" for note in own]
     budgets: dict[str, list[str]] = {}
     for row in (row for row in rows if row["other_budgets"]):
-        budgets.setdefault(listed(row["other_budgets"], 12), []).append(_name(row))
+        budgets.setdefault(listed(row["other_budgets"], 12), []).append(run_name(row))
     return notes + [
         f"{listed(names)}: Results at another budget exist too; see {each}." for each, names in budgets.items()
     ]
@@ -115,23 +105,6 @@ def _accuracy_table(rows: Sequence[Row], compact: bool) -> Table:
         _sample_sizes(rows) if compact else "Per cent, with 95% interval and sample size; L2 is the successes' median."
     )
     return grid, [units, _LEGEND, *_notes(rows)]
-
-
-def _separations(rows: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row["auroc"]))
-
-
-def _quality_table(rows: Sequence[Row], compact: bool) -> Table:
-    against = _separations(rows)
-    titles = ([f"AUROC {name}"] if compact else ["AUROC", name] for name in against)
-    grid: list[list[Cell]] = [[["Run"], *([title] for title in _QUALITY.values()), *titles]]
-    for row in rows:
-        scores = [[f"{row['benign'][name]:.4f}"] if row["benign"] else [] for name in _QUALITY]
-        found = (row["auroc"].get(name) for name in against)
-        aurocs = ([f"{a['auroc']:.3f}", f"n={a['examples']}"][: 1 if compact else 2] if a else [] for a in found)
-        grid.append([[_name(row)], *scores, *aurocs])
-    few = "A robust model makes few mistakes, so those AUROCs rest on few images: `table --detailed` counts them."
-    return grid, [_QUALITY_LEGEND, *([few] if compact else [])]
 
 
 def _published_table(rows: Sequence[Row], compact: bool) -> Table:
@@ -162,12 +135,11 @@ def _flat(row: Row, against: Sequence[str], published: bool) -> dict[str, Any]:
         }
         if name in ("cw", "bsa"):
             flat[f"{name}_median_l2"] = figure.get("median_l2")
-    flat |= {name: (row["benign"] or {}).get(name) for name in _QUALITY}
-    flat |= {f"auroc_{name}".replace(" ", "_"): row["auroc"].get(name, {}).get("auroc") for name in against}
+    flat |= flat_quality(row, against)
     if published:
         flat |= {f"{name}_published": published_for(row).get(name) for name in PUBLISHED_COLUMNS}
     notes = " ".join([*row["hidden_gradients"], *row["notes"]])
-    return flat | {"notes": notes, "seed": row.get("seed")} | row.get("settings", {})
+    return flat | {"notes": notes, "seed": row.get("seed")} | row.get("settings", {}) | {"decoder": row["decoder"]}
 
 
 def render(
@@ -178,11 +150,11 @@ def render(
     published: bool = False,
     compact: bool | None = None,
 ) -> str:
-    """`quality` and `published` each add a table. CSV is one table, and always has the columns of `quality`."""
+    """`quality` and `published` add tables. CSV is one table, and always has the columns of `quality`."""
     if form not in FORMATS:
         raise unknown("format", form, FORMATS)
     if form == "csv":
-        return as_tidy_csv([_flat(row, _separations(rows), published) for row in rows])
+        return as_tidy_csv([_flat(row, separations(rows), published) for row in rows])
     compact = form != "text" if compact is None else compact
-    wanted = {_accuracy_table: True, _quality_table: quality, _published_table: published}
+    wanted = {_accuracy_table: True, quality_table: quality, coverage_table: quality, _published_table: published}
     return "\n\n".join(GRID_FORMATS[form](*make(rows, compact)) for make, shown in wanted.items() if shown)

@@ -28,9 +28,9 @@ def load(
     is_file = isinstance(run, str | os.PathLike) and Path(run).expanduser().is_file()
     opened = None if is_file else open_run(run)
     backend.start()
-    from ecoc_keras.models.classifier import Classifier
+    from ecoc_keras.models.classifier import Classifier, of_run
 
     if opened is None:
         model = load_model(Path(str(run)).expanduser())
         return Classifier(model, image_shape=image_shape, pixel_scale=pixel_scale)
-    return Classifier(load_model(opened.model_path), class_names=opened.class_names, pixel_scale=1)
+    return of_run(load_model(opened.model_path), opened.class_names, opened.calibration)

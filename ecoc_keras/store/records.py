@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict
 
+from ecoc_keras.data.catalog import is_the_papers
+from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.models.architectures.supplement import SIZES
@@ -49,6 +51,9 @@ class RunSettings(Record):
     profile: Annotated[str, AfterValidator(lambda name: find_profile(name).name)]
     eps: Share
     member_bits: tuple[Count, ...]
+    decoder: Literal["paper"] | None = None  # otherwise it is calibrated, if any images are held out
+    validation: Share | None = None
+    validation_seed: Whole | None = None  # where it is a parent's, so that neither run has seen the held-out images
 
 
 class Epoch(Record):
@@ -86,6 +91,20 @@ class RunRecord(Record):
     extended_from: Parent | None = None
     started_from: Parent | None = None
     shrunk: bool | None = None
+    working_size: tuple[int, int] | None = None  # where the model enlarges its images
+    # For each hash that `model.keras` has had with another decoder, the first one, which the results name.
+    recalibrated: dict[str, str] | None = None
+
+    @property
+    def validation_seed(self) -> int:
+        return self.seed if self.settings.validation_seed is None else self.settings.validation_seed
+
+    def parted(self, train: Split) -> tuple[Split, Split | None]:
+        """The images that the run learns from, and those that it holds out."""
+        if not self.settings.validation:
+            return train, None
+        rest, held = train.hold_out(self.settings.validation, self.validation_seed)
+        return rest, held if len(held) else None
 
 
 class ResultRecord(Record):
@@ -115,6 +134,7 @@ def upgraded_run(record: dict[str, Any]) -> dict[str, Any]:
             "optimizer": "adam",
             "weight_decay": 0.0,
             "validation": 0.0 if settings["objective"] == "plain" else min(0.1, 1000 / data["train_examples"]),
+            "decoder": "paper" if settings["recipe"] == "paper" and is_the_papers(data["source"]) else None,
         }
     reading = {"image_size": data["image_shape"][:2], "split_seed": data["split"].get("seed", 0), "first_format": True}
     return record | {"format": RUN_FORMAT, "settings": settings, "data": data | {"reading": reading}}

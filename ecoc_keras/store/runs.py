@@ -11,11 +11,13 @@ from typing import Annotated, Any
 from pydantic import SkipValidation
 
 from ecoc_keras import files
+from ecoc_keras.coding.calibration import Choice, decoder_name
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.data.profiles import PROFILES, Profile
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.catalog import LISTED_MODELS
+from ecoc_keras.models.storage import stored_calibration
 from ecoc_keras.settings import PathLike, described
 from ecoc_keras.store import run_data
 from ecoc_keras.store.records import RUN_FORMAT, Parent, RunRecord, upgraded_run
@@ -75,7 +77,16 @@ class Run:
 
     @cached_property
     def weights_hash(self) -> str:
-        return files.sha256(self.model_path)[:16]
+        digest = files.sha256(self.model_path)[:16]
+        return (self.facts.recalibrated or {}).get(digest, digest)
+
+    @property
+    def calibration(self) -> Choice:
+        return stored_calibration(self.model_path) or self.facts.settings.decoder
+
+    @property
+    def decoder(self) -> str | None:
+        return decoder_name(self.calibration, signed=-1 in map(min, self.facts.code.matrix))
 
     def as_parent(self) -> Parent:
         return Parent(run=self.name, weights=self.weights_hash)

@@ -11,6 +11,8 @@ from ecoc_keras.store.results import Store
 from ecoc_keras.store.run_data import without_paths
 from ecoc_keras.store.runs import Run, RunLike, open_run
 
+_ARCHITECTURE = ("architecture/[0-9]*.keras", "architecture/pretrained.npz")
+
 
 @checked
 def share(run: RunLike, out: PathLike) -> Run:
@@ -35,7 +37,7 @@ def share(run: RunLike, out: PathLike) -> Run:
     (staging / "results").mkdir(parents=True)
     try:
         shutil.copyfile(original.model_path, staging / "model.keras")
-        for backbone in original.path.glob("architecture/[0-9]*.keras"):
+        for backbone in (kept for pattern in _ARCHITECTURE for kept in original.path.glob(pattern)):
             (staging / "architecture").mkdir(exist_ok=True)
             shutil.copyfile(backbone, staging / "architecture" / backbone.name)
         for result in Store.of(original).all():

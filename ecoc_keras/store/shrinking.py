@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -27,17 +28,21 @@ def _rounded(weights: bytes) -> bytes:
     return buffer.getvalue()
 
 
+def shrink_file(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts[_WEIGHTS] = _rounded(parts[_WEIGHTS])
+    with files.replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+
+
 def shrink(run: Run) -> Run:
     """Round the kernels to 16 bits, and compress. It still computes in float32, but is another model to measure."""
     if run.facts.shrunk:
         return run
     with locked(run.path):
-        with zipfile.ZipFile(run.model_path) as archive:
-            parts = {name: archive.read(name) for name in archive.namelist()}
-        parts[_WEIGHTS] = _rounded(parts[_WEIGHTS])
-        with files.replacing(run.model_path) as path, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in parts.items():
-                archive.writestr(name, content)
+        shrink_file(run.model_path)
         shrunk = run.but(shrunk=True)
         shrunk.save()
     return shrunk

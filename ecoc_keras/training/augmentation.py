@@ -20,6 +20,8 @@ def augment(
 
     `turns` counts up by one each time that an image is used.
     """
+    if len(pool.shape) == 2:  # features, which were computed from images that had their augmentation
+        return ops.take(pool, rows, axis=0)
     batch, count = _floats(pool, rows), rows.shape[0]
     mirror, angle, across, down, left, top, partner = ops.unstack(keras.random.uniform((7, count), seed=seed))
     if settings.flip:

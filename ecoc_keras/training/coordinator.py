@@ -13,7 +13,8 @@ from ecoc_keras.parallel.executors import Placement, Workload, open_executor
 from ecoc_keras.parallel.tasks import Task
 from ecoc_keras.progress import Progress, duration, say
 from ecoc_keras.training.collapse import collapse
-from ecoc_keras.training.job import Job, Stretch
+from ecoc_keras.training.feeding import stretch_towards
+from ecoc_keras.training.job import Job
 from ecoc_keras.training.state import MemberState, checkpoint_path, logits_path, save_checkpoint
 from ecoc_keras.training.stretches import run_stretch
 
@@ -38,7 +39,7 @@ class Trainee:
 
     @property
     def step_pixels(self) -> int:
-        return self.job.plan.batch_size * self.job.train.images[0].size
+        return self.job.plan.batch_size * self.job.shown[0].size
 
     @property
     def finished(self) -> bool:
@@ -49,7 +50,7 @@ class Trainee:
         length = _STRETCH_SECONDS / self.step_seconds if self.step_seconds else _FIRST_STRETCH_PIXELS / self.step_pixels
         left = epoch_steps - step % epoch_steps
         until = step + math.ceil(left / max(1, round(left / max(1, length))))
-        return Task(self.label, run_stretch, self.job, Stretch(self.index, self.state, until))
+        return Task(self.label, run_stretch, self.job, stretch_towards(self.job, self.index, self.state, until))
 
     def accept(self, state: MemberState) -> None:
         _require_finite(self.job, self.index, state)
@@ -67,7 +68,7 @@ class Trainee:
 def _workload(trainees: Sequence[Trainee]) -> Workload:
     jobs = {trainee.job for trainee in trainees}
     pixels = sum((each.job.plan.steps - each.state.step) * each.step_pixels for each in trainees)
-    held = sum(job.train.images.nbytes for job in jobs)
+    held = sum(job.train.images.nbytes for job in jobs if job.resident)
     return Workload(len(trainees), pixels >= _PIXELS_WORTH_PROCESSES, held, min(job.pieces for job in jobs))
 
 

@@ -50,7 +50,8 @@ def intend_extension(run: RunLike, bits: int, out: Path, data_dir: PathLike | No
     widths = split_bits(added, math.ceil(added / old.member_bits[0]))
     plan = old.but(model=f"{old.model.rstrip('0123456789')}{bits}", member_bits=(*old.member_bits, *widths))
     if plan.loss and Method.of(old, parent.code, stored_architecture(parent)).loss.needs_whole_code:
-        plan = plan.but(loss=None)  # the new members have only their own bits
+        # The new members have only their own bits.
+        plan = plan.but(loss=None, loss_settings=None, balance=plan.balance and "sampling")
     method = Method.of(plan, code, stored_architecture(parent))
     data = parent.load_data(data_dir)
     facts = new_record(plan, code, parent.facts.seed, data, out, data_dir or parent.facts.data.data_dir)

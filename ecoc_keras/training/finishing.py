@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ecoc_keras import backend, files
+from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.errors import EcocError
+from ecoc_keras.models.calibrating import calibrated, has_memorised
+from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.models.storage import save_model
 from ecoc_keras.progress import say
 from ecoc_keras.store.records import Epoch, MemberHistory
@@ -19,27 +22,39 @@ if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 
-def save_finished(run: Run, inherited: Sequence[backend.Model], trainees: Sequence[Trainee]) -> "Classifier":
+def save_finished(
+    run: Run, inherited: Sequence[backend.Model], trainees: Sequence[Trainee], data: Dataset
+) -> "Classifier":
     history = [*run.facts.history, *map(_history, trainees)]
     backend.start()
     from ecoc_keras.models.classifier import of_logits
     from ecoc_keras.models.members import join_members
 
-    members = list(inherited)
-    for trainee in trainees:
-        members.append(trainee.job.new_member(trainee.index))
-        members[-1].set_weights(trainee.state.best_weights or trainee.state.weights)
-    classifier = of_logits(join_members(members), run.code, run.class_names)
+    members = [*inherited, *(t.job.trained_member(t.index, t.state.best_weights or t.state.weights) for t in trainees)]
+    classifier = _with_decoder(of_logits(join_members(members), run.code, run.class_names), run, data)
     save_model(classifier.model, run.model_path)
     run.but(
         finished=True,
         history=history,
         validation_accuracy=None if inherited else _validation_curve(run, trainees),
         versions=backend.environment(),
-        parameters=classifier.network.count_params(),
+        **classifier.sizes(),
     ).save()
     files.remove(run.path / "checkpoints")
     return classifier
+
+
+def _with_decoder(classifier: "Classifier", run: Run, data: Dataset) -> "Classifier":
+    learnt, held = run.facts.parted(data.train)
+    if run.facts.settings.decoder or held is None:
+        return classifier.with_decoder(run.facts.settings.decoder)
+    parent_saw_them = run.facts.started_from and run.facts.settings.validation_seed is None
+    if parent_saw_them and has_memorised(classifier, held, data.test):
+        say(
+            "The run that this one started from learnt its held-out images. To calibrate it, give `calibrate` new ones."
+        )
+        return classifier
+    return calibrated(classifier, held, learnt)
 
 
 def _history(trainee: Trainee) -> MemberHistory:
@@ -57,8 +72,6 @@ def _history(trainee: Trainee) -> MemberHistory:
 
 def _validation_curve(run: Run, trainees: Sequence[Trainee]) -> list[float | None] | None:
     """The members pass each epoch at different times, so their logits are put together only now."""
-    from ecoc_keras.models.classifier import Decisions
-
     if (validation := trainees[0].job.validation) is None:
         return None
 

@@ -4,12 +4,15 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from ecoc_keras import backend
 from ecoc_keras.coding.code_files import read_code
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Decoding
+from ecoc_keras.data.catalog import is_the_papers
 from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.data.reading import Reading
@@ -19,7 +22,7 @@ from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.architectures.own import Own
 from ecoc_keras.models.catalog import ModelSpec, find_model, member_widths
 from ecoc_keras.progress import say
-from ecoc_keras.settings import PathLike
+from ecoc_keras.settings import PathLike, without_none
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.records import CodeRecord, RunRecord
 from ecoc_keras.store.run_data import describe_data
@@ -31,10 +34,28 @@ from ecoc_keras.training.recipes import Recipe
 from ecoc_keras.training.session import Intent
 
 Reader = Callable[[PathLike, PathLike | None, Reading], Dataset]
-_FROM_THE_PARENT = ("architecture", "pixel_scale", "members", "code", "activation")
+_FROM_THE_PARENT = ("architecture", "weights", "pixel_scale", "members", "code", "activation")
 
 
 def intend(dataset: PathLike, model: str, options: TrainOptions, read: Reader = read_dataset) -> Intent:
+    return _first_format_intent(dataset, model, options, read) or _intent(dataset, model, options, read)
+
+
+def _first_format_intent(dataset: PathLike, model: str, options: TrainOptions, read: Reader) -> Intent | None:
+    """The command that began a run of format 1 still means that run, with the reading and the defaults that it had."""
+    with suppress(EcocError):
+        recipe = options.get("recipe") or Architecture.named(find_model(model).architecture).recipe
+        usual = RUNS / naming.short_name(identify(dataset)[0], model, Recipe.of(recipe).name)
+        begun = read_run(Path(options.get("out") or usual).expanduser())
+        if begun.facts.data.reading.first_format and not options.get("overwrite"):
+            then = {name: getattr(Plan.of(begun), name) for name in ("validation", "batch_size")} | {"balance": False}
+            given = cast(TrainOptions, then | without_none(dict(options)) | {"out": begun.path})
+            intent = _intent(dataset, model, given, lambda a, b, reading: read(a, b, reading.but(first_format=True)))
+            return None if naming.differences(begun.facts, intent.run.facts) else intent
+    return None
+
+
+def _intent(dataset: PathLike, model: str, options: TrainOptions, read: Reader) -> Intent:
     spec, seed = find_model(model), options.get("seed") or 0
     out = None if (given := options.get("out")) is None else Path(given).expanduser()
     parent = _parent(options)
@@ -50,7 +71,8 @@ def intend(dataset: PathLike, model: str, options: TrainOptions, read: Reader = 
         raise EcocError(f"{folder} is inside the data, where it would be read as a class. Pass an --out elsewhere.")
 
     size = options.get("image_size") or (parent.facts.data.image_shape[:2] if parent else network.image_size())
-    data = read(dataset, options.get("data_dir"), _reading(dataset, options, size, folder))
+    reading = _reading(dataset, options, size, getattr(network, "longest_side", None))
+    data = read(dataset, options.get("data_dir"), reading)
     profile = own_profile or (parent.profile if parent else find_profile(data.profile))
     if parent:
         data = _as_the_parent_takes_it(data, parent, spec)
@@ -61,23 +83,31 @@ def intend(dataset: PathLike, model: str, options: TrainOptions, read: Reader = 
     if not isinstance(network, Architecture):
         network = network.architecture(data.image_shape, len(widths), options.get("pixel_scale"))
     architecture = network.suited(profile, ensemble=spec.ensemble)
-    if parent and options.get("eps") is None:
-        options = options | {"eps": parent.facts.settings.eps}
     plan = make_plan(
         recipe,
         profile,
-        options,
+        _with_the_parents(parent, options) if parent else options,
         model=spec.name(code),
+        code=code,
         architecture=architecture,
         member_bits=widths,
-        examples=len(data.train),
+        counts=np.bincount(data.train.labels),
         image_shape=data.image_shape,
+        papers_data=is_the_papers(source),
     )
+    if parent and parent.facts.settings.validation:
+        plan = plan.but(validation_seed=parent.facts.validation_seed)
     facts = new_record(plan, code, seed, data, folder, options.get("data_dir"))
     facts = facts.but(started_from=parent and parent.as_parent())
     run = Run(out or naming.default_folder(model, options, facts), facts)
     method = Method.of(plan, code, architecture)
     return Intent(run, data, method, bool(options.get("overwrite")), initial_weights=_weights_of(parent))
+
+
+def _with_the_parents(parent: Run, options: TrainOptions) -> TrainOptions:
+    settings = parent.facts.settings
+    inherited = {"eps": settings.eps, "validation": settings.validation or None}
+    return cast(TrainOptions, inherited | without_none(dict(options)))
 
 
 def new_record(plan: Plan, code: Code, seed: int, data: Dataset, folder: Path, data_dir: PathLike | None) -> RunRecord:
@@ -110,11 +140,14 @@ def _parent(options: TrainOptions) -> Run | None:
 def _network(spec: ModelSpec, options: TrainOptions, out: Path | None) -> Any:
     """An `Architecture`, or the `Backbones` that become one once the data is known."""
     given = spec.architecture if options.get("architecture") is None else options["architecture"]
+    weights = Path(place).expanduser() if (place := options.get("weights")) else None
     is_name = isinstance(given, str) and not Path(given).suffix and not Path(given).expanduser().is_file()
     if is_name or isinstance(given, Architecture) or (isinstance(given, type) and issubclass(given, Architecture)):
         if options.get("pixel_scale") is not None:
             raise EcocError("--pixel-scale describes a network of your own. Drop it, or pass that as --architecture.")
-        return Architecture.of(given)
+        return Architecture.of(given).prepared(weights, size_is_given=options.get("image_size") is not None)
+    if weights:
+        raise EcocError("A network of your own has its weights already. Drop --weights.")
     if isinstance(given, str | os.PathLike) and not Path(given).expanduser().is_file():
         return _kept_copy(Path(given), out)
     backend.start()
@@ -137,20 +170,15 @@ def _kept_copy(path: Path, out: Path | None) -> Architecture:
     return copies.popitem()[1]
 
 
-def _reading(dataset: PathLike, options: TrainOptions, size: Any, folder: Path) -> Reading:
+def _reading(dataset: PathLike, options: TrainOptions, size: Any, longest_side: int | None) -> Reading:
     labels = options.get("labels")
-    reading = Reading(
+    return Reading(
         image_size=size,
+        longest_side=longest_side,
         pixel_max=options.get("pixel_max"),
         labels=None if labels is None else labels_file(labels, dataset),
         layout=options.get("layout") or "auto",
     )
-    # An interrupted run goes on with the data as it was read then.
-    with suppress(EcocError):
-        begun = read_run(folder).facts
-        if begun.data.reading.first_format and not begun.finished and not options.get("overwrite"):
-            return reading.but(first_format=True)
-    return reading
 
 
 def _as_the_parent_takes_it(data: Dataset, parent: Run, spec: ModelSpec) -> Dataset:

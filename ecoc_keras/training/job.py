@@ -1,32 +1,38 @@
 """What a worker needs to train a run's members. Importing this doesn't start Keras."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ecoc_keras.backend import Model
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.dataset import Split
-from ecoc_keras.errors import EcocError
 from ecoc_keras.models.architecture import Member
 from ecoc_keras.parallel.tasks import Shared
 from ecoc_keras.training.plan import Method, Plan
 from ecoc_keras.training.state import MemberState
 
 _PIECES = 4
-_SHOWN_EXAMPLES = 1000
+_SHOWN_EXAMPLES, _SHOWN_BYTES = 1000, 2**25
+# A data set up to this size stays with each worker, on its device. A larger one passes through in blocks of steps.
+_RESIDENT_BYTES = 2**29
 
 
 class Job(Shared):
     """What all members of a run have in common."""
 
-    def __init__(self, plan: Plan, method: Method, code: Code, seed: int, examples: Split) -> None:
+    def __init__(
+        self, plan: Plan, method: Method, code: Code, seed: int, train: Split, validation: Split | None = None
+    ) -> None:
         super().__init__()
         self.plan, self.method, self.code, self.seed = plan, method, code, seed
-        self.validation: Split | None
-        self.train, self.validation = examples.hold_out(plan.validation, seed) if plan.validation else (examples, None)
-        if self.validation is not None and not len(self.validation):
-            raise EcocError("Validation needs two training images of a class, to hold one out. Add more.")
+        self.train, self.validation, self.labels = train, validation, train.labels
+        self.resident = train.images.nbytes <= _RESIDENT_BYTES
+        self.shown = train.images[: min(_SHOWN_EXAMPLES, _SHOWN_BYTES // train.images[0].nbytes)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | ({} if self.resident else {"train": None})
 
     def signs(self, member: int) -> np.ndarray:
         """The member's columns of the code."""
@@ -34,8 +40,13 @@ class Job(Shared):
         return self.code.signs[:, first : first + self.plan.member_bits[member]]
 
     def new_member(self, index: int) -> Model:
-        shape, examples = self.train.images.shape[1:], self.train.images[:_SHOWN_EXAMPLES]
-        return self.method.architecture.build(Member(shape, self.plan.member_bits[index], index, self.seed, examples))
+        member = Member(self.shown.shape[1:], self.plan.member_bits[index], index, self.seed, self.shown)
+        return self.method.architecture.build(member)
+
+    def trained_member(self, index: int, weights: list[np.ndarray]) -> Model:
+        member = self.new_member(index)
+        member.set_weights(weights)
+        return member
 
     @property
     def pieces(self) -> int:
@@ -51,3 +62,4 @@ class Stretch:
     member: int
     state: MemberState
     until: int
+    block: Split | None = None  # the images, where the job doesn't hold them

@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from ecoc_keras.backend import Tensor
+from ecoc_keras.models.footprint import training_parts
 from ecoc_keras.models.logits import agree
 from ecoc_keras.models.ramps import Ramp, live_range, pixel_ramps
 from ecoc_keras.proofs.interval.bounds import Bounds
@@ -18,6 +19,7 @@ class Learner:
 
     def __init__(self, member: keras.Model, job: Job) -> None:
         self.member, self.job, self.plan, self.code = member, job, job.plan, job.code
+        self.parts = training_parts(member, job.plan.batch_size)  # of a batch, one after the other
 
     def logits(self, images: Tensor, training: bool = False) -> Tensor:
         return ops.cast(self.member(images, training=training), "float32")
@@ -53,7 +55,7 @@ class Learner:
 
     @property
     def pieces(self) -> int:
-        return self.job.pieces if self.job.pieces > 1 and self.separable else 1
+        return self.job.pieces if self.job.pieces > 1 and self.parts == 1 and self.separable else 1
 
     @cached_property
     def separable(self) -> bool:

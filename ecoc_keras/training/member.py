@@ -17,7 +17,7 @@ from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.models.inspection import seed_variables
 from ecoc_keras.models.quick_elu import quick_elu
 from ecoc_keras.training.augmentation import augment
-from ecoc_keras.training.feeding import feed
+from ecoc_keras.training.feeding import feed, in_parts
 from ecoc_keras.training.job import Job, Stretch
 from ecoc_keras.training.learner import Learner
 from ecoc_keras.training.objectives import Tensors
@@ -57,6 +57,8 @@ class MemberTrainer:
         self.learner.read_network()
         self.skips = may_skip(self.learner)
         self.optimizer = job.method.optimizer.make(_learning_rate(plan), plan.weight_decay or None, self.member)
+        if self.learner.parts > 1:
+            self.optimizer.gradient_accumulation_steps = self.learner.parts
         self.optimizer.build(self.member.trainable_variables)
         self.fresh_optimizer = _values(self.optimizer.variables)
         self.random = keras.random.SeedGenerator(0)
@@ -72,7 +74,7 @@ class MemberTrainer:
         images = augment(data["images"], step["rows"], step["turns"], self.job.plan.augmentation, self.random)
         labels = ops.take(data["labels"], step["rows"])
         batch = {"images": images, "labels": labels, "signs": ops.take(data["signs"], labels, axis=0)}
-        batch["eps"] = ops.ones((labels.shape[0], 1, 1, 1)) * step["eps"]
+        batch |= {"eps": ops.ones((labels.shape[0], 1, 1, 1)) * step["eps"], "weight": step["weight"]}
         if self.job.plan.attack_steps:
             batch["start"] = keras.random.uniform(images.shape, seed=self.random)
         objective = self.job.method.objective
@@ -81,7 +83,8 @@ class MemberTrainer:
         return objective.prepared(self.learner, batch)
 
     def _loss(self, batch: Tensors) -> Tensor:
-        losses, size = self.job.method.objective.losses(self.learner, batch, True), self.job.plan.batch_size
+        losses = batch["weight"] * self.job.method.objective.losses(self.learner, batch, True)
+        size = self.job.plan.batch_size / self.learner.parts  # the optimiser takes the mean over the parts
         self.unlearnt_share.assign(ops.sum(ops.cast(losses > 0, "float32")) / size)
         return ops.sum(losses) / size + sum(ops.sum(ops.cast(penalty, "float32")) for penalty in self.member.losses)
 
@@ -92,10 +95,9 @@ class MemberTrainer:
     def run(self, stretch: Stretch) -> MemberState:
         started, plan = time.perf_counter(), self.job.plan
         state = self._restore(stretch.member, stretch.state)
-        loss = state.loss
+        (data, steps), parts = feed(self.job, stretch), self.learner.parts
         with nullcontext() if self.job.method.objective.robust else quick_elu(self.member):
-            for data, steps in feed(self.job, stretch):
-                loss = sum(self.loop(data, steps).tolist(), loss)
+            loss = sum((self.loop(data, in_parts(steps, parts)) / parts).tolist(), state.loss)
         state = replace(
             state,
             step=stretch.until,
@@ -132,7 +134,8 @@ class MemberTrainer:
 
     def _validate(self, member: int, validation: Split) -> tuple[float, np.ndarray]:
         plan, rng, found = self.job.plan, np.random.default_rng([self.job.seed, member, 3]), []
-        for rows in np.array_split(np.arange(len(validation)), math.ceil(len(validation) / plan.batch_size)):
+        batches = math.ceil(len(validation) / math.ceil(plan.batch_size / self.learner.parts))
+        for rows in np.array_split(np.arange(len(validation)), batches):
             images, labels = as_floats(validation.images[rows]), validation.labels[rows].astype(np.int32)
             eps = np.full((len(rows), 1, 1, 1), plan.eps, np.float32)
             found.append(

@@ -57,6 +57,7 @@ def _tags(names: list[str], options: Mapping[str, Any], facts: RunRecord) -> lis
     settings = facts.settings.to_json()
     shown = {name: settings.get(name) for name in ("optimizer", "loss")} | {
         "architecture": Path(settings["architecture_settings"].get("source", settings["architecture"])).stem,
+        "weights": settings["architecture_settings"].get("digest", "")[:6],
         "activation": facts.code.activation,
         "code": hashlib.sha256(str(facts.code.matrix).encode()).hexdigest()[:6],
         "start_from": facts.started_from and facts.started_from.run,

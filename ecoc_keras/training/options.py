@@ -1,7 +1,7 @@
 """The options of `train`: one definition for Python, the command and experiment files."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -30,7 +30,9 @@ def _help(text: str, metavar: str = "") -> Any:
 
 class DataOptions(TypedDict, total=False):
     data_dir: Annotated[PathLike | None, _help("Where the data is: archives, or a tensorflow-datasets store.", "DIR")]
-    image_size: Annotated[ImageSize | None, _help("[default: the commonest, at most 64 a side]", "SIDE|HxW")]
+    image_size: Annotated[
+        ImageSize | None, _help("[default: the commonest, at most 64 a side; resnet18: 160]", "SIDE|HxW")
+    ]
     pixel_max: Annotated[Positive | None, _help("The value that means white, such as 4095 for 12 bits.")]
     labels: Annotated[PathLike | None, _help("A CSV of file names and labels, for a folder without classes.", "FILE")]
     layout: Annotated[Layout | None, _help("`classes` takes a folder's subfolders for the classes, unasked.")]
@@ -46,11 +48,15 @@ class ModelOptions(TypedDict, total=False):
 
     recipe: Annotated[str | Recipe | None, _help("[default: the architecture's; mostly paper]")]
     architecture: Annotated[Network | None, _help("A name from `ecoc-keras list`, or your own network.", "NAME|FILE")]
+    weights: Annotated[PathLike | None, _help("resnet18's, in a folder. [default: from Hugging Face]", "DIR")]
     pixel_scale: Annotated[Positive | None, _help("255 if your network expects that for white. [default: as it shows]")]
     start_from: Annotated[RunLike | None, _help("Begin with the weights of this finished run.", "RUN")]
     members: Annotated[Count | None, _help("Networks that share out the bits, up to one each.")]
     code: Annotated[Matrix | None, _help("Your own code matrix, as .npy or CSV: a row for each class.", "FILE")]
     activation: Annotated[str | Decoding | None, _help("The decoder's. [default: the model's]")]
+    decoder: Annotated[
+        Literal["calibrated", "paper"] | None, _help("[default: calibrated, but the paper's where all else is]")
+    ]
     seed: Annotated[Whole | None, _help("[default: 0]")]
     epochs: Annotated[Count | None, _help("[default, here and below: the recipe's]")]
     learning_rate: Annotated[Positive | None, _help("At its peak.")]
@@ -58,7 +64,7 @@ class ModelOptions(TypedDict, total=False):
     optimizer: Annotated[str | Optimizer | None, _help("sgd has Nesterov momentum 0.9.")]
     weight_decay: Annotated[Amount | None, _help("Decoupled from the gradient, as in AdamW.")]
     schedule: Annotated[Schedule | None, _help("Of the learning rate.")]
-    loss: Annotated[str | Criterion | None, _help("decoded needs a single network.")]
+    loss: Annotated[str | Criterion | None, _help("decoded and smoothed need a single network.")]
     augment: Annotated[bool | None, _help("--no-augment starts from none, in place of the recipe's.")]
     noise: Annotated[Amount | None, _help("The standard deviation of Gaussian noise on each pixel.")]
     blend: Annotated[Share | None, _help("The weight of a random training image that is mixed in.")]
@@ -66,6 +72,7 @@ class ModelOptions(TypedDict, total=False):
     shift: Annotated[Whole | None, _help("By up to this many pixels.")]
     flip: Annotated[bool | None, _help("Mirror half of the images, left to right.")]
     erase: Annotated[Whole | None, _help("Paint a random square of this many pixels a side grey.")]
+    balance: Annotated[bool | None, _help("Make up for rare classes. [default: if one has twice another's images]")]
     precision: Annotated[Precision | None, _help("mixed trains in bfloat16 where the hardware has it.")]
     validation: Annotated[Annotated[float, within(0, 0.5)] | None, _help("The share of training images to hold out.")]
     profile: Annotated[str | None, _help("Network size, augmentation and budget. [default: by data]")]

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from pydantic import ConfigDict
 
-from ecoc_keras import limits
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.criteria import Criterion
 from ecoc_keras.data.profiles import Augmentation, Profile
@@ -23,6 +23,7 @@ from ecoc_keras.training.recipes import Precision, Recipe, Schedule
 # Small data sets repeat within an epoch, in smaller batches, so that they get enough steps to learn.
 MIN_EPOCH_STEPS = 50
 MIN_BATCH = 16
+_UNBALANCED = 2
 _FOR_SOME_OBJECTIVES = ("training_eps", "eps_ramp", "attack_steps", "clean_weight")
 
 
@@ -47,6 +48,8 @@ class Plan(RunSettings):
     loss_settings: dict[str, Any] | None = None
     augmentation: Augmentation
     precision: Precision | None = None
+    balance: Literal["sampling", "loss"] | None = None  # what makes up for rare classes
+    frozen: Literal[True] | None = None
     validation: Share
     training_eps: Amount
     eps_ramp: Share
@@ -109,11 +112,15 @@ def make_plan(
     options: ModelOptions,
     *,
     model: str,
+    code: Code,
     architecture: Architecture,
     member_bits: list[int],
-    examples: int,
+    counts: np.ndarray,
     image_shape: tuple[int, ...],
+    papers_data: bool = False,
 ) -> Plan:
+    """`counts` are those of each class's training images."""
+
     def chosen(name: str, default: Any) -> Any:
         return default if (value := options.get(name)) is None else value
 
@@ -121,8 +128,15 @@ def make_plan(
     for name in _FOR_SOME_OBJECTIVES:
         if options.get(name) is not None and name not in objective.settings_used:
             raise EcocError(f"The {recipe.name} recipe has no use for --{name.replace('_', '-')}. Drop it.")
-    loss = Criterion.of(named) if (named := chosen("loss", recipe.loss)) else None
-    fitting = limits.fit_batch(min(recipe.batch_size, max(MIN_BATCH, examples // MIN_EPOCH_STEPS)), image_shape)
+    named = chosen("loss", recipe.default_loss(code, whole=len(member_bits) == 1))
+    loss = Criterion.of(named) if named else None
+    balance = chosen("balance", counts.max() > _UNBALANCED * counts.min())
+    weighing = loss.for_classes(counts) if loss and balance else None
+    loss = weighing or loss
+    examples = int(counts.sum())
+    papers_decoder = chosen("decoder", "paper" if recipe.is_the_papers and papers_data else "calibrated") == "paper"
+    holds_out = objective.robust or (not papers_decoder and counts.max() > 1)
+    fitting = min(recipe.batch_size, max(MIN_BATCH, examples // MIN_EPOCH_STEPS))
     batch_size, eps = chosen("batch_size", fitting), chosen("eps", profile.eps)
     epoch_steps = max(MIN_EPOCH_STEPS, math.ceil(examples / batch_size))
     epochs = chosen("epochs", recipe.default_epochs(profile, epoch_steps))
@@ -148,7 +162,10 @@ def make_plan(
         loss_settings=(loss.to_json() or None) if loss else None,
         augmentation=_augmentation(recipe.augmentation(profile, epochs), options, max(image_shape[:2])),
         precision=chosen("precision", recipe.precision),
-        validation=chosen("validation", recipe.validation(examples)),
+        balance="loss" if weighing else "sampling" if balance else None,
+        frozen=recipe.frozen or None,
+        decoder="paper" if papers_decoder else None,
+        validation=chosen("validation", recipe.validation(examples) if holds_out else 0.0),
         training_eps=chosen("training_eps", eps * recipe.eps_factor),
         eps_ramp=chosen("eps_ramp", recipe.eps_ramp),
         attack_steps=chosen("attack_steps", math.ceil(recipe.attack_steps * architecture.attack_share)),
@@ -158,6 +175,13 @@ def make_plan(
         raise EcocError(f"The {recipe.name} recipe needs an eps above 0. For none, use --recipe quick.")
     if objective.robust and not plan.validation:
         raise EcocError(f"The {recipe.name} recipe keeps the epoch that validates best. Give --validation above 0.")
+    if options.get("decoder") == "calibrated" and not plan.validation:
+        raise EcocError("A decoder is calibrated on held-out images. Give --validation above 0.")
+    if plan.frozen and (objective.robust or plan.augmentation != Augmentation(flip=plan.augmentation.flip)):
+        raise EcocError(
+            f"The {recipe.name} recipe computes each image's features once, so it can only flip them. "
+            "For other changes to the images, use --recipe fine-tune."
+        )
     return plan
 
 

@@ -1,8 +1,9 @@
 """Recipes: the optimiser, schedule, augmentation and objective of a way to train."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
+from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.criteria import Criterion
 from ecoc_keras.data.profiles import Augmentation, Profile
 from ecoc_keras.seams import Seam
@@ -30,6 +31,7 @@ class Recipe(Seam):
 
     kind = "recipe"
     home = __name__
+    is_the_papers: ClassVar[bool] = False  # and so keeps the paper's decoder, on the paper's data sets
 
     epochs: Count | None = None
     batch_size: Count = 100
@@ -40,6 +42,7 @@ class Recipe(Seam):
     precision: Precision | None = None  # by default mixed on a GPU only
     objective: str | Objective = "plain"
     loss: str | Criterion | None = None  # by default the objective's choice for the code
+    frozen: bool = False  # whether only the last layer learns
     eps_factor: Amount = 0.0  # the training budget, relative to the one that the model is judged at
     eps_ramp: Share = 0.0  # the share of training over which the budget grows
     attack_steps: Whole = 0
@@ -54,14 +57,23 @@ class Recipe(Seam):
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
         return profile.augmentation
 
+    def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
+        """`whole` says whether one network outputs all of the bits."""
+        return self.loss
+
     def validation(self, examples: int) -> float:
-        """The share of the training images to hold out. A robust objective needs some, to choose its best epoch."""
-        return min(0.1, _MOST_VALIDATION_EXAMPLES / examples) if Objective.of(self.objective).robust else 0.0
+        """The share of the training images to hold out: for calibration, and for a robust recipe's best epoch."""
+        return min(0.1, _MOST_VALIDATION_EXAMPLES / examples)
+
+
+def _smoothed(code: Code, whole: bool) -> str | None:
+    return "smoothed" if whole and (code.decoding.signed or code.decoding.joint) else None
 
 
 class Paper(Recipe):
     name = "paper"
     description = "the paper's: hours to days on a CPU"
+    is_the_papers = True
 
     batch_size: Count = 200
     learning_rate: Positive = 3e-4
@@ -90,6 +102,9 @@ class Fast(Recipe):
         """A small data set needs more epochs, to get as many steps."""
         return self.epochs or max(profile.fast_epochs, math.ceil(_LEAST_FAST_STEPS / epoch_steps))
 
+    def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
+        return self.loss or _smoothed(code, whole)
+
     def default_rate(self, steps: int) -> float:
         """A rate that suits a sprint keeps a long run from settling."""
         return round(self.learning_rate * min(1.0, _SPRINT_STEPS / steps) ** (1 / 3), 6)
@@ -99,6 +114,36 @@ class Fast(Recipe):
         own, long = profile.augmentation, epochs >= _LONG_EPOCHS and profile.augmentation.shift >= 1 / 16
         shift = own.shift if long else max(own.shift / 2, 1 / 28)
         return Augmentation(shift=shift, flip=own.flip, flips_alternate=True, erase=0.25 * long)
+
+
+class Transfer(Recipe):
+    name = "transfer"
+    description = "only the last layer, on a pretrained network's features"
+
+    epochs: Count | None = 20
+    learning_rate: Positive = 5e-4
+    precision: Precision | None = "float32"
+    frozen: bool = True
+
+    def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
+        return self.loss or _smoothed(code, whole) or "cross-entropy"
+
+    def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
+        return Augmentation(flip=profile.augmentation.flip)
+
+
+class FineTune(Transfer):
+    name = "fine-tune"
+    description = "all of a pretrained network, gently"
+
+    epochs: Count | None = 5
+    batch_size: Count = 32
+    learning_rate: Positive = 5e-4
+    precision: Precision | None = "mixed"
+    frozen: bool = False
+
+    def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
+        return Augmentation(shift=profile.augmentation.shift / 2, flip=profile.augmentation.flip)
 
 
 class Adversarial(Recipe):

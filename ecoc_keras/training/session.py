@@ -23,6 +23,7 @@ from ecoc_keras.store.replacing import clear_run, complete_replacement, staging_
 from ecoc_keras.store.runs import Run, check_destination, open_run, read_run
 from ecoc_keras.training import finishing
 from ecoc_keras.training.coordinator import Trainee, train_members
+from ecoc_keras.training.frozen import HeadJob
 from ecoc_keras.training.job import Job
 from ecoc_keras.training.naming import differences, has_work
 from ecoc_keras.training.plan import Method, Plan
@@ -102,14 +103,21 @@ def _trainees(intent: Intent, run: Run, named: bool) -> list[Trainee]:
         say(f"{run.path} is already trained with these settings, and is left as it is. --overwrite trains anew.")
         return []
     intent.method.architecture.keep(run.path)
-    job = Job(Plan.of(run), intent.method, run.code, run.facts.seed, intent.dataset.train)
-    trainees = []
-    for index in intent.members:
-        state = load_checkpoint(checkpoint_path(run.path, index))
-        state = state if state.step else replace(state, weights=intent.initial_weights.get(index, []))
+    job = Job(Plan.of(run), intent.method, run.code, run.facts.seed, *run.facts.parted(intent.dataset.train))
+    if job.validation is None and job.method.objective.robust:
+        raise EcocError("Validation needs two training images of a class, to hold one out. Add more.")
+    states = {index: load_checkpoint(checkpoint_path(run.path, index)) for index in intent.members}
+    _announce(intent, job, resuming=any(state.step for state in states.values()))
+    trainees: list[Trainee] = []
+    for index, state in states.items():
+        own, weights = job, intent.initial_weights.get(index, [])
+        if job.plan.frozen:
+            same_trunk = trainees and job.method.architecture.members_share_a_start and not weights
+            own = trainees[0].job if same_trunk else HeadJob(job, index, weights)
+        elif not state.step:
+            state = replace(state, weights=weights)
         label = f"{intent.run.name}, member {index}" if named else f"member {index}"
-        trainees.append(Trainee(job, index, state, run.path, label))
-    _announce(intent, job, resuming=any(trainee.state.step for trainee in trainees))
+        trainees.append(Trainee(own, index, state, run.path, label))
     return trainees
 
 
@@ -117,21 +125,23 @@ def _announce(intent: Intent, job: Job, *, resuming: bool) -> None:
     plan, data = job.plan, intent.dataset
     counts = np.bincount(data.train.labels, minlength=len(data.class_names))
     classes = listed((f"{name} ({count:,})" for name, count in zip(data.class_names, counts, strict=True)), 30)
+    held = "" if job.validation is None else f"{len(job.validation):,} held out, "
     say(
         f"{'Resuming' if resuming else 'Training'} {plan.model} on {data.name} "
-        f"({len(job.train):,} images of {'x'.join(map(str, data.image_shape))}, {len(data.test):,} more to test), "
+        f"({len(job.train):,} images of {'x'.join(map(str, data.image_shape))}, "
+        f"{held}{len(data.test):,} more to test), "
         f"recipe {plan.recipe}, {plan.epochs} epochs, into {intent.run.path}.\n"
-        f"{len(counts):,} classes: {classes}.\n"
+        f"{len(counts):,} classes: {classes}.{' Rare ones get more weight.' if plan.balance else ''}\n"
         f"Profile {plan.profile}: augmentation {plan.augmentation}; attack budget eps {plan.eps:.3g}."
     )
     if Path(data.source).is_absolute() and data.image_shape[2] == 3 and isinstance(job.method.architecture, Supplement):
-        say("For photographs of your own, --architecture compact learns more in less time.")
+        say("For photographs of your own, --architecture resnet18 or compact learns more in less time.")
 
 
 def _finish(intent: Intent, run: Run, trainees: list[Trainee]) -> Run:
     if run.facts.finished:
         return run
-    classifier = finishing.save_finished(run, intent.inherited, trainees)
+    classifier = finishing.save_finished(run, intent.inherited, trainees, intent.dataset)
     complete_replacement(intent.run.path)
     subject = as_subject(intent.run.path)
     subject.model.holding(classifier)

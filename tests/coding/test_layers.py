@@ -7,14 +7,14 @@ from hypothesis.extra.numpy import arrays
 
 from ecoc_keras import Code, Decoder
 from ecoc_keras.coding.layers import PixelRamp
-from ecoc_keras.models.classifier import Decisions
+from ecoc_keras.models.decisions import Decisions
 
 CODE = Code([[1, 1, 1], [1, -1, -1], [-1, 1, -1]])
 
 
 def test_tanh_decoding_by_hand():
     # Correlations are 0.6 + 0.1 + 0.2, 0.6 - 0.1 - 0.2 and -0.6 + 0.1 - 0.2.
-    decoded = Decoder(CODE)(np.arctanh([[0.6, 0.1, 0.2]]))
+    decoded = Decoder(CODE, "paper")(np.arctanh([[0.6, 0.1, 0.2]]))
     np.testing.assert_allclose(decoded[0], np.array([0.900001, 0.300001, 1e-6]) / 1.200003, rtol=1e-5)
 
 
@@ -25,7 +25,7 @@ def test_sigmoid_and_softmax_decoding_by_hand():
 
 
 def test_negative_correlations_give_uniform_probabilities():
-    np.testing.assert_allclose(Decoder(CODE)(np.array([[-2.0, -2.0, 2.0]]))[0], 1 / 3, rtol=1e-6)
+    np.testing.assert_allclose(Decoder(CODE, "paper")(np.array([[-2.0, -2.0, 2.0]]))[0], 1 / 3, rtol=1e-6)
 
 
 def test_prediction_follows_the_correlations_and_a_tie_or_nan_is_wrong():

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ecoc_keras import EcocError, load_dataset
 from ecoc_keras.data.image_files import ImageReader
-from ecoc_keras.data.images import default_size
+from ecoc_keras.data.images import commonest_size, shrunk_size
 from ecoc_keras.data.reading import Reading
 from support import bar_images, save_folder
 
@@ -88,12 +88,12 @@ def test_mixed_sizes_and_colours(clean):
     assert data.image_shape == (8, 6, 3)
     assert (0, bytes([10, 20, 30] * 48)) in examples(data.train, data.test)
     assert (0, np.repeat(IMAGES[0], 3, axis=2).tobytes()) in examples(data.train, data.test)
-    assert default_size([(3000, 4000), (3000, 4000), (10, 10)]) == (48, 64)
+    assert shrunk_size(commonest_size([(3000, 4000), (3000, 4000), (10, 10)]), None) == (48, 64)
 
 
 def test_transparent_pixels_are_white_whatever_lies_under_them(tmp_path):
     Image.new("RGBA", (4, 4), (9, 200, 30, 0)).save(tmp_path / "clear.png")
-    assert (ImageReader(Reading(), (4, 4)).read(tmp_path / "clear.png") == 255).all()
+    assert (next(ImageReader(Reading(), (4, 4)).read_all([tmp_path / "clear.png"])) == 255).all()
 
 
 @pytest.mark.parametrize(("colour", "expected"), [(255, lambda alpha: alpha), (0, lambda alpha: 255 - alpha)])

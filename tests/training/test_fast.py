@@ -1,3 +1,5 @@
+import pickle
+
 import keras
 import numpy as np
 import pytest
@@ -8,7 +10,6 @@ import ecoc_keras
 from ecoc_keras.models.architecture import Member
 from ecoc_keras.models.architectures.compact import Compact
 from ecoc_keras.training import feeding
-from ecoc_keras.training.job import Stretch
 from ecoc_keras.training.muon import Muon, orthogonalised
 from ecoc_keras.training.state import MemberState
 from support import bar_images, job_for, save_bars
@@ -66,13 +67,18 @@ def test_a_small_data_set_gets_enough_fast_steps_and_a_long_run_more_augmentatio
 
 
 def test_data_too_large_to_stay_on_the_device_gives_the_same_batches(monkeypatch):
-    job = job_for(examples=200)
+    def batches(step, last):
+        job, found = job_for(examples=200), []
+        while step < last:
+            stretch = feeding.stretch_towards(job, 0, MemberState(step=step), last)
+            data, steps = feeding.feed(*pickle.loads(pickle.dumps((job, stretch))))
+            found.append(np.asarray(data["images"])[steps["rows"]])
+            step = stretch.until
+        return np.concatenate(found), len(found)
 
-    def batches(first, last):
-        parts = feeding.feed(job, Stretch(0, MemberState(step=first), last))
-        return np.concatenate([np.asarray(data["images"])[steps["rows"]] for data, steps in parts])
-
-    whole = batches(50, 100)
-    monkeypatch.setattr(feeding, "_RESIDENT_BYTES", 0)
+    whole, _ = batches(50, 100)
+    monkeypatch.setattr("ecoc_keras.training.job._RESIDENT_BYTES", 0)
     monkeypatch.setattr(feeding, "_BLOCK_BYTES", 7 * 16 * 64)
-    np.testing.assert_array_equal(np.concatenate([batches(50, 61), batches(61, 100)]), whole)
+    (first, stretches), (second, _) = batches(50, 61), batches(61, 100)
+    np.testing.assert_array_equal(np.concatenate([first, second]), whole)
+    assert (stretches, pickle.loads(pickle.dumps(job_for())).train) == (2, None)

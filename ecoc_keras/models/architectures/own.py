@@ -31,6 +31,8 @@ class Own(Architecture):
     def members_are_alike(self) -> bool:
         return len(self.backbones) == 1
 
+    members_share_a_start = members_are_alike
+
     def keep(self, folder: Path) -> None:
         for index, backbone in enumerate(self.backbones):
             with files.replacing(folder / "architecture" / f"{index}.keras") as temporary:

@@ -1,0 +1,141 @@
+"""A run as a model that needs neither this package nor Keras."""
+
+import json
+import os
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ecoc_keras import backend, files, limits
+from ecoc_keras.backend import exporting
+from ecoc_keras.data.dataset import draw
+from ecoc_keras.data.images import prepare_pixels, with_channels
+from ecoc_keras.data.pixels import as_floats
+from ecoc_keras.errors import EcocError, first_line
+from ecoc_keras.progress import printable
+from ecoc_keras.settings import PathLike, checked
+from ecoc_keras.store.loading import load
+from ecoc_keras.store.runs import Run, RunLike, open_run
+
+Format = Literal["savedmodel", "tflite"]
+_DESCRIPTION = "ecoc-keras.json"
+_ASSETS = "assets.extra"  # where a SavedModel keeps files that it doesn't read itself
+_PROBES = 32
+_TOLERANCE = 2e-3
+
+
+@dataclass(frozen=True)
+class Export:
+    """Its `path` and `description`, and how far its probabilities were from the run's on so many `examples`."""
+
+    path: Path
+    format: str
+    description: dict[str, Any]
+    examples: int
+    largest_difference: float
+
+
+@checked
+def export(
+    run: RunLike, format: Format | None = None, out: PathLike | None = None, *, overwrite: bool = False
+) -> Export:
+    """Write a run's model with its decoder and class names. It is kept only if it gives the run's probabilities.
+
+    Args:
+        run: A finished run.
+        format: By default "tflite" if `out` ends in that, else "savedmodel".
+        out: A new file or folder. By default under `exports/`.
+        overwrite: Replace an earlier export.
+
+    >>> export("mnist-tanh16-quick", out="digits.tflite").description["class_names"][:3]  # doctest: +SKIP
+    ['0', '1', '2']
+    """
+    opened = open_run(run)
+    lite = format == "tflite" or (format is None and os.fspath(out or "").lower().endswith(".tflite"))
+    path = Path(out or Path("exports", opened.name + ".tflite" * lite)).expanduser()
+    _require_free(path, overwrite)
+    backend.require_tensorflow("Export")
+    classifier, description, images = load(opened), _describe(opened), _probes(opened)
+    notes = {
+        _DESCRIPTION: json.dumps(description, indent=1),
+        "labels.txt": "".join(f"{printable(name)}\n" for name in opened.class_names),
+    }
+    whole = Path(os.path.abspath(path))
+    staging = whole.with_name(f"{files.TEMPORARY_PREFIX}{whole.name}")
+    staging.parent.mkdir(parents=True, exist_ok=True)
+    files.remove(staging)
+    try:
+        theirs = _written_and_run(classifier.model, opened.class_names, notes, staging, images, lite)
+        difference = float(np.abs(theirs - classifier.forward(images).probabilities).max())
+        if not difference <= _TOLERANCE:
+            raise EcocError(
+                f"The export's probabilities differ from the run's by up to {difference:.2g}, so it is not kept. "
+                f"A layer may be random, or may not survive conversion. Use {opened.model_path} with Keras."
+            )
+        files.remove(whole)
+        staging.rename(whole)
+    finally:
+        files.remove(staging)
+    return Export(path, "tflite" if lite else "savedmodel", description, len(images), difference)
+
+
+def _require_free(path: Path, overwrite: bool) -> None:
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    ours = (path / _ASSETS / _DESCRIPTION).is_file()
+    with suppress(*files.UNREADABLE), zipfile.ZipFile(path) as archive:
+        ours = _DESCRIPTION in archive.namelist()
+    if not ours:
+        raise EcocError(f"{path} exists and is not an export, so it is never replaced. Choose another --out.")
+    if not overwrite:
+        raise EcocError(f"{path} holds an earlier export. Choose another --out, or pass --overwrite.")
+
+
+def _written_and_run(
+    model: backend.Model, names: list[str], notes: dict[str, str], path: Path, images: np.ndarray, lite: bool
+) -> np.ndarray:
+    try:
+        (exporting.write_tflite if lite else exporting.write_saved_model)(model, names, path)
+    except OSError:
+        raise
+    except Exception as error:  # the converter's own, for any layer that it doesn't know
+        remedy = "Try --format savedmodel." if lite else "Use the run's model.keras with Keras."
+        raise EcocError(f"TensorFlow can't convert this model ({first_line(error)}). {remedy}") from error
+    if lite:
+        with zipfile.ZipFile(path, "a") as archive:  # appended, as TFLite's own tools attach label files
+            for name, text in notes.items():
+                archive.writestr(name, text)
+        return exporting.run_tflite(path, images)
+    (path / _ASSETS).mkdir()
+    for name, text in notes.items():
+        (path / _ASSETS / name).write_text(text, encoding="utf-8")
+    return exporting.run_saved_model(path, images)
+
+
+def _describe(run: Run) -> dict[str, Any]:
+    height, width, channels = shape = run.facts.data.image_shape
+    return {
+        "class_names": run.class_names,
+        "image_shape": list(shape),
+        "input": f"float32 {'RGB' if channels == 3 else 'grey'} images in [0, 1], upright, "
+        f"resized to a height of {height} and a width of {width} (bilinear with antialiasing, not cropped).",
+        "output": "A probability for each class.",
+        "decoder": (run.decoder or "paper").partition("-")[0],
+    }
+
+
+def _probes(run: Run) -> np.ndarray:
+    """Made-up images of every grain, and test images where the data is a file or folder that is at hand."""
+    shape, rng = run.facts.data.image_shape, np.random.default_rng(0)
+    count = limits.fit_batch(_PROBES, run.facts.working_size or shape)
+    coarse = (rng.integers(0, 256, (side, side, 3), np.uint8) for side in range(2, 2 + count))
+    images = np.stack([with_channels(prepare_pixels(each, shape[:2]), shape[2]) for each in coarse])
+    if run.facts.data.file_name:
+        with suppress(EcocError):
+            test = run.load_data().test
+            images = np.concatenate([images, test.images[draw(len(test), count, 0)]])
+    return as_floats(images)
