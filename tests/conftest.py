@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sys
@@ -10,11 +11,15 @@ from hypothesis import HealthCheck, settings
 import ecoc_keras
 from support import ROOT, save_bars
 
+PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+
 # The tests run in parallel, and start processes that inherit all of this.
 os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
 os.environ.pop("ECOC_KERAS_DATA_DIR", None)
-# Any download goes to a closed port on this machine.
+# Any download goes to a closed port on this machine, except in the one test on real pretrained weights.
+own_proxies = {name: os.getenv(name, os.getenv(name.upper(), "")) for name in PROXIES}
+os.environ.setdefault("ECOC_KERAS_TEST_PROXIES", json.dumps(own_proxies))
 os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1,localhost")
 
 settings.register_profile(

@@ -15,6 +15,7 @@ SELECTIONS = {
     "models/test_derived_logits.py": "follows_further or (no_fixed and random0)",
     "training/test_options.py": "every_recipe and not quick",
     "training/test_fast.py": "compact_learns and softmax",
+    "training/test_batches.py": "uneven_parts and adamw",
 }
 
 
@@ -22,4 +23,4 @@ SELECTIONS = {
 def test_on_jax():
     chosen = " or ".join(f"({Path(path).name} and ({words}))" for path, words in SELECTIONS.items())
     printed = python(SCRIPT, *(ROOT / "tests" / path for path in SELECTIONS), "-k", chosen, KERAS_BACKEND="jax")
-    assert "16 passed" in printed
+    assert "17 passed" in printed

@@ -20,9 +20,6 @@ def report_trained(run: Run, data_dir: str | None, as_json: bool) -> None:
     if cause := figure.get("checks", {}).get("unstable"):
         say(f"{cause}. This is the accuracy of one try, and no robustness will be measured.")
     document = {"run": str(run.path), "settings": run.settings, "min_distance": run.code.min_distance}
-    options.emit(
-        as_json,
-        document | {key: figure[key] for key in ("accuracy", "interval", "examples")} | classes,
-        f"{describe_classes(classes)}\n\nTest accuracy: {describe(figure)}\n"
-        f"Next: ecoc-keras evaluate {printable(shlex.quote(str(run.path)))}",
-    )
+    lines = [describe_classes(classes), f"Test accuracy: {describe(figure)}"]
+    text = "\n\n".join(filter(None, lines)) + f"\nNext: ecoc-keras evaluate {printable(shlex.quote(str(run.path)))}"
+    options.emit(as_json, document | {key: figure[key] for key in ("accuracy", "interval", "examples")} | classes, text)

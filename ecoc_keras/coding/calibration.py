@@ -83,7 +83,7 @@ def fit(evidence: np.ndarray, labels: np.ndarray) -> Calibration:
 
     def loss(logs: np.ndarray) -> float:
         # The last term keeps the power near 1 until there are mistakes enough to show another.
-        return float(-(wanted * np.log(at(logs).probabilities(evidence, np))).sum() + 8 * logs[1] ** 2) / count
+        return float(-(wanted * np.log(at(logs).probabilities(evidence, np))).sum() + 8 * logs[1] ** 2)
 
     start = min((np.array([first, 0.0]) for first in range(-2, 5)), key=loss)
     return at(minimize(loss, start, method="L-BFGS-B", bounds=[(-5, 8), tuple(np.log(_POWERS))]).x.round(4))

@@ -101,11 +101,12 @@ def _read(run: Run, dataset: PathLike, labels: PathLike | None, data_dir: PathLi
     name, source = identify(dataset)
     data = run.facts.data
     reading = data.reading.but(labels=labels and labels_file(labels, dataset), all_test=True, layout="auto")
-    if source == data.source and labels is None:
-        return run.load_data(data_dir).train
     raw = read_source(source, data_dir or data.data_dir, reading)
     names = list(map(composed, raw.class_names))
-    order = next((each for each in (run.class_names, data.class_order or []) if set(names) <= set(each)), None)
+    numbers = (
+        list(map(str, range(len(run.class_names)))) if raw.ordered and not set(names) & set(run.class_names) else []
+    )
+    order = next((each for each in (run.class_names, data.class_order or [], numbers) if set(names) <= set(each)), None)
     if order is None:
         strange = listed(each for each in names if each not in run.class_names)
         raise EcocError(f"{name} has classes that {run.path} lacks: {strange}. Its own are {listed(run.class_names)}.")

@@ -20,12 +20,13 @@ class Probabilities:
         own = not papers and decoder is not None and self.benign is not None and findings.is_current(self.benign)
         self.decoder = decoder.partition("-")[0] if decoder and own else "paper"
         self.column = "own_confidence" if own else "confidence"
-        found = {
-            TEST: self.benign,
-            "random": chosen["random"],
-            "pgd": chosen["pgd"],
-            "adversarial": chosen["confident"],
-        }
+        found = {TEST: self.benign, "random": chosen["random"], "pgd": chosen["pgd"]}
+        if own and found["random"]:
+            found["random"] = _made_for(findings, found["random"], decoder)
+        # The most confident mistakes by one decoder aren't those by another, and would flatter it.
+        found["adversarial"] = chosen["confident"] and _made_for(
+            findings, chosen["confident"], decoder if own else None
+        )
         for result in sorted((each for each in findings.results if each.kind == "ood"), key=findings.is_current):
             found[f"ood {result.settings['dataset']}"] = result
         self.results = {name: r for name, r in found.items() if r and (not own or findings.is_current(r))}
@@ -64,6 +65,11 @@ class Probabilities:
                 figure = share(self.benign.outcomes["correct"][answered])
                 points.append({"rate": rate, "coverage": float(answered.mean()), **figure, "declined": declined})
         return points
+
+
+def _made_for(findings: Findings, like: Result, decoder: str | None) -> Result | None:
+    alike = findings.at(like.kind, like.settings.get("norm", ""), like.settings.get("eps", 0))
+    return findings.representative([each for each in alike if each.settings.get("decoder") == decoder])
 
 
 def confusion(benign: Result | None, classes: int) -> np.ndarray | None:

@@ -14,7 +14,9 @@ _LEGEND = (
     "random pixels, PGD's mistakes, the most confident mistakes found (adversarial) and other data (ood); "
     "1 is perfect, 0.5 is chance, and below that the model is more confident on those than on test images."
 )
-_DECODERS = "A model's first line is the decoder that `predict` uses. PGD is judged by the paper's alone."
+_DECODERS = (
+    "A model's first line is the decoder that `predict` uses. An attack counts only for the decoder that it aimed at."
+)
 _COVERAGE_LEGEND = (
     "Per cent: accuracy on the test images that are answered (and their share) at each rate of `predict --abstain`, "
     f"and the share of other data that is declined at {_SHOWN_RATE:.0%}. "

@@ -43,8 +43,9 @@ def intend(dataset: PathLike, model: str, options: TrainOptions, read: Reader = 
 
 def _first_format_intent(dataset: PathLike, model: str, options: TrainOptions, read: Reader) -> Intent | None:
     """The command that began a run of format 1 still means that run, with the reading and the defaults that it had."""
+    spec = find_model(model)
     with suppress(EcocError):
-        recipe = options.get("recipe") or Architecture.named(find_model(model).architecture).recipe
+        recipe = options.get("recipe") or Architecture.named(spec.architecture).recipe
         usual = RUNS / naming.short_name(identify(dataset)[0], model, Recipe.of(recipe).name)
         begun = read_run(Path(options.get("out") or usual).expanduser())
         if begun.facts.data.reading.first_format and not options.get("overwrite"):

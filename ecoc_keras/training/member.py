@@ -56,9 +56,7 @@ class MemberTrainer:
         self.learner = Learner(self.member, job)
         self.learner.read_network()
         self.skips = may_skip(self.learner)
-        self.optimizer = job.method.optimizer.make(_learning_rate(plan), plan.weight_decay or None, self.member)
-        if self.learner.parts > 1:
-            self.optimizer.gradient_accumulation_steps = self.learner.parts
+        self.optimizer = self._optimizer()
         self.optimizer.build(self.member.trainable_variables)
         self.fresh_optimizer = _values(self.optimizer.variables)
         self.random = keras.random.SeedGenerator(0)
@@ -69,6 +67,16 @@ class MemberTrainer:
             self._batch, self._loss, self.member.trainable_variables, others, self.optimizer
         )
         self.score = backend.compile_batched(self._score, self.member)
+
+    def _optimizer(self) -> Any:
+        plan, parts = self.job.plan, self.learner.parts
+        rate = _learning_rate(plan)
+        # Keras would move a schedule on with each part of a batch.
+        by_step = (lambda: rate(self.optimizer.iterations)) if parts > 1 and callable(rate) else rate
+        optimizer = self.job.method.optimizer.make(by_step, plan.weight_decay or None, self.member)
+        if parts > 1:
+            optimizer.gradient_accumulation_steps = parts
+        return optimizer
 
     def _batch(self, data: Tensors, step: Tensors) -> Tensors:
         images = augment(data["images"], step["rows"], step["turns"], self.job.plan.augmentation, self.random)

@@ -11,7 +11,7 @@ from ecoc_keras.attacks.contract import Perturbation
 from ecoc_keras.attacks.paper import BlindSpot, CarliniWagner, Pgd
 from ecoc_keras.attacks.region import Region
 from ecoc_keras.data.profiles import PROFILES
-from support import bar_images, linear_classifier
+from support import bar_images, linear_classifier, needs_tensorflow
 
 CW = {"steps": 60, "learning_rate": 0.1, "search_steps": 8}
 # Each with the accuracy that it must not exceed on a model that has 100% unattacked.
@@ -56,7 +56,7 @@ def test_attacks_stay_within_budget_and_report_what_the_model_says(classifier, n
         assert np.linalg.norm(change, 2 if "norm" in options else np.inf, axis=1).max() <= options["eps"]
     scores = np.tanh(classifier.network(adversarial)) @ classifier.code.matrix.T
     correct = scores.argmax(axis=1) == arrays["labels"]
-    unsure = np.max(classifier.model(adversarial), axis=1) < 0.9
+    unsure = (scores.clip(0) + 1e-6).max(axis=1) < 0.9 * (scores.clip(0) + 1e-6).sum(axis=1)  # by the paper's decoder
     assert result.accuracy == (unsure if name == "random" else correct).mean() <= most
     if name in ("cw", "bsa"):
         assert result.record["median_l2"] == pytest.approx(np.median(np.linalg.norm(change[~correct], axis=1)))
@@ -148,3 +148,26 @@ def test_projection_lands_inside_the_budget_and_stays_there(seed, norm, eps):
     assert np.linalg.norm((points.astype(float) - images).reshape(4, -1), norm[1], axis=1).max() <= eps
     assert 0 <= points.min() <= points.max() <= 1
     np.testing.assert_array_equal(region.project(points), points)
+
+
+@needs_tensorflow
+def test_pgd_that_remembers_its_gradients_ends_at_the_very_same_images(monkeypatch):
+    from ecoc_keras.attacks.paper import cleverhans3, pgd_memory
+
+    test, classifier = ecoc_keras.load_dataset("mnist-sample").test, ecoc_keras.load("mnist-logisticens10-quick")
+    sizes, rows_to_run = [], pgd_memory.GradientMemory.rows_to_run
+
+    def counted(*given):
+        sizes.append(len(rows := rows_to_run(*given)))
+        return rows
+
+    def attacked():
+        result = ecoc_keras.attack(classifier, "pgd", test.images[:12], test.labels[:12], eps=0.1, steps=120)
+        return result.arrays["adversarial"]
+
+    monkeypatch.setattr(pgd_memory.GradientMemory, "rows_to_run", counted)
+    remembering = attacked()
+    monkeypatch.setattr(cleverhans3, "_only_at_new_points", lambda _, logits: logits)
+    # Most, not all: a batch of another size may round differently, and one other sign changes the rest of the path.
+    assert (remembering == attacked()).all(axis=(1, 2, 3)).mean() >= 0.75
+    assert (len(sizes), sizes[0], sizes[-1] < 12) == (120, 12, True)

@@ -114,6 +114,7 @@ def test_a_dask_cluster_with_no_shared_folder_survives_a_killed_worker(bars, ref
             stack.callback(workers[-1].kill)
         wait_for(lambda: len(cluster.scheduler.workers) == 2)
         pending = after_first_checkpoint(monkeypatch, workers[0].kill)
+        monkeypatch.setattr("ecoc_keras.parallel.cluster._PIECE_BYTES", 5000)
         run = ecoc_keras.train(bars, "tanhens16", **REFERENCE, scheduler=cluster.scheduler_address)
         monkeypatch.setattr(Confident, "batch_size", 10)
         there = ecoc_keras.attack(run, "confident", eps=0.3, steps=3, scheduler=cluster.scheduler_address)
@@ -132,3 +133,32 @@ def test_a_dask_cluster_with_no_shared_folder_survives_a_killed_worker(bars, ref
 def test_a_wrong_scheduler_address(bars):
     with pytest.raises(EcocError, match="No Dask scheduler answers"):
         ecoc_keras.train(bars, "tanhens16", scheduler="nonsense://127.0.0.1:9")
+
+
+@pytest.mark.parametrize("resident_bytes", [0, 2**29], ids=["in blocks", "in pieces"])
+def test_no_message_to_a_cluster_holds_the_whole_data_set(monkeypatch, resident_bytes):
+    from distributed import LocalCluster
+    from distributed.comm import tcp
+
+    images, labels = np.random.default_rng(0).integers(0, 256, (4000, 32, 32, 3), np.uint8), np.arange(4000) % 2
+    np.savez("noise.npz", x_train=images[10:], y_train=labels[10:], x_test=images[:10], y_test=labels[:10])
+    sizes, to_frames = [], tcp.to_frames
+
+    async def noted(*arguments, **options):
+        frames = await to_frames(*arguments, **options)
+        sizes.append(sum(memoryview(frame).nbytes for frame in frames))
+        return frames
+
+    monkeypatch.setattr(tcp, "to_frames", noted)
+    monkeypatch.setattr("ecoc_keras.parallel.cluster._PIECE_BYTES", 2**20)
+    monkeypatch.setattr("ecoc_keras.training.feeding._BLOCK_BYTES", 2**20)
+    monkeypatch.setattr("ecoc_keras.training.job._RESIDENT_BYTES", resident_bytes)
+    load_plugin(ROOT / "tests/own_parts.py")
+    options = {"architecture": "linear", "epochs": 1}
+    place = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **place) as cluster:
+        there = ecoc_keras.train("noise.npz", "tanh4", **options, scheduler=cluster.scheduler_address, out="there")
+    assert max(sizes) < images.nbytes / 6 < sum(sizes) / 6
+    np.testing.assert_allclose(
+        weights_of(there), weights_of(ecoc_keras.train("noise.npz", "tanh4", **options)), atol=1e-6
+    )

@@ -63,6 +63,7 @@ def test_figures_measure_what_a_real_curve_needs(bars):
         "top-probability",
         "reliability",
         "bit-errors",
+        "confusion",
         "training",
     }
     assert {path.name for path in paths} == {f"{stem}.{form}" for stem in stems for form in ("png", "pdf")}

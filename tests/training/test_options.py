@@ -50,7 +50,10 @@ def test_sgd_follows_the_hinges_gradient_at_the_given_rate():
             return keras.optimizers.SGD(rate)
 
     options = {"architecture": tiny, "augment": False, "batch_size": 6, "optimizer": PlainSgd(), "schedule": "constant"}
-    slow, fast = (ecoc_keras.train("six.npz", "tanh4", **BRIEF, **options, learning_rate=rate) for rate in (1e-9, 1e-4))
+    slow, fast = (
+        ecoc_keras.train("six.npz", "tanh4", **BRIEF, **options, validation=0, learning_rate=rate)
+        for rate in (1e-9, 1e-4)
+    )
     (kernel, bias), (moved, _) = (ecoc_keras.load(run).network.get_weights() for run in (slow, fast))
     pixels, signs = images.reshape(6, 64) / 255, slow.code.signs[labels]
     gradient = -pixels.T @ (signs * (signs * (pixels @ kernel + bias) < 1)) / signs.size
@@ -64,7 +67,9 @@ def test_the_identity_activation_decodes_the_logits_as_they_are(bars, cli):
     )
     classifier, images = ecoc_keras.load("run"), bar_images(9, 1)[0] / 255
     scores = np.maximum(np.asarray(classifier.network(images)) @ classifier.code.matrix.T, 0) + 1e-6
-    np.testing.assert_allclose(classifier.model(images), scores / scores.sum(axis=1, keepdims=True), atol=1e-5)
+    np.testing.assert_allclose(
+        classifier.decide(images).paper_probabilities, scores / scores.sum(axis=1, keepdims=True), atol=1e-5
+    )
     assert ecoc_keras.certify("run", eps=1e-6).accuracy == accuracy("run") > 0.9
 
 

@@ -78,7 +78,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(bars, reference_run, stop, ca
     assert "member 0, epoch 1/2" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("failing_write", [4, 6, 7], ids=["checkpoint", "model", "record"])
+@pytest.mark.parametrize("failing_write", [7, 10, 11], ids=["checkpoint", "model", "record"])
 def test_a_full_disk_loses_nothing(bars, reference_run, monkeypatch, failing_write):
     writes = []
 
@@ -91,7 +91,7 @@ def test_a_full_disk_loses_nothing(bars, reference_run, monkeypatch, failing_wri
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(EcocError, match=r"No space left on device.*intact"):
         train(bars)
-    assert load_checkpoint(FIRST_CHECKPOINT).step == (50 if failing_write == 4 else 100)
+    assert load_checkpoint(FIRST_CHECKPOINT).step == (50 if failing_write == 7 else 100)
     assert not list(Path("run").rglob(".writing*"))
     assert (weights_of(train(bars)) == weights_of(reference_run)).all()
 

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from ecoc_keras import backend
 from ecoc_keras.attacks.paper.cw_stops import SearchStep
+from ecoc_keras.attacks.paper.pgd_memory import GradientMemory
 from ecoc_keras.measures.measurement import Batch
 from ecoc_keras.models.quick_elu import quick_elu
 
@@ -46,6 +47,30 @@ def _cleverhans() -> Any:
         sys.modules["tensorflow"] = tf
 
 
+def _on_rows(batch: Batch, logits: Logits, rows: Any, images: Any) -> Any:
+    """The logits of these rows, and zeros for the others."""
+    found = logits(tf.gather(images, rows))
+    return tf.scatter_nd(rows[:, None], found, (len(batch.labels), batch.classifier.code.classes))
+
+
+def _only_at_new_points(batch: Batch, logits: Logits) -> Logits:
+    memory = GradientMemory(len(batch.labels))
+
+    @tf.custom_gradient
+    def remembering(images: Any) -> tuple[Any, Any]:
+        def signs(gradients: Any) -> Any:
+            found = tf.numpy_function(memory.completed, [tf.convert_to_tensor(gradients)], tf.float32)
+            return tf.ensure_shape(found, images.shape)
+
+        return tf.identity(images), signs
+
+    def wrapped(images: Any) -> Any:
+        rows = tf.ensure_shape(tf.numpy_function(memory.rows_to_run, [images], tf.int32), [None])
+        return _on_rows(batch, logits, rows, remembering(images))
+
+    return wrapped
+
+
 class _CarliniWagnerSession(tf.compat.v1.Session):
     """Follows CleverHans's search by its calls, and takes the examples that have stalled out of the network."""
 
@@ -54,10 +79,6 @@ class _CarliniWagnerSession(tf.compat.v1.Session):
         self.new_step = partial(SearchStep, iterations=steps, targeted=targeted)
         self.batch, self.steps_begun = batch, 0
         self.rows = tf1.placeholder(tf.int32, [None])
-
-    def on_running_rows(self, logits: Logits, images: Any) -> Any:
-        found = logits(tf.gather(images, self.rows))
-        return tf.scatter_nd(self.rows[:, None], found, (len(self.batch.labels), self.batch.classifier.code.classes))
 
     def run(self, fetches: Any, feed_dict: dict[Any, Any] | None = None) -> Any:
         if isinstance(fetches, list) and feed_dict is None:
@@ -132,7 +153,8 @@ def _generate(
 
 def pgd(batch: Batch, wanted: np.ndarray | None, **parameters: Any) -> np.ndarray:
     with _own_graph(batch) as logits, tf1.Session() as session:
-        return _generate("ProjectedGradientDescent", batch, wanted, session, logits, **parameters)
+        remembering = _only_at_new_points(batch, logits)
+        return _generate("ProjectedGradientDescent", batch, wanted, session, remembering, **parameters)
 
 
 def carlini_wagner(batch: Batch, wanted: np.ndarray | None, **parameters: Any) -> np.ndarray:
@@ -142,7 +164,7 @@ def carlini_wagner(batch: Batch, wanted: np.ndarray | None, **parameters: Any) -
         _CarliniWagnerSession(batch, parameters["max_iterations"], wanted is not None) as session,
     ):
         return _generate(
-            "CarliniWagnerL2", batch, wanted, session, partial(session.on_running_rows, logits), **parameters
+            "CarliniWagnerL2", batch, wanted, session, partial(_on_rows, batch, logits, session.rows), **parameters
         )
 
 

@@ -1,0 +1,57 @@
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import ecoc_keras
+from ecoc_keras import EcocError
+from ecoc_keras.backend import exporting
+from support import bar_images, needs_tensorflow, python, save_folder
+
+pytestmark = needs_tensorflow
+NAMES = ["a, b", "naïve", "猫"]
+WITHOUT_US = """
+import json, sys, numpy as np, tensorflow as tf
+sys.modules["ecoc_keras"] = None
+model, small, large = tf.saved_model.load("out"), np.load("small.npy"), np.load("large.npy")
+lite = tf.lite.Interpreter("out.tflite").get_signature_runner()
+found = [model.serve(small).numpy(), *lite(images=small).values(), model.photos(large).numpy()]
+print(json.dumps([[name.decode() for name in model.class_names().numpy()], *(each.tolist() for each in found)]))
+"""
+
+
+def test_both_formats_give_predicts_answers_without_this_package(cli):
+    save_folder(Path("photos"), *bar_images(90, channels=3), NAMES)
+    options = {"architecture": ecoc_keras.Architecture.named("compact")(widths=(8,)), "epochs": 1}
+    run = ecoc_keras.train("photos", "tanh", **options).path
+    images = bar_images(3, 9, channels=3)[0]
+    large = np.stack([np.asarray(Image.fromarray(image).resize((50, 37))) for image in images])
+    save_folder(Path("large"), large, [0, 0, 0])
+    np.save("small.npy", images.astype(np.float32) / 255)
+    np.save("large.npy", large)
+    cli("export", run, "--format", "savedmodel", "--out", "out")
+    assert json.loads(cli("export", run, "--out", "out.tflite", "--json").out)["largest_difference"] < 1e-4
+    names, served, lite, resized = json.loads(python(WITHOUT_US))
+    assert names == zipfile.ZipFile("out.tflite").read("labels.txt").decode().splitlines() == NAMES
+    for found in (served, lite):
+        np.testing.assert_allclose(found, ecoc_keras.load(run).decide(images).probabilities, atol=1e-5)
+    predicted = [each.probability for each in ecoc_keras.predict(run, "large")]
+    np.testing.assert_allclose(np.max(resized, axis=1), predicted, atol=5e-3)
+
+
+def test_an_export_replaces_only_an_export_and_only_with_a_right_one(run, monkeypatch):
+    with pytest.raises(EcocError, match="never replaced"):
+        ecoc_keras.export(run, out=run, overwrite=True)
+    first = ecoc_keras.export(run, "tflite")
+    shutil.copy(first.path, "kept")
+    with pytest.raises(EcocError, match="--overwrite"):
+        ecoc_keras.export(run, "tflite")
+    write, other = exporting.write_tflite, ecoc_keras.load(run).with_decoder("paper").model
+    monkeypatch.setattr(exporting, "write_tflite", lambda _, *rest: write(other, *rest))
+    with pytest.raises(EcocError, match="differ from the run's"):
+        ecoc_keras.export(run, "tflite", overwrite=True)
+    assert [path.read_bytes() for path in Path("exports").iterdir()] == [Path("kept").read_bytes()]
