@@ -1,5 +1,6 @@
 """Each command and its Python function, on small and large inputs. A function's time leaves out starting Keras."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 import ecoc_keras
 from baseline import python
+from ecoc_keras.data.cache import CACHE_VARIABLE
 from recording import record
 
 FAST = {"architecture": "compact", "epochs": 1}
@@ -26,11 +28,14 @@ CASES: dict[str, tuple[list[object], str | None]] = {
         "e.predict('mnist-tanhens16', ['digits/0', 'digits/1'])",
     ),
     "Loading a folder of 50,000 files": ([], "e.load_dataset('digits')"),
+    "Loading it again, from the cache": ([], "e.load_dataset('digits')"),
     "adopt, 2,000 test images": (
         ["adopt", "model.keras", "mnist-sample", "--out", "a"],
         "e.save_run('model.keras', 'mnist-sample', 'b')",
     ),
     "certify, 2,000 images": (["certify", "a"], "e.certify('b')"),
+    "calibrate, 600 images": (["calibrate", "a"], "e.calibrate('b')"),
+    "export to TFLite": (["export", "a", "--format", "tflite"], "e.export('b', 'tflite')"),
     "train compact, 100 classes, 1 epoch of 4,000 images at 32 pixels": (
         ["train", "many.npz", "tanh", "--architecture", "compact", "--epochs", 1, "--out", "c"],
         f"e.train('many.npz', 'tanh', out='d', **{FAST})",
@@ -74,6 +79,7 @@ def make_inputs(folder: Path) -> None:
 def main(out: Path) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
+        os.environ[CACHE_VARIABLE] = f"{folder}/cache"
         make_inputs(Path(folder))
         for title, (words, call) in CASES.items():
             by_command = python("-m", "ecoc_keras", *words, folder=folder)[0] if words else None

@@ -36,7 +36,7 @@ def main(parts: tuple[str, ...], examples: int, data_dir: str | None, out: Path)
             (before, theirs), (after, ours) = (attack([part, *shared], released) for released in (True, False))
             same = bool((ours == theirs).all())
         figures = {"work": part, "run": RUN, "examples": examples, "before": before, "after": after, "same": same}
-        record(f"cores-{part}", figures, out)
+        record(f"cores-{part}-{examples}", figures, out)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ from nbformat.v4 import new_code_cell
 
 import ecoc_keras
 from run_notebooks import NOTEBOOKS, executed
-from support import bar_images, save_folder
 
 # For each notebook: smaller parameters, and what must be true once it has run.
 REDUCED = {
@@ -12,24 +11,23 @@ REDUCED = {
         "DATA, EXAMPLES = 'mnist-sample', 4",
         "assert row['benign']['accuracy'] > 0.98 and row['robust']['accuracy'] <= 0.25 < row['random']['accuracy']",
     ),
-    "2-figures": ("OTHERS = []", "import sys; assert len(drawn) == 7 and 'tensorflow' not in sys.modules"),
+    "2-figures": ("OTHERS = []", "import sys; assert len(drawn) == 8 and 'tensorflow' not in sys.modules"),
     "3-robustness": (
         "EXAMPLES = 6",
         "assert adaptive.accuracy < 0.5 < proved.accuracy <= survived.accuracy",
     ),
-    "4-your-own-model": (
-        "IMAGES, EPOCHS, EXAMPLES = {photos!r}, 20, 4",
-        "assert classifier.class_names == ['a', 'b', 'c'] and row['benign']['accuracy'] > 0.9",
+    "4-your-own-photos": (
+        "ARCHITECTURE, EPOCHS, EXAMPLES = 'compact', 2, 4",
+        "assert row['benign']['accuracy'] > 0.9 and declined > 0.3 and exported.path.stat().st_size > 1e6",
     ),
 }
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_notebooks_run_at_reduced_size(path, tmp_path):
+def test_the_notebooks_run_at_reduced_size(path):
     notebook, (parameters, check) = nbformat.read(path, 4), REDUCED[path.stem]
-    photos = save_folder(tmp_path / "photos", *bar_images(120, channels=3))
     [position] = [index for index, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", ())]
-    notebook.cells.insert(position + 1, new_code_cell(parameters.format(photos=str(photos))))
+    notebook.cells.insert(position + 1, new_code_cell(parameters))
     notebook.cells.append(new_code_cell(f"{check}; print('checked')"))
     assert executed(notebook).cells[-1].outputs[0].text == "checked\n"
 

@@ -10,6 +10,7 @@ from ecoc_keras import limits
 from ecoc_keras.data.reading import Size
 
 DEFAULT_LONG_SIDE = 64
+LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 # A picture with nothing darker than this is as good as blank.
 _FAINT = 223
 

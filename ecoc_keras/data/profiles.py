@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from ecoc_keras.errors import unknown
 from ecoc_keras.settings import Amount, Settings, Share, within
@@ -16,6 +16,7 @@ class Augmentation(Settings):
     flip: bool = False
     flips_alternate: bool = False  # from epoch to epoch, which shows both sides sooner than chance does
     erase: Share = 0.0  # the side of a grey patch, as a share of the image's
+    as_released: Literal[True] | None = None  # in the order of the authors' scripts, and with their kind of blending
 
     def __str__(self) -> str:
         parts = [
@@ -25,6 +26,7 @@ class Augmentation(Settings):
             self.erase and f"erasing {self.erase:.0%}",
             self.noise and f"noise {self.noise:g}",
             self.blend and f"blending {self.blend:g}",
+            self.as_released and "as in the authors' scripts",
         ]
         return ", ".join(part for part in parts if part) or "none"
 

@@ -76,6 +76,8 @@ def calibrate(
     run = open_run(target)
     own = _own_data(run, data_dir, needed=dataset is None)
     learnt, held = run.facts.parted(own.train) if own else (None, None)
+    if own and run.facts.parent_saw_the_held_out:
+        learnt, held = own.train, None
     if dataset is not None:
         held = _unseen(_read(run, dataset, labels, data_dir), own, learnt)
     classifier = load(run)

@@ -94,6 +94,7 @@ def flat_settings(run: Run) -> dict[str, Any]:
     return settings | {
         "image_size": "x".join(map(str, run.facts.data.image_shape[:2])),
         "parent": parent and parent.run,
+        "epochs": run.facts.snapshot_of_epoch or settings.get("epochs"),
     }
 
 

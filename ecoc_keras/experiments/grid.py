@@ -32,6 +32,7 @@ _PATH_KEYS = (
     "dataset",
     "data_dir",
     "labels",
+    "weights",
     "code",
     "architecture",
     "start_from",

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ecoc_keras.backend import Model, Tensor, keras
+from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.profiles import Profile
 from ecoc_keras.errors import EcocError
 from ecoc_keras.seams import Seam
@@ -79,6 +80,18 @@ class Architecture(Seam):
     def runs_best_in_pieces(self) -> bool:
         """Whether parts of a batch side by side beat all cores sharing each operation."""
         return False
+
+    def papers_code(self, code: Code) -> Code:
+        """The code that the `paper` recipe takes in place of this one of ours."""
+        return code
+
+    def papers_defaults(self, profile: Profile) -> dict[str, Any]:
+        """The `learning_rate` and the `augmentation` of the `paper` recipe, where they depend on the network."""
+        return {}
+
+    def with_side_view(self, member: Model) -> Model | None:
+        """The same layers with a second input, if part of the network trains on a grey view of its own."""
+        return None
 
     def keep(self, folder: Path) -> None:
         """Write into a run's folder whatever is needed besides the settings."""

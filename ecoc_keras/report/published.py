@@ -25,5 +25,5 @@ def published_for(row: Mapping[str, Any]) -> dict[str, float]:
     if not comparable or row["model"] not in _POSTER:
         return {}
     spec, settings = find_model(row["model"]), row["settings"]
-    theirs = (settings["architecture"], settings["activation"]) == (spec.architecture, spec.activation)
+    theirs = settings["architecture"] in (spec.architecture, "released") and settings["activation"] == spec.activation
     return dict(zip(PUBLISHED_COLUMNS, _POSTER[row["model"]], strict=True)) if theirs else {}

@@ -91,6 +91,7 @@ class RunRecord(Record):
     extended_from: Parent | None = None
     started_from: Parent | None = None
     shrunk: bool | None = None
+    snapshot_of_epoch: Count | None = None
     working_size: tuple[int, int] | None = None  # where the model enlarges its images
     # For each hash that `model.keras` has had with another decoder, the first one, which the results name.
     recalibrated: dict[str, str] | None = None
@@ -98,6 +99,10 @@ class RunRecord(Record):
     @property
     def validation_seed(self) -> int:
         return self.seed if self.settings.validation_seed is None else self.settings.validation_seed
+
+    @property
+    def parent_saw_the_held_out(self) -> bool:
+        return self.started_from is not None and self.settings.validation_seed is None
 
     def parted(self, train: Split) -> tuple[Split, Split | None]:
         """The images that the run learns from, and those that it holds out."""

@@ -6,7 +6,10 @@ import keras
 from keras import ops
 
 from ecoc_keras.backend import Tensor
+from ecoc_keras.data.images import LUMINANCE
 from ecoc_keras.data.profiles import Augmentation
+
+_ANY_WAY_UP = Augmentation(degrees=180, shift=1 / 8, as_released=True)
 
 
 def _floats(pool: Tensor, rows: Tensor) -> Tensor:
@@ -14,7 +17,12 @@ def _floats(pool: Tensor, rows: Tensor) -> Tensor:
 
 
 def augment(
-    pool: Tensor, rows: Tensor, turns: Tensor, settings: Augmentation, seed: keras.random.SeedGenerator
+    pool: Tensor,
+    rows: Tensor,
+    turns: Tensor,
+    settings: Augmentation,
+    seed: keras.random.SeedGenerator,
+    grey: bool = False,
 ) -> Tensor:
     """These rows of the bytes in `pool`: moved, partly erased, with noise, blended with other rows, and clipped.
 
@@ -22,8 +30,12 @@ def augment(
     """
     if len(pool.shape) == 2:  # features, which were computed from images that had their augmentation
         return ops.take(pool, rows, axis=0)
-    batch, count = _floats(pool, rows), rows.shape[0]
-    mirror, angle, across, down, left, top, partner = ops.unstack(keras.random.uniform((7, count), seed=seed))
+    batch = _floats(pool, rows)
+    if grey and batch.shape[-1] == 3:
+        batch = ops.matmul(batch, LUMINANCE[:, None])
+    mirror, angle, across, down, left, top, partner = ops.unstack(keras.random.uniform((7, rows.shape[0]), seed=seed))
+    if settings.as_released:
+        batch = _noised(batch, settings, seed)
     if settings.flip:
         mirrored = turns % 2 == 1 if settings.flips_alternate else mirror < 0.5
         batch = ops.where(mirrored[:, None, None, None], ops.flip(batch, 2), batch)
@@ -35,12 +47,25 @@ def augment(
             & _within(batch.shape[2], settings.erase, left)[:, None]
         )
         batch = ops.where(inside[..., None], 0.5, batch)
-    if settings.noise:
-        batch = batch + settings.noise * keras.random.normal(batch.shape, seed=seed)
+    if not settings.as_released:
+        batch = _noised(batch, settings, seed)
     if settings.blend:
-        others = _floats(pool, _below(partner, ops.shape(pool)[0]))
+        if settings.as_released:
+            others = _tossed(ops.take(batch, ops.argsort(partner), axis=0), seed)
+        else:
+            others = _floats(pool, _below(partner, ops.shape(pool)[0]))
         batch = (1 - settings.blend) * batch + settings.blend * others
     return ops.clip(batch, 0, 1)
+
+
+def _noised(batch: Tensor, settings: Augmentation, seed: keras.random.SeedGenerator) -> Tensor:
+    return batch + settings.noise * keras.random.normal(batch.shape, seed=seed) if settings.noise else batch
+
+
+def _tossed(batch: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
+    """What the authors' scripts blend in."""
+    angle, across, down = ops.unstack(keras.random.uniform((3, batch.shape[0]), seed=seed))
+    return ops.clip(_moved(batch, _ANY_WAY_UP, 2 * angle - 1, across, down), 0, 1)
 
 
 def _below(uniform: Tensor, limit: Tensor) -> Tensor:
@@ -67,4 +92,6 @@ def _moved(batch: Tensor, settings: Augmentation, turn: Tensor, across: Tensor, 
     from_x = (cos, -sin, middle_x - cos * middle_x + sin * middle_y + shift_x)
     from_y = (sin, cos, middle_y - sin * middle_x - cos * middle_y + shift_y)
     transforms = ops.stack([*from_x, *from_y, zero, zero], axis=1)
+    if settings.as_released:  # interpolating would smooth the noise that is there already
+        return ops.image.affine_transform(batch, transforms, "nearest", "constant", 0.5)
     return ops.image.affine_transform(batch, transforms, "bilinear" if settings.degrees else "nearest", "nearest")

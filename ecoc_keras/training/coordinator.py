@@ -12,6 +12,7 @@ from ecoc_keras.errors import EcocError
 from ecoc_keras.parallel.executors import Placement, Workload, open_executor
 from ecoc_keras.parallel.tasks import Task
 from ecoc_keras.progress import Progress, duration, say
+from ecoc_keras.training import snapshots
 from ecoc_keras.training.collapse import collapse
 from ecoc_keras.training.feeding import stretch_towards
 from ecoc_keras.training.job import Job
@@ -35,6 +36,7 @@ class Trainee:
     state: MemberState
     folder: Path
     label: str
+    snapshots: int | None = None  # how many epochs apart
     step_seconds: float | None = None
 
     @property
@@ -61,6 +63,8 @@ class Trainee:
             files.write_arrays(path, {"logits": state.validation_logits}, compress=False)
         self.state = replace(state, validation_logits=None)
         if state.step % self.job.plan.epoch_steps == 0:
+            if self.snapshots and len(state.history) % self.snapshots == 0:
+                snapshots.keep(self.folder, self.index, state)
             save_checkpoint(checkpoint_path(self.folder, self.index), self.state)
             say(f"{self.label}, {_epoch_line(self.job, state)}")
 

@@ -14,6 +14,7 @@ from ecoc_keras.models.storage import save_model
 from ecoc_keras.progress import say
 from ecoc_keras.store.records import Epoch, MemberHistory
 from ecoc_keras.store.runs import Run
+from ecoc_keras.training import snapshots
 from ecoc_keras.training.collapse import CONSTANT_MARGIN, collapse, constant_score
 from ecoc_keras.training.coordinator import Trainee
 from ecoc_keras.training.state import logits_path
@@ -30,16 +31,18 @@ def save_finished(
     from ecoc_keras.models.classifier import of_logits
     from ecoc_keras.models.members import join_members
 
-    members = [*inherited, *(t.job.trained_member(t.index, t.state.best_weights or t.state.weights) for t in trainees)]
-    classifier = _with_decoder(of_logits(join_members(members), run.code, run.class_names), run, data)
-    save_model(classifier.model, run.model_path)
-    run.but(
-        finished=True,
-        history=history,
-        validation_accuracy=None if inherited else _validation_curve(run, trainees),
-        versions=backend.environment(),
-        **classifier.sizes(),
-    ).save()
+    def saved(as_run: Run, weights: Sequence[list[np.ndarray]]) -> "Classifier":
+        trained = (each.job.trained_member(each.index, own) for each, own in zip(trainees, weights, strict=True))
+        network = join_members([*inherited, *trained])
+        classifier = _with_decoder(of_logits(network, run.code, run.class_names), run, data)
+        save_model(classifier.model, as_run.model_path)
+        as_run.but(finished=True, versions=backend.environment(), **classifier.sizes()).save()
+        return classifier
+
+    run = run.but(history=history, validation_accuracy=None if inherited else _validation_curve(run, trainees))
+    for snapshot, weights in snapshots.kept(run, [each.index for each in trainees]):
+        saved(snapshot, weights)
+    classifier = saved(run, [each.state.best_weights or each.state.weights for each in trainees])
     files.remove(run.path / "checkpoints")
     return classifier
 
@@ -48,8 +51,7 @@ def _with_decoder(classifier: "Classifier", run: Run, data: Dataset) -> "Classif
     learnt, held = run.facts.parted(data.train)
     if run.facts.settings.decoder or held is None:
         return classifier.with_decoder(run.facts.settings.decoder)
-    parent_saw_them = run.facts.started_from and run.facts.settings.validation_seed is None
-    if parent_saw_them and has_memorised(classifier, held, data.test):
+    if run.facts.parent_saw_the_held_out and has_memorised(classifier, held, data.test):
         say(
             "The run that this one started from learnt its held-out images. To calibrate it, give `calibrate` new ones."
         )

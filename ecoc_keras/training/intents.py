@@ -84,6 +84,8 @@ def _intent(dataset: PathLike, model: str, options: TrainOptions, read: Reader) 
     if not isinstance(network, Architecture):
         network = network.architecture(data.image_shape, len(widths), options.get("pixel_scale"))
     architecture = network.suited(profile, ensemble=spec.ensemble)
+    if recipe.is_the_papers and not parent and own_code is None:
+        code = architecture.papers_code(code)
     plan = make_plan(
         recipe,
         profile,
@@ -96,13 +98,24 @@ def _intent(dataset: PathLike, model: str, options: TrainOptions, read: Reader) 
         image_shape=data.image_shape,
         papers_data=is_the_papers(source),
     )
-    if parent and parent.facts.settings.validation:
+    if parent and (data.fingerprint != parent.facts.data.fingerprint or _held_out_by(parent) >= plan.validation > 0):
         plan = plan.but(validation_seed=parent.facts.validation_seed)
     facts = new_record(plan, code, seed, data, folder, options.get("data_dir"))
     facts = facts.but(started_from=parent and parent.as_parent())
     run = Run(out or naming.default_folder(model, options, facts), facts)
     method = Method.of(plan, code, architecture)
-    return Intent(run, data, method, bool(options.get("overwrite")), initial_weights=_weights_of(parent))
+    return Intent(
+        run,
+        data,
+        method,
+        bool(options.get("overwrite")),
+        snapshots=options.get("snapshots"),
+        initial_weights=_weights_of(parent),
+    )
+
+
+def _held_out_by(parent: Run) -> float:
+    return 0.0 if parent.facts.parent_saw_the_held_out else parent.facts.settings.validation or 0.0
 
 
 def _with_the_parents(parent: Run, options: TrainOptions) -> TrainOptions:

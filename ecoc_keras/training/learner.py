@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ecoc_keras import backend
 from ecoc_keras.backend import Tensor
 from ecoc_keras.models.footprint import training_parts
 from ecoc_keras.models.logits import agree
@@ -20,9 +21,17 @@ class Learner:
     def __init__(self, member: keras.Model, job: Job) -> None:
         self.member, self.job, self.plan, self.code = member, job, job.plan, job.code
         self.parts = training_parts(member, job.plan.batch_size)  # of a batch, one after the other
+        own_view = job.plan.augmentation.as_released and not job.method.objective.robust
+        self.with_side_view = job.method.architecture.with_side_view(member) if own_view else None
 
     def logits(self, images: Tensor, training: bool = False) -> Tensor:
         return ops.cast(self.member(images, training=training), "float32")
+
+    def logits_in_pieces(self, batch: dict[str, Tensor], training: bool) -> Tensor:
+        if self.with_side_view:
+            return ops.cast(self.with_side_view([batch["images"], batch["side_view"]], training=training), "float32")
+        pieces = ops.split(batch["images"], 1 if backend.has_gpu() else self.pieces)
+        return ops.concatenate([self.logits(piece, training) for piece in pieces])
 
     def loss_of(self, batch: dict[str, Tensor], logits: Tensor) -> Tensor:
         return self.job.method.loss(batch["signs"], logits, self.code)

@@ -79,10 +79,13 @@ class MemberTrainer:
         return optimizer
 
     def _batch(self, data: Tensors, step: Tensors) -> Tensors:
-        images = augment(data["images"], step["rows"], step["turns"], self.job.plan.augmentation, self.random)
+        drawing = (data["images"], step["rows"], step["turns"], self.job.plan.augmentation, self.random)
+        images = augment(*drawing)
         labels = ops.take(data["labels"], step["rows"])
         batch = {"images": images, "labels": labels, "signs": ops.take(data["signs"], labels, axis=0)}
         batch |= {"eps": ops.ones((labels.shape[0], 1, 1, 1)) * step["eps"], "weight": step["weight"]}
+        if self.learner.with_side_view:
+            batch["side_view"] = augment(*drawing, grey=True)
         if self.job.plan.attack_steps:
             batch["start"] = keras.random.uniform(images.shape, seed=self.random)
         objective = self.job.method.objective

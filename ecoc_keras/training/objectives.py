@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, ClassVar
 
-from ecoc_keras import backend
 from ecoc_keras.backend import Tensor, ops
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.seams import Seam
@@ -43,8 +42,7 @@ class Plain(Objective):
     name = "plain"
 
     def losses(self, learner: "Learner", batch: Tensors, training: bool) -> Tensor:
-        pieces = ops.split(batch["images"], 1 if backend.has_gpu() else learner.pieces)
-        return learner.loss_of(batch, ops.concatenate([learner.logits(piece, training) for piece in pieces]))
+        return learner.loss_of(batch, learner.logits_in_pieces(batch, training))
 
 
 class UnderAttack(Plain):

@@ -85,4 +85,5 @@ class ModelOptions(TypedDict, total=False):
 
 class TrainOptions(ModelOptions, DataOptions, PlaceOptions, total=False):
     out: Annotated[PathLike | None, _help("[default: a folder of its own under runs/]", "RUN")]
+    snapshots: Annotated[Count | None, _help("Keep the model of every Nth epoch, as a run inside this one.", "N")]
     overwrite: Annotated[bool, _help("Replace the run that is there, once the new one is finished.")]

@@ -140,6 +140,9 @@ def make_plan(
     batch_size, eps = chosen("batch_size", fitting), chosen("eps", profile.eps)
     epoch_steps = max(MIN_EPOCH_STEPS, math.ceil(examples / batch_size))
     epochs = chosen("epochs", recipe.default_epochs(profile, epoch_steps))
+    defaults: dict[str, Any] = {"learning_rate": recipe.default_rate(epochs * epoch_steps)}
+    defaults |= architecture.papers_defaults(profile) if recipe.is_the_papers else {}
+    augmentation = defaults.get("augmentation") or recipe.augmentation(profile, epochs)
     plan = Plan(
         model=model,
         recipe=recipe.name,
@@ -153,14 +156,14 @@ def make_plan(
         epochs=epochs,
         epoch_steps=epoch_steps,
         batch_size=batch_size,
-        learning_rate=chosen("learning_rate", recipe.default_rate(epochs * epoch_steps)),
+        learning_rate=chosen("learning_rate", defaults["learning_rate"]),
         optimizer=optimizer.name,
         optimizer_settings=optimizer.to_json() or None,
         weight_decay=chosen("weight_decay", recipe.weight_decay or optimizer.default_decay),
         schedule=chosen("schedule", recipe.schedule),
         loss=loss.name if loss else None,
         loss_settings=(loss.to_json() or None) if loss else None,
-        augmentation=_augmentation(recipe.augmentation(profile, epochs), options, max(image_shape[:2])),
+        augmentation=_augmentation(augmentation, options, max(image_shape[:2])),
         precision=chosen("precision", recipe.precision),
         balance="loss" if weighing else "sampling" if balance else None,
         frozen=recipe.frozen or None,

@@ -40,6 +40,7 @@ class Intent:
     overwrite: bool = False
     inherited: Sequence[Model] = ()  # the first members, taken over as they are
     initial_weights: dict[int, list[np.ndarray]] = field(default_factory=dict)  # by member
+    snapshots: int | None = None
 
     @property
     def members(self) -> range:
@@ -117,7 +118,7 @@ def _trainees(intent: Intent, run: Run, named: bool) -> list[Trainee]:
         elif not state.step:
             state = replace(state, weights=weights)
         label = f"{intent.run.name}, member {index}" if named else f"member {index}"
-        trainees.append(Trainee(own, index, state, run.path, label))
+        trainees.append(Trainee(own, index, state, run.path, label, intent.snapshots))
     return trainees
 
 

@@ -3,11 +3,14 @@
 import re
 
 import benchmark_tables
+import photo_tables
 import result_tables
 from claims import claims
 from kept import ROOT
 
-TABLES = {table.__name__: table for table in (*result_tables.TABLES, *benchmark_tables.TABLES, claims)}
+TABLES = {
+    table.__name__: table for table in (*result_tables.TABLES, *benchmark_tables.TABLES, *photo_tables.TABLES, claims)
+}
 
 
 def refreshed(text: str) -> str:

@@ -151,6 +151,8 @@ def test_a_model_that_has_memorised_is_not_calibrated_on_its_training_images():
         ecoc_keras.calibrate(run)
     further = ecoc_keras.train("noise.npz", "softmax", start_from=run, augment=False, epochs=1)
     assert further.calibration is None
+    with pytest.raises(EcocError, match="too well"):
+        ecoc_keras.calibrate(further)
 
 
 def test_a_model_in_memory_is_calibrated_and_stays_so_as_a_run():
