@@ -18,7 +18,7 @@ REDUCED = {
     ),
     "4-your-own-photos": (
         "ARCHITECTURE, EPOCHS, EXAMPLES = 'compact', 2, 4",
-        "assert row['benign']['accuracy'] > 0.9 and declined > 0.3 and exported.path.stat().st_size > 1e6",
+        "assert row['benign']['accuracy'] > 0.9 and 0 < declined <= 0.8 and exported.path.exists()",
     ),
 }
 

@@ -57,5 +57,6 @@ def _pooled(values: Tensor, wanted: int) -> Tensor:
     values = ops.cast(values, "float32")
     if len(values.shape) == 4:
         side = max(1, math.isqrt(wanted // values.shape[3]))
-        values = ops.average_pool(values, tuple(math.ceil(each / side) for each in values.shape[1:3]), padding="same")
+        window = tuple(math.ceil(each / side) for each in values.shape[1:3])
+        values = ops.average_pool(values, window, window, "same")
     return ops.reshape(values, (-1, math.prod(values.shape[1:])))

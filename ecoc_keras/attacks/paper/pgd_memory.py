@@ -19,7 +19,7 @@ class GradientMemory:
         """Those at a new point, and a few more."""
         self.points = [hashlib.sha256(image.tobytes()).digest() for image in images]
         known = np.array([point in signs for point, signs in zip(self.points, self.signs, strict=True)])
-        count = max(1, np.count_nonzero(~known))
+        count = max(1, int((~known).sum()))
         return np.sort(np.argsort(known, kind="stable")[: count + -count % _SIZE_STEP]).astype(np.int32)
 
     def completed(self, gradients: np.ndarray) -> np.ndarray:
