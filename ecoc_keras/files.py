@@ -6,7 +6,7 @@ import os
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -37,6 +37,22 @@ def replacing(path: Path) -> Iterator[Path]:
             f"Can't write {path}: {error.strerror or error}. What was saved before is intact; "
             "free some space or fix the path, then run the same command again."
         ) from error
+
+
+@contextmanager
+def staged(path: Path, make_way: Callable[[Path], None]) -> Iterator[Path]:
+    """Yield a free path for a file or a folder that is to appear at `path` whole, or not at all."""
+    whole = Path(os.path.abspath(path))
+    staging = whole.with_name(f"{TEMPORARY_PREFIX}{whole.name}")
+    whole.parent.mkdir(parents=True, exist_ok=True)
+    remove(staging)
+    try:
+        yield staging
+        if whole.exists():
+            make_way(whole)
+        staging.rename(whole)
+    finally:
+        remove(staging)
 
 
 def remove(path: Path) -> None:

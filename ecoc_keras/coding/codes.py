@@ -148,14 +148,17 @@ def _lengthen(columns: np.ndarray, bits: int) -> np.ndarray:
     return columns
 
 
+def sylvester_rows(rows: ArrayLike, order: int) -> np.ndarray:
+    """Of Sylvester's matrix, whose entry (r, c) is -1 where r and c share an odd number of set bits."""
+    return 1 - 2 * (np.bitwise_count(np.bitwise_and.outer(rows, np.arange(order))) % 2).astype(np.float32)
+
+
 def _candidate_blocks(taken: np.ndarray, order: int) -> Iterator[np.ndarray]:
     classes, have = taken.shape
     rng = np.random.default_rng([classes, order, have])
     # With many classes nearly every draw is good, and each costs more to score.
     for _ in range(_DRAWS if classes <= 64 else 2):
-        rows = rng.choice(order, classes, replace=False)
-        # Sylvester's matrix: entry (r, c) is -1 where r and c share an odd number of set bits.
-        block = 1 - 2 * (np.bitwise_count(np.bitwise_and.outer(rows, np.arange(order))) % 2).astype(np.float32)
+        block = sylvester_rows(rng.choice(order, classes, replace=False), order)
         if have:
             # Negating rows keeps them orthogonal, and moves the columns away from those already taken.
             block *= rng.choice(np.array([-1, 1], np.float32), (classes, 1))

@@ -64,11 +64,7 @@ def export(
         _DESCRIPTION: json.dumps(description, indent=1),
         "labels.txt": "".join(f"{printable(name)}\n" for name in opened.class_names),
     }
-    whole = Path(os.path.abspath(path))
-    staging = whole.with_name(f"{files.TEMPORARY_PREFIX}{whole.name}")
-    staging.parent.mkdir(parents=True, exist_ok=True)
-    files.remove(staging)
-    try:
+    with files.staged(path, files.remove) as staging:
         theirs = _written_and_run(classifier.model, opened.class_names, notes, staging, images, lite)
         difference = float(np.abs(theirs - classifier.forward(images).probabilities).max())
         if not difference <= _TOLERANCE:
@@ -76,10 +72,6 @@ def export(
                 f"The export's probabilities differ from the run's by up to {difference:.2g}, so it is not kept. "
                 f"A layer may be random, or may not survive conversion. Use {opened.model_path} with Keras."
             )
-        files.remove(whole)
-        staging.rename(whole)
-    finally:
-        files.remove(staging)
     return Export(path, "tflite" if lite else "savedmodel", description, len(images), difference)
 
 

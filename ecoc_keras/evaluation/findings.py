@@ -28,9 +28,9 @@ def is_outdated(result: Result) -> bool:
     return result.facts.revision < maker_of(result).revision
 
 
-def mistakes_confidence(result: Result) -> np.ndarray:
+def mistakes_confidence(result: Result, column: str = "confidence") -> np.ndarray:
     outcomes = result.outcomes
-    return outcomes["confidence"][outcomes["clean_correct"] & ~outcomes["correct"]]
+    return outcomes[column][outcomes["clean_correct"] & ~outcomes["correct"]]
 
 
 def is_at(result: Result, norm: str, eps: float) -> bool:

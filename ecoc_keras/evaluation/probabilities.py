@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.evaluation.findings import Findings, mistakes_confidence
 from ecoc_keras.measures.statistics import QUALITY, auroc, share
 from ecoc_keras.store.results import Result
 
@@ -35,8 +35,8 @@ class Probabilities:
         """The top probability on each kind of input. Of an attack's, only its mistakes count."""
         found = {}
         for name, result in self.results.items():
-            outcomes, attacked = result.outcomes, name in ("pgd", "adversarial")
-            found[name] = outcomes[self.column][outcomes["clean_correct"] & ~outcomes["correct"] if attacked else ...]
+            attacked = name in ("pgd", "adversarial")
+            found[name] = mistakes_confidence(result, self.column) if attacked else result.outcomes[self.column]
         return {name: values for name, values in found.items() if len(values)}
 
     def quality(self) -> dict[str, float]:

@@ -113,8 +113,10 @@ def sweep_requests(names: Sequence[str], examples: int | None, seed: int, norm: 
 def _customary_ood(subject: Subject, data_dir: PathLike | None) -> dict[Request, str]:
     data = subject.run and subject.run.facts.data
     known = DATASETS.get(data.source) if data else None
-    stored = any(map(Findings(subject).is_current, subject.store.all(OutOfDistribution.name)))
-    if not data or not known or not known.out_of_distribution or stored:
+    if not data or not known or not known.out_of_distribution:
+        return {}
+    findings = Findings(subject)
+    if any(result.kind == OutOfDistribution.name and findings.is_current(result) for result in findings.results):
         return {}
     return {Request(OutOfDistribution(dataset=known.out_of_distribution, data_dir=data_dir or data.data_dir)): "ood"}
 

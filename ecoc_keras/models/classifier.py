@@ -167,14 +167,17 @@ class Classifier:
         A calibrated model adds its `typicality`: to decline 5% of ordinary images, decline those below 0.05.
         `images` has the shape (count, height, width, channels), with pixels in [0, 1] or from 0 to 255.
         """
+        return self.assess(self._checked(images))
+
+    def _checked(self, images: ArrayLike) -> np.ndarray:
         pixels = checked_pixels(images)
         if pixels.shape[1:] != self.image_shape:
             raise EcocError(f"The model takes one or more images of shape {self.image_shape}; got {pixels.shape}.")
-        return self.assess(pixels)
+        return pixels
 
     def predict(self, images: ArrayLike) -> np.ndarray:
         """The class number of each image, of shape (count,)."""
-        return self.decide(images).predicted
+        return self.forward(self._checked(images)).predicted
 
     def is_faithful(self, images: np.ndarray) -> bool:
         """Whether our logits give the outputs of the model that was passed in."""

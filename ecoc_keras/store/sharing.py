@@ -1,6 +1,5 @@
 """A copy of a run that is safe to pass on."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -30,12 +29,9 @@ def share(run: RunLike, out: PathLike) -> Run:
     original, folder = open_run(run), Path(out).expanduser()
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
         raise EcocError(f"{folder} is not empty. Give --out a new folder, so that it holds nothing but the copy.")
-    # Only what is known to be safe is copied, and the copy appears whole or not at all.
-    whole = Path(os.path.abspath(folder))
-    staging = whole.with_name(f"{files.TEMPORARY_PREFIX}{whole.name}")
-    files.remove(staging)
-    (staging / "results").mkdir(parents=True)
-    try:
+    # Only what is known to be safe is copied.
+    with files.staged(folder, Path.rmdir) as staging:
+        (staging / "results").mkdir(parents=True)
         shutil.copyfile(original.model_path, staging / "model.keras")
         for backbone in (kept for pattern in _ARCHITECTURE for kept in original.path.glob(pattern)):
             (staging / "architecture").mkdir(exist_ok=True)
@@ -44,9 +40,4 @@ def share(run: RunLike, out: PathLike) -> Run:
             files.write_json(staging / "results" / result.path.name, result.record)
             files.write_arrays(staging / "results" / result.path.with_suffix(".npz").name, result.outcomes)
         Run(staging, original.facts).but(data=without_paths(original.facts.data)).save()
-        if whole.exists():
-            whole.rmdir()
-        staging.rename(whole)
-    finally:
-        files.remove(staging)
     return open_run(folder)

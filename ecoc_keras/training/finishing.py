@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ecoc_keras import backend, files
-from ecoc_keras.data.dataset import Dataset
+from ecoc_keras.data.dataset import Dataset, Split
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.calibrating import calibrated, has_memorised
 from ecoc_keras.models.decisions import Decisions
@@ -31,10 +31,12 @@ def save_finished(
     from ecoc_keras.models.classifier import of_logits
     from ecoc_keras.models.members import join_members
 
+    learnt, held = run.facts.parted(data.train)
+
     def saved(as_run: Run, weights: Sequence[list[np.ndarray]]) -> "Classifier":
         trained = (each.job.trained_member(each.index, own) for each, own in zip(trainees, weights, strict=True))
         network = join_members([*inherited, *trained])
-        classifier = _with_decoder(of_logits(network, run.code, run.class_names), run, data)
+        classifier = _with_decoder(of_logits(network, run.code, run.class_names), run, learnt, held, data.test)
         save_model(classifier.model, as_run.model_path)
         as_run.but(finished=True, versions=backend.environment(), **classifier.sizes()).save()
         return classifier
@@ -47,11 +49,10 @@ def save_finished(
     return classifier
 
 
-def _with_decoder(classifier: "Classifier", run: Run, data: Dataset) -> "Classifier":
-    learnt, held = run.facts.parted(data.train)
+def _with_decoder(classifier: "Classifier", run: Run, learnt: Split, held: Split | None, test: Split) -> "Classifier":
     if run.facts.settings.decoder or held is None:
         return classifier.with_decoder(run.facts.settings.decoder)
-    if run.facts.parent_saw_the_held_out and has_memorised(classifier, held, data.test):
+    if run.facts.parent_saw_the_held_out and has_memorised(classifier, held, test):
         say(
             "The run that this one started from learnt its held-out images. To calibrate it, give `calibrate` new ones."
         )

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from ecoc_keras.backend import Model, Tensor, keras, layers
-from ecoc_keras.coding.codes import Code
+from ecoc_keras.coding.codes import Code, sylvester_rows
 from ecoc_keras.data.images import LUMINANCE
 from ecoc_keras.data.profiles import Profile
 from ecoc_keras.models.architecture import Member
@@ -24,8 +24,7 @@ _SIDE_VIEW = "side_view"
 
 def released_matrix(bits: int) -> np.ndarray:
     """All rows of Sylvester's matrix, with the first entry of every other one negated, and shuffled both ways."""
-    order, rng = np.arange(bits), np.random.default_rng(0)
-    matrix = 1 - 2 * (np.bitwise_count(np.bitwise_and.outer(order, order)) % 2).astype(np.float32)
+    matrix, rng = sylvester_rows(np.arange(bits), bits), np.random.default_rng(0)
     matrix[::2, 0] = -1
     return matrix[rng.permutation(bits)][:, rng.permutation(bits)]
 
