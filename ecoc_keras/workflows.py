@@ -9,9 +9,10 @@ from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.data.catalog import SAMPLE
 from ecoc_keras.errors import EcocError
-from ecoc_keras.evaluation import protocol
 from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.evaluation.protocol import SWEEP_EXAMPLES, evaluate, measure_parts, sweep_requests
 from ecoc_keras.evaluation.summary import Row, summarise
+from ecoc_keras.measures.conventions import Protocol
 from ecoc_keras.measures.pending import Request
 from ecoc_keras.measures.subject import Subject, as_subject
 from ecoc_keras.measures.unattacked import Benign
@@ -56,7 +57,9 @@ def _given(runs: Runs) -> list[Run]:
     return [open_run(run) for run in (runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs])]
 
 
-def rows(runs: Runs = (), *, eps: float | None = None, norm: Norm = "linf") -> list[Row]:
+def rows(
+    runs: Runs = (), *, eps: float | None = None, norm: Norm = "linf", protocol: Protocol = "supplement"
+) -> list[Row]:
     """The rows of these runs; by default of those under `runs/`, or else of the shipped models."""
     opened = _given(runs) or _own_runs()
     if not opened:
@@ -65,7 +68,7 @@ def rows(runs: Runs = (), *, eps: float | None = None, norm: Norm = "linf") -> l
     found = []
     for name, run in _named(opened).items():
         subject = as_subject(run)
-        found.append(summarise(subject, norm, Adaptive(norm=norm, eps=eps).suited(subject).budget))
+        found.append(summarise(subject, norm, Adaptive(norm=norm, eps=eps).suited(subject).budget, protocol))
         found[-1]["run"] = name
     return found
 
@@ -77,6 +80,7 @@ def table(
     *,
     eps: Amount | None = None,
     norm: Norm = "linf",
+    protocol: Protocol = "supplement",
     quality: bool = False,
     published: bool = False,
     compact: bool | None = None,
@@ -87,6 +91,7 @@ def table(
         runs: One or several. By default those under `runs/`, or else the shipped models.
         format: "text", "markdown", "csv" or "latex".
         eps, norm: The budget. By default each run's own.
+        protocol: "released" shows what `evaluate` measured with that.
         quality: Add the table of probability quality.
         published: Add the authors' MNIST figures.
         compact: One line to a model, without intervals. That is the default for Markdown and LaTeX.
@@ -94,7 +99,9 @@ def table(
     >>> print(table("mnist-certified", "markdown").splitlines()[2][:40])
     | mnist-certified | 0.3 | 94.0 | 90.50 |
     """
-    return render(rows(runs, eps=eps, norm=norm), format, quality=quality, published=published, compact=compact)
+    return render(
+        rows(runs, eps=eps, norm=norm, protocol=protocol), format, quality=quality, published=published, compact=compact
+    )
 
 
 def _pgd_with_images(subject: Subject, examples: int | None) -> Result | None:
@@ -113,10 +120,10 @@ def _measure_for_figures(subject: Subject, examples: int | None, sweep: bool, pl
         if subject.run and subject.run.shipped:  # whose figures must need no data
             say(f"{subject.run.name} ships with one budget. `evaluate --sweep` measures the rest of its curve.")
         else:
-            requests |= protocol.sweep_requests([Adaptive.name, Pgd.name], examples, 0, "linf", subject.eps)
-            count = min(examples or protocol.SWEEP_EXAMPLES, protocol.SWEEP_EXAMPLES)
+            requests |= sweep_requests([Adaptive.name, Pgd.name], examples, 0, "linf", subject.eps)
+            count = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)
             requests |= {} if findings.cascade("linf", subject.eps) else {Request(Adaptive(), count): Adaptive.name}
-    for note in protocol.measure_parts(subject, requests, placement, announce=False):
+    for note in measure_parts(subject, requests, placement, announce=False):
         say(note)
 
 
@@ -188,5 +195,5 @@ def demo(out: PathLike = "ecoc-demo") -> tuple[Row, list[Path]]:
     folder = Path(out).expanduser()
     say(f"The demo trains on {SAMPLE}, a tenth of MNIST, so its figures are below those of the full data.")
     run = train(SAMPLE, "tanhens16", recipe="quick", epochs=_DEMO_EPOCHS, out=folder / f"{SAMPLE}-tanhens16")
-    row = protocol.evaluate(run, examples=_DEMO_EXAMPLES, skip=("cw", "bsa", "certify", "confident"))
+    row = evaluate(run, examples=_DEMO_EXAMPLES, skip=("cw", "bsa", "certify", "confident"))
     return row, figures(run, examples=_DEMO_CURVE_EXAMPLES, out=folder / "figures")

@@ -20,7 +20,8 @@ from ecoc_keras.training.plan import Plan, make_plan
 from kept import kept_runs
 from support import ROOT
 
-ENTRIES = {entry.name: entry for path in ROOT.glob("results/experiments/*.toml") for entry in read_grid(path).entries}
+FILES = set(ROOT.glob("results/experiments/*.toml")) - {ROOT / "results/experiments/full-budget.toml"}
+ENTRIES = {entry.name: entry for path in FILES for entry in read_grid(path).entries}
 
 
 def test_shrinking_rounds_the_kernels_once_and_nothing_else(run):

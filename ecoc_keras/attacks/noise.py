@@ -1,18 +1,22 @@
 """The paper's two attacks that don't look at the model."""
 
-import numpy as np
-from pydantic import Field
+from typing import Any, Self
 
-from ecoc_keras.attacks.contract import Perturbation
+import numpy as np
+from pydantic import Field, model_validator
+
+from ecoc_keras.attacks.column import Column
+from ecoc_keras.errors import EcocError
 from ecoc_keras.measures.measurement import Batch, Figures
 from ecoc_keras.measures.statistics import share
+from ecoc_keras.measures.subject import Subject
 from ecoc_keras.settings import Amount
 from ecoc_keras.store.results import Arrays
 
 CONFIDENT = 0.9
 
 
-class RandomPixels(Perturbation):
+class RandomPixels(Column):
     name = "random"
     description = "uniformly random pixels"
     measure = f"share with top probability below {CONFIDENT}"
@@ -22,16 +26,32 @@ class RandomPixels(Perturbation):
     def search(self, batch: Batch) -> np.ndarray:
         return batch.rng.random(batch.images.shape, np.float32)
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def figures(self, outcomes: Arrays) -> Figures:
         return share(outcomes["confidence"] < CONFIDENT)
 
 
-class Noise(Perturbation):
+class Noise(Column):
     name = "noise"
-    description = "Gaussian noise on each pixel"
+    description = "Gaussian or uniform noise on each pixel"
     batch_size = 2000
 
-    sigma: Amount = Field(default=1.0, description="The standard deviation.")
+    sigma: Amount | None = Field(default=None, description="The standard deviation. [default: 1]")
+    uniform: Amount | None = Field(default=None, description="Add uniform noise of up to this size instead.")
+
+    @model_validator(mode="after")
+    def _of_one_kind(self) -> Self:
+        if self.sigma is not None and self.uniform is not None:
+            raise EcocError("The noise is either Gaussian or uniform. Give sigma or uniform, not both.")
+        return self
+
+    def as_released(self, subject: Subject) -> dict[str, Any]:
+        return super().as_released(subject) | ({"uniform": subject.profile.uniform_noise} if self.sigma is None else {})
+
+    def suited(self, subject: Subject) -> Self:
+        chosen = super().suited(subject)
+        return chosen.filled(sigma=1.0) if chosen.uniform is None else chosen
 
     def search(self, batch: Batch) -> np.ndarray:
-        return batch.images + self.sigma * batch.rng.standard_normal(batch.images.shape, np.float32)
+        if self.uniform is not None:
+            return batch.images + self.uniform * (2 * batch.rng.random(batch.images.shape, np.float32) - 1)
+        return batch.images + (self.sigma or 0) * batch.rng.standard_normal(batch.images.shape, np.float32)

@@ -14,6 +14,7 @@ from ecoc_keras.report.table import render
 @options.examples("2000; cw, bsa at most 100")
 @options.eps
 @options.norm
+@options.protocol
 @options.seed
 @click.option("--skip", metavar="PARTS", default="", help="Leave these out, as in cw,bsa: attacks, certify or ood.")
 @click.option(

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from ecoc_keras.attacks.region import NORMS
 from ecoc_keras.cli.typed import NUMBER, options_of
+from ecoc_keras.measures.conventions import Protocol
 from ecoc_keras.report.formats import FORMATS
 from ecoc_keras.training.options import DataOptions, PlaceOptions
 
@@ -21,6 +22,13 @@ data_dir = click.option(
 )
 eps = click.option("--eps", type=NUMBER, help="The budget, such as 0.3 or 8/255. [default: the run's]")
 norm = click.option("--norm", type=click.Choice(NORMS, case_sensitive=False), default="linf", show_default=True)
+protocol = click.option(
+    "--protocol",
+    type=click.Choice(get_args(Protocol), case_sensitive=False),
+    default="supplement",
+    show_default=True,
+    help="released gives the paper's columns as the authors' attack script measures them.",
+)
 seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 form = click.option(
     "--format", "form", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True

@@ -5,6 +5,7 @@ import click
 from ecoc_keras import workflows
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.cli import options
+from ecoc_keras.measures.conventions import Protocol
 from ecoc_keras.report.table import render
 
 
@@ -20,8 +21,11 @@ from ecoc_keras.report.table import render
 @click.option("--published", is_flag=True, help="Add the authors' MNIST figures, beside those measured here.")
 @options.eps
 @options.norm
+@options.protocol
 @options.as_json
-def command(runs: tuple[str, ...], form: str, eps: float | None, norm: Norm, as_json: bool, **looks: Any) -> None:
+def command(
+    runs: tuple[str, ...], form: str, eps: float | None, norm: Norm, protocol: Protocol, as_json: bool, **looks: Any
+) -> None:
     """Print the stored results of each RUN: by default of all under runs/, or else of the shipped models."""
-    rows = workflows.rows(runs, eps=eps, norm=norm)
+    rows = workflows.rows(runs, eps=eps, norm=norm, protocol=protocol)
     options.emit(as_json, rows, render(rows, form, **looks))

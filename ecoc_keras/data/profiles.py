@@ -42,6 +42,7 @@ class Profile:
     eps: float
     l2_eps: float
     pgd_steps: int
+    uniform_noise: float = 0.1  # how far the noise of the authors' attack script reaches
 
 
 _SMALL_NOISE = Augmentation(noise=0.032, blend=0.032)
@@ -49,7 +50,7 @@ _PHOTOS = _SMALL_NOISE.but(degrees=15, shift=4 / 32)
 PROFILES = {
     profile.name: profile
     for profile in (
-        Profile("mnist", "mnist", Augmentation(noise=0.3, blend=0.3), 150, 10, 2, 0.3, 2.0, 500),
+        Profile("mnist", "mnist", Augmentation(noise=0.3, blend=0.3), 150, 10, 2, 0.3, 2.0, 500, 1.0),
         Profile("cifar10", "cifar10", _PHOTOS.but(flip=True), 400, 6, 8, 8 / 255, 0.5, 200),
         # No flips for data that we know nothing about: they would merge classes such as "left" and "right".
         Profile("grey", "mnist", _SMALL_NOISE.but(shift=1 / 28), 150, 10, 2, 8 / 255, 0.5, 200),

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from ecoc_keras.attacks.adaptive import Adaptive
 from ecoc_keras.attacks.contract import Attack, Perturbation
+from ecoc_keras.measures.conventions import Conventional, Protocol
 from ecoc_keras.measures.measurement import Measurement
 from ecoc_keras.measures.subject import Subject
-from ecoc_keras.measures.unattacked import Unattacked
+from ecoc_keras.measures.unattacked import Redecoded, Unattacked
 from ecoc_keras.proofs.certifier import RESULT_KIND, Certifier
 from ecoc_keras.store.results import Result
 
@@ -41,8 +42,8 @@ def is_at(result: Result, norm: str, eps: float) -> bool:
 
 
 class Findings:
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.results = subject, subject.store.all()
+    def __init__(self, subject: Subject, protocol: Protocol = "supplement") -> None:
+        self.subject, self.protocol, self.results = subject, protocol, subject.store.all()
 
     def at(self, kind: str, norm: str, eps: float) -> list[Result]:
         """An attack on one class says little about accuracy, so it stands for no figure. Its mistakes still count."""
@@ -55,18 +56,21 @@ class Findings:
     def budgets(self) -> list[tuple[str, float]]:
         return sorted({(r.settings["norm"], r.settings["eps"]) for r in self.results if "eps" in r.settings})
 
-    def _defaults(self, result: Result) -> dict[str, Any]:
+    def _defaults(self, result: Result, protocol: Protocol | None = None) -> dict[str, Any]:
         maker = maker_of(result)
-        budget = {name: result.settings[name] for name in ("norm", "eps")} if issubclass(maker, Attack) else {}
-        return maker(**budget).suited(self.subject).to_json()
+        given = {name: result.settings[name] for name in ("norm", "eps")} if issubclass(maker, Attack) else {}
+        given |= {"protocol": protocol or self.protocol} if issubclass(maker, Conventional) else {}
+        return maker(**given).suited(self.subject).to_json()
 
-    def departures(self, result: Result) -> dict[str, Any]:
-        """The settings in which one of our attacks, at its budget, differs from the default."""
-        return {
-            name: result.settings[name]
-            for name, value in self._defaults(result).items()
-            if result.settings[name] != value
-        }
+    def departures(self, result: Result, protocol: Protocol | None = None) -> dict[str, Any]:
+        """The settings in which one of our attacks, at its budget, differs from the default. None is one it lacks."""
+        defaults = self._defaults(result, protocol)
+        own = {name: result.settings.get(name) for name in maker_of(result).model_fields}
+        return {name: value for name, value in own.items() if value != defaults.get(name)}
+
+    def _is_of_another_protocol(self, result: Result) -> bool:
+        distances = {protocol: len(self.departures(result, protocol)) for protocol in get_args(Protocol)}
+        return distances[self.protocol] > min(distances.values())
 
     def representative(self, results: Sequence[Result]) -> Result | None:
         """The one with default settings, the current algorithm and the largest sample; then the least flattering."""
@@ -74,7 +78,11 @@ class Findings:
         def rank(r: Result) -> tuple[Any, ...]:
             return bool(self.departures(r)), is_outdated(r), -r.examples, not self.is_current(r), r.accuracy
 
-        return min(results, key=rank, default=None)
+        return min((r for r in results if not self._is_of_another_protocol(r)), key=rank, default=None)
+
+    def redecoded(self) -> Result | None:
+        """Benign accuracy by the protocol's decoder, where that isn't the model's own."""
+        return next((r for r in self.results if r.kind == Redecoded.name and not self.departures(r)), None)
 
     def full_cascades(self, budget: dict[str, Any]) -> list[Result]:
         """Only at its default strength or more may the adaptive attack's result be called robust accuracy."""

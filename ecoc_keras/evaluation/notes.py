@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ecoc_keras.attacks.column import as_reported
 from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_outdated, maker_of
 from ecoc_keras.store.results import Result
 
@@ -19,7 +20,7 @@ def hidden_gradient_signs(findings: Findings, chosen: Chosen) -> list[str]:
 def _weak_pgd(findings: Findings, cascade: Result, pgd: Result) -> list[str]:
     """Compares PGD with the worst case, on the test images that both attacked."""
     _, ours, theirs = np.intersect1d(cascade.outcomes["indices"], pgd.outcomes["indices"], return_indices=True)
-    left, claimed = findings.survivors(cascade)[ours], pgd.outcomes["correct"][theirs]
+    left, claimed = findings.survivors(cascade)[ours], as_reported(pgd.outcomes)["correct"][theirs]
     if not len(left) or claimed.mean() - left.mean() < _FAR_WEAKER:
         return []
     return [
@@ -32,6 +33,10 @@ def instability(chosen: Chosen) -> str | None:
     return chosen["benign"].record.get("checks", {}).get("unstable") if chosen["benign"] else None
 
 
+def _setting(name: str, value: float | None) -> str:
+    return f"no {name}" if value is None or value is False else name if value is True else f"{name} {value:g}"
+
+
 def notes(findings: Findings, chosen: Chosen, norm: str, eps: float) -> list[str]:
     found = []
     if cause := instability(chosen):
@@ -42,7 +47,7 @@ def notes(findings: Findings, chosen: Chosen, norm: str, eps: float) -> list[str
         found.append(f"No robust accuracy: the adaptive attack {state}. `ecoc-keras evaluate` runs it.")
     for kind in PAPER_COLUMNS:
         if (result := chosen[kind]) and (changed := findings.departures(result)):
-            settings = ", ".join(f"{name} {value:g}" for name, value in changed.items())
+            settings = ", ".join(_setting(name, value) for name, value in changed.items())
             found.append(f"The {kind} figure departs from the paper's settings: {settings}.")
     if outdated := [kind for kind, result in chosen.items() if result and is_outdated(result)]:
         found.append(

@@ -13,10 +13,11 @@ from ecoc_keras.errors import EcocError, UnsuitedModelError, first_line, unknown
 from ecoc_keras.evaluation.certification import DEFAULT_METHOD, find_certifier
 from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.evaluation.summary import Row, summarise
+from ecoc_keras.measures.conventions import Conventional, Protocol
 from ecoc_keras.measures.pending import Request
 from ecoc_keras.measures.running import measure, measure_all
 from ecoc_keras.measures.subject import Examples, Subject, Target, as_subject
-from ecoc_keras.measures.unattacked import Benign, OutOfDistribution
+from ecoc_keras.measures.unattacked import Benign, OutOfDistribution, Redecoded
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
 from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked
@@ -43,6 +44,7 @@ def evaluate(
     skip: str | Sequence[str] | set[str] = (),
     sweep: bool = False,
     effort: Level = "standard",
+    protocol: Protocol = "supplement",
     ood: PathLike | None = None,
     data_dir: PathLike | None = None,
     ood_dir: PathLike | None = None,
@@ -57,6 +59,7 @@ def evaluate(
         eps, norm: The budget. By default the run's.
         skip: Parts to leave out: attacks, "certify" or "ood".
         effort: The adaptive attack's. "thorough" gives every survivor the full search.
+        protocol: "released" gives the paper's columns as the authors' attack script measures them.
         sweep: Attack 100 images at three more budgets too.
         ood: Another data set, to tell the test images from; it is kept in `ood_dir`.
 
@@ -77,14 +80,16 @@ def evaluate(
         # A data set that the user names must be there. The customary one is used if it can be had.
         measure(subject, Request(OutOfDistribution(dataset=ood, data_dir=ood_dir or data_dir)), placement)
     requests = {Request(Benign()): "benign"}
+    if (redecoded := Redecoded(protocol=protocol).suited(subject)).redecodes:
+        requests[Request(redecoded)] = "benign"
     requests |= _customary_ood(subject, ood_dir or data_dir) if "ood" in parts and ood is None else {}
     requests |= {Request(find_certifier(DEFAULT_METHOD, {"eps": eps})): "certify"} if "certify" in parts else {}
     attacks = [part for part in parts if part in Perturbation.known()]
-    requests |= {_attack(name, examples, seed, norm, eps, effort): name for name in attacks}
+    requests |= {_attack(name, examples, seed, norm, eps, effort, protocol): name for name in attacks}
     if sweep:
         requests |= sweep_requests([name for name in ("adaptive", "pgd") if name in parts], examples, seed, norm, eps)
     notes = measure_parts(subject, requests, placement)
-    row = summarise(subject, norm, eps)
+    row = summarise(subject, norm, eps, protocol)
     row["notes"] += notes
     return row
 
@@ -96,10 +101,19 @@ def skipped_parts(skip: str | Sequence[str] | set[str]) -> list[str]:
     return parts
 
 
-def _attack(name: str, examples: int | None, seed: int, norm: str, eps: float, effort: Level = "standard") -> Request:
+def _attack(
+    name: str,
+    examples: int | None,
+    seed: int,
+    norm: str,
+    eps: float,
+    effort: Level = "standard",
+    protocol: Protocol = "supplement",
+) -> Request:
     kind = Perturbation.named(name)
     budget: dict[str, Any] = {"norm": norm, "eps": eps} if issubclass(kind, Attack) else {}
     budget |= {"effort": effort} if kind is Adaptive else {}
+    budget |= {"protocol": protocol} if issubclass(kind, Conventional) else {}
     most = kind.default_examples if name in _SLOW else None
     return Request(kind(**budget), min(examples or most, most) if most else examples, seed)
 

@@ -5,8 +5,10 @@ from typing import Any, NotRequired, TypedDict
 from ecoc_keras.evaluation import notes
 from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_at, is_outdated
 from ecoc_keras.evaluation.probabilities import Probabilities, by_class
+from ecoc_keras.measures.conventions import Protocol
 from ecoc_keras.measures.statistics import share
 from ecoc_keras.measures.subject import Subject
+from ecoc_keras.measures.unattacked import Redecoded
 from ecoc_keras.store.results import Result
 from ecoc_keras.store.runs import Run
 
@@ -27,6 +29,7 @@ class Row(TypedDict):
     settings: NotRequired[dict[str, Any]]
     norm: str
     eps: float
+    protocol: Protocol
     robust: Figure | None
     certified: Figure | None
     benign: Figure | None
@@ -98,9 +101,9 @@ def flat_settings(run: Run) -> dict[str, Any]:
     }
 
 
-def summarise(subject: Subject, norm: str = "linf", eps: float | None = None) -> Row:
+def summarise(subject: Subject, norm: str = "linf", eps: float | None = None, protocol: Protocol = "supplement") -> Row:
     eps = subject.budget(norm) if eps is None else eps
-    findings = Findings(subject)
+    findings = Findings(subject, protocol)
     chosen = findings.chosen(norm, eps)
     row: dict[str, Any] = {}
     if run := subject.run:
@@ -111,6 +114,7 @@ def summarise(subject: Subject, norm: str = "linf", eps: float | None = None) ->
     row |= {
         "norm": norm,
         "eps": eps,
+        "protocol": protocol,
         "robust": cascade and share(findings.survivors(cascade)) | {"outdated": is_outdated(cascade)},
         "certified": figures["certify"],
         **{kind: figures[kind] for kind in (*PAPER_COLUMNS, "adaptive")},
@@ -121,4 +125,7 @@ def summarise(subject: Subject, norm: str = "linf", eps: float | None = None) ->
         "hidden_gradients": notes.hidden_gradient_signs(findings, chosen),
         "notes": notes.notes(findings, chosen, norm, eps),
     }
+    if Redecoded(protocol=protocol).suited(subject).redecodes:
+        redecoded = findings.redecoded()
+        row["benign"] = redecoded and (row["benign"] or {}) | _figure(redecoded)
     return Row(**row)  # type: ignore[typeddict-item]

@@ -39,6 +39,7 @@ class Trial:
 class Outcome:
     trials: list[Trial]
     failures: dict[str, str]
+    unfinished: list[str]
 
     @property
     def runs(self) -> list[Run]:

@@ -1,11 +1,13 @@
 """Running an experiment file."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ecoc_keras import deadline
 from ecoc_keras.data.sources import read_dataset
 from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.experiments.grid import Entry, Grid, read_grid
@@ -14,7 +16,7 @@ from ecoc_keras.experiments.steps import Step
 from ecoc_keras.measures.subject import as_subject
 from ecoc_keras.parallel.executors import Placement, slots
 from ecoc_keras.progress import say
-from ecoc_keras.settings import Count, PathLike, checked
+from ecoc_keras.settings import Count, PathLike, Positive, checked
 from ecoc_keras.store.runs import Run
 from ecoc_keras.store.shrinking import shrink
 from ecoc_keras.training import session
@@ -30,6 +32,7 @@ def experiment(
     *,
     only: Sequence[str] = (),
     out: PathLike | None = None,
+    minutes: Positive | None = None,
     data_dir: PathLike | None = None,
     workers: Count | None = None,
     scheduler: str | None = None,
@@ -40,18 +43,20 @@ def experiment(
         file: A TOML file. In it, each list of values stands for one run with each.
         only: The names of some of its runs. By default all.
         out: The folder for the runs, in place of the file's, which by default is `runs`.
+        minutes: Stop after about this long, with everything kept. Batches that are under way are finished first.
         data_dir: For the runs that the file gives none.
         workers: Local processes; or `scheduler`, the address of a Dask cluster.
 
     Returns:
-        `rows`, with a dictionary for each run; `runs`; `failures`, by name; and `table(format)`, which gives the mean
-        and spread over seeds, or for "csv" the rows.
+        `rows`, with a dictionary for each run; `runs`; `failures`, by name; `unfinished`, the names that the time
+        didn't reach; and `table(format)`, which gives the mean and spread over seeds, or for "csv" the rows.
 
     >>> print(experiment("rates.toml").table("markdown"))  # doctest: +SKIP
     """
     placement = Placement(workers=workers, scheduler=scheduler)
     grid = chosen_runs(read_grid(Path(file).expanduser(), None if out is None else Path(out).expanduser()), only)
-    return _Experiment(grid, data_dir, placement).run()
+    with deadline.after(minutes):
+        return _Experiment(grid, data_dir, placement).run()
 
 
 def chosen_runs(grid: Grid, only: Sequence[str]) -> Grid:
@@ -71,10 +76,13 @@ class _Experiment:
         self.failures: dict[str, str] = {}
 
     def run(self) -> Outcome:
-        for wave in self._waves():
-            for entry, intent, run in self._trained(wave):
-                self._measure(entry, intent, run)
-        return Outcome([self.trials[e.name] for e in self.grid.entries if e.name in self.trials], self.failures)
+        with suppress(deadline.OutOfTime):
+            for wave in self._waves():
+                for entry, intent, run in self._trained(wave):
+                    self._measure(entry, intent, run)
+        names = [entry.name for entry in self.grid.entries]
+        unfinished = [name for name in names if name not in self.trials and name not in self.failures]
+        return Outcome([self.trials[name] for name in names if name in self.trials], self.failures, unfinished)
 
     def _fail(self, entry: Entry, error: EcocError) -> None:
         self.failures[entry.name] = str(error)

@@ -12,12 +12,14 @@ from ecoc_keras.evaluation.attacking import find_attack
 from ecoc_keras.evaluation.certification import DEFAULT_METHOD, find_certifier
 from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.evaluation.summary import Figure, summarise
+from ecoc_keras.measures.conventions import Protocol
 from ecoc_keras.measures.pending import Request
 from ecoc_keras.measures.running import measure
 from ecoc_keras.measures.statistics import auroc, share
 from ecoc_keras.measures.subject import Subject
-from ecoc_keras.measures.unattacked import Benign, OutOfDistribution
+from ecoc_keras.measures.unattacked import Benign, OutOfDistribution, Redecoded
 from ecoc_keras.parallel.executors import Placement
+from ecoc_keras.progress import say
 from ecoc_keras.report.table import ACCURACY_TITLES
 from ecoc_keras.settings import Amount, Count, Settings, Whole
 
@@ -35,6 +37,7 @@ class _Evaluation(_Sample):
     skip: str | list[str] = []  # noqa: RUF012
     sweep: bool = False
     effort: Level = "standard"
+    protocol: Protocol = "supplement"
     ood: str | None = None
     ood_dir: str | None = None
 
@@ -65,7 +68,7 @@ class Step:
         options = dict(self.options)
         sample = _Sample(**{key: options.pop(key) for key in _Sample.model_fields if key in options})
         if self.name == Benign.name:
-            return Request(Benign(**options))
+            return Request(Redecoded(**options) if options else Benign())
         if self.name == OutOfDistribution.name:
             return Request(OutOfDistribution(**{"data_dir": data_dir} | options))
         if self.name == "certify":
@@ -76,7 +79,9 @@ class Step:
 
     def make(self, subject: Subject, placement: Placement, data_dir: Any) -> None:
         if self.name == "evaluate":
-            protocol.evaluate(subject, data_dir=data_dir, **dict(_Evaluation(**self.options)), **dict(placement))
+            row = protocol.evaluate(subject, data_dir=data_dir, **dict(_Evaluation(**self.options)), **dict(placement))
+            for note in row["notes"]:
+                say(f"{row['run']}: {note}")
         else:
             measure(subject, self.request(data_dir), placement)
 
@@ -84,8 +89,9 @@ class Step:
         """By column, from what is stored. Read after all steps are made, so that every attack counts in `robust`."""
         if self.name == "evaluate":
             given = _Evaluation(**self.options)
-            row: Any = summarise(subject, given.norm, given.eps)
-            return {f"{name}{self.suffix}": row[name] for name in ACCURACY_TITLES if row[name] and name != "benign"}
+            row: Any = summarise(subject, given.norm, given.eps, given.protocol)
+            shown = [name for name in ACCURACY_TITLES if name != "benign" or given.protocol == "released"]
+            return {f"{name}{self.suffix}": row[name] for name in shown if row[name]}
         result, findings = measure(subject, self.request(data_dir)), Findings(subject)
         if self.name == OutOfDistribution.name:
             familiar = measure(subject, Request(Benign())).outcomes

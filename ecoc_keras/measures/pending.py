@@ -42,6 +42,10 @@ class Pending:
     def is_stored(self) -> bool:
         return self.stored is not None and (self.stored.arrays_path.exists() or not self.request.with_images)
 
+    @property
+    def keeps_parts(self) -> bool:
+        return self.measurement.repeatable and self.measurement.passes > 1
+
     def plan(self, report: Callable[[str], None]) -> list[Task]:
         """The tasks that are left. Batches depend on the sample alone, never on where they will run."""
         selection, measurement, shape = self.selection, self.measurement, self.subject.image_shape
@@ -89,7 +93,7 @@ class Pending:
             self.checks = found
             return
         self.parts[start] = found
-        if self.starts and self.measurement.repeatable and self.measurement.passes > 1:
+        if self.starts and self.keeps_parts:
             self.subject.store.save_part(self.key, start, found)
 
     def finish(self) -> Result:

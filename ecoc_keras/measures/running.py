@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
+from ecoc_keras import deadline
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measures.pending import Pending, Request
 from ecoc_keras.measures.subject import Subject
@@ -42,6 +43,7 @@ def measure_all(
             _say_why_again(pending)
             waiting.append(pending)
     if waiting:
+        deadline.stop_if_passed()
         with subject.locked():
             yield from _work_through(subject, waiting, placement or Placement())
 
@@ -80,7 +82,9 @@ def _work_through(
     running = 0
     with open_executor(placement, work) as executor, Progress(label, sum(costs.values())) as progress:
         while queue or running:
-            while queue and running < executor.capacity:
+            if not running:
+                deadline.stop_if_passed()
+            while queue and running < executor.capacity and not (running and deadline.has_passed()):
                 executor.submit(queue.popleft())
                 running += 1
             task, outcome = executor.collect()
@@ -94,5 +98,7 @@ def _work_through(
                 yield pending.request, error
                 continue
             pending.accept(task, outcome.result())
+            if not pending.starts or pending.keeps_parts:
+                deadline.note_work()
             if not pending.starts:
                 yield pending.request, pending.finish()

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ecoc_keras import backend
 from ecoc_keras.coding.calibration import Choice
+from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.labels import class_indices, composed, flat_labels
 from ecoc_keras.data.pixels import as_array, checked_pixels
@@ -83,6 +84,10 @@ class Subject:
     @property
     def class_names(self) -> Sequence[str]:
         return self.model.class_names
+
+    @property
+    def code(self) -> Code:
+        return self.run.code if self.run else self.model.classifier.code
 
     def budget(self, norm: str) -> float:
         return self.eps if norm == "linf" else self.profile.l2_eps

@@ -7,6 +7,7 @@ from ecoc_keras.data.dataset import draw
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.data.sources import identify, read_source
 from ecoc_keras.errors import EcocError
+from ecoc_keras.measures.conventions import Conventional
 from ecoc_keras.measures.measurement import Batch, Figures, Measurement, Selection
 from ecoc_keras.measures.statistics import probability_quality, share
 from ecoc_keras.measures.subject import Subject
@@ -51,6 +52,23 @@ class Benign(Unattacked):
     def summarise(self, outcomes: Arrays) -> Figures:
         own, papers = (probability_quality(outcomes[n], outcomes["labels"], outcomes["correct"]) for n in self.unstored)
         return share(outcomes["correct"]) | own | ({"paper_decoder": papers} if "own_confidence" in outcomes else {})
+
+
+class Redecoded(Conventional, Unattacked):
+    name = "redecoded"
+    description = "accuracy on the whole test set, by the decoder of the authors' attack script"
+    reads_probabilities = False
+
+    def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
+        return Benign().select(subject, examples, seed)
+
+    def run(self, batch: Batch) -> Arrays:
+        decisions = self.as_decoded(batch).classifier.forward(batch.images)
+        spare = decisions.predicted >= batch.classifier.code.classes
+        return {"correct": decisions.correct(batch.labels), "spare": spare}
+
+    def summarise(self, outcomes: Arrays) -> Figures:
+        return share(outcomes["correct"]) | {"spare": int(outcomes["spare"].sum())}
 
 
 class OutOfDistribution(Unattacked):

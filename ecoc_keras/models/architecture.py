@@ -45,6 +45,7 @@ class Architecture(Seam):
     kind = "architecture"
     home = "ecoc_keras.models.architectures"
     recipe: ClassVar[str] = "quick"  # its default
+    is_the_papers: ClassVar[bool] = False  # and so has published figures
     attack_share: ClassVar[float] = 1.0  # of a recipe's attack steps, where fewer find the worst case
     longest_side: ClassVar[int | None] = None  # that photographs are shrunk to by default, if not the usual one
 

@@ -111,6 +111,13 @@ class Classifier:
         other.calibration, other.familiarity = calibration, familiarity
         return other
 
+    def decoded_by(self, code: Code) -> "Classifier":
+        """The same network under the paper's decoder for another code, whose further rows are nameless classes."""
+        other = self.with_decoder("paper")
+        other.code, other._kept = code, {}
+        other.class_names = [*self.class_names, *[""] * (code.classes - self.code.classes)]
+        return other
+
     def named(self, class_names: Iterable[str]) -> "Classifier":
         other = self.with_decoder(self.calibration, self.familiarity)
         other._name_classes(class_names)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.catalog import find_model
 
 PUBLISHED_COLUMNS = ("benign", "pgd", "cw", "bsa", "random", "noise")
@@ -25,5 +26,9 @@ def published_for(row: Mapping[str, Any]) -> dict[str, float]:
     if not comparable or row["model"] not in _POSTER:
         return {}
     spec, settings = find_model(row["model"]), row["settings"]
-    theirs = settings["architecture"] in (spec.architecture, "released") and settings["activation"] == spec.activation
+    network = Architecture.known().get(settings["architecture"], Architecture)
+    papers = settings["architecture"] == spec.architecture or (
+        network.is_the_papers and Architecture.named(spec.architecture).is_the_papers
+    )
+    theirs = papers and settings["activation"] == spec.activation
     return dict(zip(PUBLISHED_COLUMNS, _POSTER[row["model"]], strict=True)) if theirs else {}

@@ -27,9 +27,13 @@ _LEGEND = (
     "PGD, CW, BSA, Noise: accuracy under this attack alone, as in the paper. "
     "Rand: share of random images with top probability below 0.9."
 )
+_RELEASED_LEGEND = (
+    "Benign and the paper's columns follow the authors' attack script, which decodes without the tanh and, for their "
+    "ensembles, with spare codewords. Robust and Certified are of the model as it is."
+)
 _PUBLISHED_LEGEND = (
     "Per cent. Published: the authors' NeurIPS 2019 poster, for the paper's models on MNIST at L-inf 0.3 only, with "
-    "larger networks than their supplement describes and 150 epochs. PGD, CW and BSA overstate robustness; see Robust."
+    "the released networks and 150 epochs. PGD, CW and BSA overstate robustness; see Robust."
 )
 
 
@@ -104,7 +108,8 @@ def _accuracy_table(rows: Sequence[Row], compact: bool) -> Table:
     units = (
         _sample_sizes(rows) if compact else "Per cent, with 95% interval and sample size; L2 is the successes' median."
     )
-    return grid, [units, _LEGEND, *_notes(rows)]
+    released = [_RELEASED_LEGEND] if any(row["protocol"] == "released" for row in rows) else []
+    return grid, [units, _LEGEND, *released, *_notes(rows)]
 
 
 def _published_table(rows: Sequence[Row], compact: bool) -> Table:
@@ -139,7 +144,12 @@ def _flat(row: Row, against: Sequence[str], published: bool) -> dict[str, Any]:
     if published:
         flat |= {f"{name}_published": published_for(row).get(name) for name in PUBLISHED_COLUMNS}
     notes = " ".join([*row["hidden_gradients"], *row["notes"]])
-    return flat | {"notes": notes, "seed": row.get("seed")} | row.get("settings", {}) | {"decoder": row["decoder"]}
+    return (
+        flat
+        | {"notes": notes, "seed": row.get("seed")}
+        | row.get("settings", {})
+        | {name: row[name] for name in ("decoder", "protocol")}
+    )
 
 
 def render(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ecoc_keras import files
+from ecoc_keras import deadline, files
 from ecoc_keras.errors import EcocError
 from ecoc_keras.parallel.executors import Placement, Workload, open_executor
 from ecoc_keras.parallel.tasks import Task
@@ -81,13 +81,14 @@ def train_members(trainees: Sequence[Trainee], placement: Placement) -> None:
     waiting = [trainee for trainee in trainees if not trainee.finished]
     if not waiting:
         return
+    deadline.stop_if_passed()
     running: dict[Task, Trainee] = {}
     total, done = sum(each.job.plan.steps for each in trainees), sum(each.state.step for each in trainees)
     returned = 0
     with open_executor(placement, _workload(waiting)) as executor, Progress("Training", total, done) as progress:
-        while waiting or running:
+        while running or (waiting and not deadline.has_passed()):
             capacity = min(executor.capacity, len(trainees))
-            while waiting and len(running) < capacity:
+            while waiting and len(running) < capacity and not (running and deadline.has_passed()):
                 trainee = min(waiting, key=lambda each: (each.state.step / each.job.plan.steps, trainees.index(each)))
                 waiting.remove(trainee)
                 running[task := trainee.next_task()] = trainee
@@ -95,6 +96,7 @@ def train_members(trainees: Sequence[Trainee], placement: Placement) -> None:
             task, outcome = executor.collect()
             trainee, returned = running.pop(task), returned + 1
             trainee.accept(outcome.result())
+            deadline.note_work()
             if not trainee.finished:
                 waiting.append(trainee)
             epochs = " ".join(f"{each.state.step / each.job.plan.epoch_steps:.1f}" for each in trainees)
@@ -107,6 +109,10 @@ def train_members(trainees: Sequence[Trainee], placement: Placement) -> None:
             if plan.schedule == "constant" and returned == 2 * capacity and progress.seconds_left > _LONG_SECONDS:
                 left = duration(progress.seconds_left)
                 say(f"At this pace it takes {left}. `--recipe quick` or `fast` suits a laptop.")
+    for trainee in (trainee for trainee in waiting if trainee.state.step):
+        save_checkpoint(checkpoint_path(trainee.folder, trainee.index), trainee.state)
+    if waiting:
+        raise deadline.OutOfTime
 
 
 def _require_finite(job: Job, member: int, state: MemberState) -> None:

@@ -39,7 +39,8 @@ def logits_path(run_folder: Path, member: int, epoch: int) -> Path:
 
 def save_checkpoint(path: Path, state: MemberState) -> None:
     arrays = {f"{name}/{i}": array for name in _ARRAY_LISTS for i, array in enumerate(getattr(state, name))}
-    files.write_arrays(path, {**arrays, "step": state.step, "history": json.dumps(state.history)}, compress=False)
+    counts = {"step": state.step, "loss": state.loss, "seconds": state.seconds}
+    files.write_arrays(path, {**arrays, **counts, "history": json.dumps(state.history)}, compress=False)
 
 
 def load_checkpoint(path: Path) -> MemberState:
@@ -50,6 +51,7 @@ def load_checkpoint(path: Path) -> MemberState:
         lists: dict[str, Any] = {
             name: [array for key, array in arrays.items() if key.startswith(f"{name}/")] for name in _ARRAY_LISTS
         }
-        return MemberState(int(arrays["step"]), history=json.loads(str(arrays["history"])), **lists)
+        sums: dict[str, Any] = {name: float(arrays.get(name, 0)) for name in ("loss", "seconds")}
+        return MemberState(int(arrays["step"]), history=json.loads(str(arrays["history"])), **lists, **sums)
     except files.UNREADABLE as error:
         raise files.damaged(path, error, "Delete that file to train this member again from the start.") from error

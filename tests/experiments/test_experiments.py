@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import ecoc_keras
 from ecoc_keras import EcocError
 from ecoc_keras.experiments.grid import read_grid
+from ecoc_keras.training.state import checkpoint_path, load_checkpoint
+from support import ROOT, weights_of
 
 GRID = """
 dataset = "bars.npz"
@@ -118,3 +120,22 @@ def test_adding_to_a_list_renames_no_run(seeds, epochs):
 
     assert len(names(seeds, epochs)) == len(seeds) * len(epochs)
     assert names(seeds[0], epochs[0]) <= names(seeds, epochs)
+
+
+def test_slices_reach_what_one_go_does(write, cli, monkeypatch):
+    monkeypatch.setattr("ecoc_keras.training.coordinator._FIRST_STRETCH_PIXELS", 20 * 16 * 64)
+    file = write('dataset = "bars.npz"\nmodel = "tanh4"\narchitecture = "tiny.keras"\nepochs = 1\nmeasure = ["noise"]')
+    stopped = cli("experiment", file, "--minutes", 1e-9, "--json", status=75)
+    [name] = json.loads(stopped.out)["unfinished"]
+    assert 0 < load_checkpoint(checkpoint_path(Path("runs", name), 0)).step < 50
+    slices = [ecoc_keras.experiment(file, minutes=1e-9) for _ in range(5)]
+    whole = ecoc_keras.experiment(file, out="whole")
+    assert ([bool(each.unfinished) for each in slices[::4]], slices[-1].rows) == ([True, False], whole.rows)
+    assert (weights_of(slices[-1].runs[0]) == weights_of(whole.runs[0])).all()
+    assert slices[-1].runs[0].facts.history[0].epochs[0].loss == whole.runs[0].facts.history[0].epochs[0].loss
+
+
+def test_the_full_budget_has_both_tables_with_the_main_model_first():
+    entries = read_grid(ROOT / "results/experiments/full-budget.toml").entries
+    assert (len(entries), entries[0].name) == (2 * 2 * 7 + 1, "mnist-tanhens16-released")
+    assert not any({"epochs", "recipe"} & set(entry.options) for entry in entries)

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ecoc_keras import backend
+from ecoc_keras.attacks.column import Column
 from ecoc_keras.attacks.contract import Attack, Search
 from ecoc_keras.attacks.gradient_checks import PAPERS_LOSS, count_unusable_gradients, unusable_gradient_signs
 from ecoc_keras.attacks.sign_steps import paper_step_size
@@ -25,7 +26,18 @@ def _cleverhans() -> Any:
     return import_module("ecoc_keras.attacks.paper.cleverhans3")
 
 
-class Pgd(Attack):
+class _ByCleverHans(Column, Search):
+    true_labels: bool | None = Field(default=None, description="--no-true-labels attacks the model's predictions.")
+
+    def as_released(self, subject: Subject) -> dict[str, Any]:
+        return super().as_released(subject) | {"true_labels": False}
+
+    @property
+    def attacks_predictions(self) -> bool:
+        return self.true_labels is False
+
+
+class Pgd(_ByCleverHans, Attack):
     name = "pgd"
     description = "the paper's PGD, by CleverHans"
 
@@ -40,6 +52,9 @@ class Pgd(Attack):
             raise EcocError(f"step_size {self.step_size:g} exceeds eps {self.eps:g}. Choose a smaller one.")
         return self
 
+    def as_released(self, subject: Subject) -> dict[str, Any]:
+        return super().as_released(subject) | {"step_size": 2 / 3 * self.budget}
+
     def suited(self, subject: Subject) -> Self:
         budgeted = super().suited(subject)
         return budgeted.filled(steps=subject.profile.pgd_steps, step_size=paper_step_size(budgeted.budget))
@@ -53,14 +68,14 @@ class Pgd(Attack):
         return _cleverhans().pgd(batch, self.wanted_classes(batch), **parameters)
 
     def inspect(self, batch: Batch) -> Figures:
-        return count_unusable_gradients(batch, [PAPERS_LOSS])
+        return count_unusable_gradients(self.as_decoded(batch), [PAPERS_LOSS])
 
     @classmethod
     def hidden_gradient_signs(cls, record: Figures) -> list[str]:
         return unusable_gradient_signs(record.get("checks", {}))
 
 
-class CarliniWagner(Search):
+class CarliniWagner(_ByCleverHans):
     name = "cw"
     description = "Carlini-Wagner L2, by CleverHans"
     revision = 2
@@ -88,10 +103,10 @@ class CarliniWagner(Search):
     def search(self, batch: Batch) -> np.ndarray:
         return _cleverhans().carlini_wagner(batch, self.wanted_classes(batch), **self.parameters)
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def figures(self, outcomes: Arrays) -> Figures:
         successes = outcomes["l2"][outcomes["clean_correct"] & ~outcomes["correct"]]
         median = float(np.median(successes)) if len(successes) else None
-        return super().summarise(outcomes) | {"successes": len(successes), "median_l2": median}
+        return super().figures(outcomes) | {"successes": len(successes), "median_l2": median}
 
     @classmethod
     def details(cls, record: Figures) -> list[str]:
@@ -105,6 +120,11 @@ class BlindSpot(CarliniWagner):
     evidence = None  # it starts from another image than the test image
 
     scale: PixelChange = Field(default=0.8, description="The factor on the pixels.")
+    centre: PixelChange | None = Field(default=None, description="The grey that it scales about. [default: 0]")
+
+    def as_released(self, subject: Subject) -> dict[str, Any]:
+        return super().as_released(subject) | {"centre": 0.5}
 
     def run(self, batch: Batch) -> Arrays:
-        return super().run(replace(batch, images=batch.images * np.float32(self.scale)))
+        offset = np.float32((1 - self.scale) * (self.centre or 0))
+        return super().run(replace(batch, images=batch.images * np.float32(self.scale) + offset))

@@ -2,10 +2,9 @@
 
 from typing import Any, Self
 
-import numpy as np
-
 from ecoc_keras.backend import Model, Tensor, keras, layers
-from ecoc_keras.coding.codes import Code, sylvester_rows
+from ecoc_keras.coding import released_code
+from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.images import LUMINANCE
 from ecoc_keras.data.profiles import Profile
 from ecoc_keras.models.architecture import Member
@@ -22,17 +21,11 @@ _SIZES = {
 _SIDE_VIEW = "side_view"
 
 
-def released_matrix(bits: int) -> np.ndarray:
-    """All rows of Sylvester's matrix, with the first entry of every other one negated, and shuffled both ways."""
-    matrix, rng = sylvester_rows(np.arange(bits), bits), np.random.default_rng(0)
-    matrix[::2, 0] = -1
-    return matrix[rng.permutation(bits)][:, rng.permutation(bits)]
-
-
 class Released(BuiltIn):
     name = "released"
     description = "the paper's, as the authors' scripts build them"
     recipe = "paper"
+    is_the_papers = True
 
     convolutions: Count | None = None  # of stride 1 in each stage
     filters: tuple[Count, ...] | None = None  # by stage
@@ -47,9 +40,7 @@ class Released(BuiltIn):
         return not self.branch_filters and not self.normalised
 
     def papers_code(self, code: Code) -> Code:
-        """A row for each class. The scripts' ensembles keep the other rows too, as classes that don't exist."""
-        has_one = code.decoding.signed and code.bits.bit_count() == 1
-        return Code(released_matrix(code.bits)[: code.classes], code.decoding) if has_one else code
+        return released_code.in_place_of(code)
 
     def papers_defaults(self, profile: Profile) -> dict[str, Any]:
         rate = {"learning_rate": 2e-4} if profile.sizes == "cifar10" else {}

@@ -21,6 +21,7 @@ class Supplement(BuiltIn):
     name = "supplement"
     description = "the paper's, as its supplement describes them"
     recipe = "paper"
+    is_the_papers = True
 
     convolutions: Count | None = None  # of stride 1 in each stage
     filters: Count | None = None
