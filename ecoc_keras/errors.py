@@ -13,6 +13,10 @@ class UnsuitedModelError(EcocError):
     """This measurement can give no sound figure for this model, though others may."""
 
 
+class NoRuleError(UnsuitedModelError):
+    """Linear bounds can't read this model, though intervals can."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> EcocError:
     choices = list(known)
     close = difflib.get_close_matches(name.lower(), choices, n=1)

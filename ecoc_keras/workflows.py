@@ -1,6 +1,7 @@
 """What spans several floors: the table, the figures and the demo. Commands and notebooks call these."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,6 +128,16 @@ def _measure_for_figures(subject: Subject, examples: int | None, sweep: bool, pl
         say(note)
 
 
+def _measure_snapshots(subject: Subject, examples: int | None, placement: Placement) -> None:
+    snapshots = [replace(as_subject(run), test=subject.test) for run in subject.run.snapshots()] if subject.run else []
+    count = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)
+    for each in (*snapshots, subject) if snapshots else ():
+        chosen = Findings(each).chosen("linf", each.eps)
+        missing = {Request(kind(), count): kind.name for kind in (Adaptive, Pgd) if not chosen[kind.name]}
+        for note in measure_parts(each, missing, placement, announce=False):
+            say(note)
+
+
 @checked
 def figures(
     runs: Runs = (),
@@ -146,7 +157,7 @@ def figures(
         examples: The least number that Figures S3 and S4 choose from. PGD runs if fewer are stored.
         out: The folder.
         captions: Whether each figure has its own.
-        sweep: Attack up to 100 images at the budgets that the curve of accuracy lacks.
+        sweep: Attack up to 100 images at the budgets, and in the snapshots, that the curves of accuracy lack.
         data_dir, workers, scheduler: As for `attack`.
 
     >>> figures("mnist-tanhens16", captions=False)[0].name
@@ -168,6 +179,8 @@ def figures(
         for name, run in named.items():
             subject, title = as_subject(run, data_dir=data_dir), f"{name} (shipped)" if run.shipped else name
             _measure_for_figures(subject, examples, sweep, placement)
+            if sweep:
+                _measure_snapshots(subject, examples, placement)
             stored.append(Stored(title, subject))
             if pgd := _pgd_with_images(subject, min(examples or 0, subject.test_examples)):
                 drawn |= {
@@ -176,6 +189,7 @@ def figures(
         together = {
             "accuracy-against-eps": plots.accuracy_against_eps(stored),
             "accuracy-against-eps-l2": plots.accuracy_against_eps(stored, "l2"),
+            "accuracy-against-epoch": plots.accuracy_against_epoch(stored),
             "top-probability": plots.confidence_distributions(stored),
             "reliability": plots.reliability_diagrams(stored),
             "confusion": plots.confusion_matrices(stored),

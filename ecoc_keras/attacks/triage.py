@@ -24,7 +24,7 @@ _FEW = 0.15
 
 def triage(cascade: Cascade) -> None:
     _look(cascade, *_GLANCE, skip_proved=True)
-    _closest_first(cascade, _SECOND_LOOK_TIER, lambda: _look(cascade, *_SECOND_LOOK))
+    _closest_first(cascade, _SECOND_LOOK_TIER, lambda: second_look(cascade))
 
     def fully() -> None:
         cascade.search_fully()
@@ -36,6 +36,10 @@ def triage(cascade: Cascade) -> None:
     if np.count_nonzero(cascade.broken_by == "") <= _FEW * len(cascade.points):
         for _ in range(cascade.effort.restarts):
             cascade.decoded_stage()
+
+
+def second_look(cascade: Cascade) -> None:
+    _look(cascade, *_SECOND_LOOK)
 
 
 def _look(cascade: Cascade, step_share: float, query_share: float, *, skip_proved: bool = False) -> None:

@@ -12,14 +12,14 @@ from ecoc_keras.report.table import describe
 @click.command("certify", cls=with_settings_of(Certifier))
 @click.argument("run")
 @click.option("--method", type=Named(Certifier), default=DEFAULT_METHOD, show_default=True)
-@options.examples("all")
+@options.examples("all; smoothing: 500")
 @options.eps
 @options.seed
 @options.data_dir
 @options.placement
 @options.as_json
 def command(run: str, method: str, as_json: bool, **settings: Any) -> None:
-    """Prove RUN's predictions against every L-inf attack."""
+    """Prove RUN's predictions against every attack within the budget."""
     record = certify(run, method=method, **settings).record
-    figure = f"Certified accuracy at eps {record['settings']['eps']:.3g}: {describe(record)}"
+    figure = f"{record['measure'].capitalize()} at eps {record['settings']['eps']:.3g}: {describe(record)}"
     options.emit(as_json, record, "\n".join([figure, *Certifier.named(method).details(record)]))

@@ -20,6 +20,9 @@ from ecoc_keras.report.formats import as_csv, as_text
     type=NUMBER,
     help="Decline unfamiliar images, and about this share of ordinary ones, such as 0.05.",
 )
+@click.option(
+    "--smoothing", metavar="SIGMA", type=NUMBER, help="Vote under this much noise, and give a certified radius."
+)
 @click.option("--format", "form", type=click.Choice(["text", "csv", "json"]), default="text", show_default=True)
 @click.option("--pixel-max", type=NUMBER, help="The value that means white. [default: as in training]")
 @options.as_json
@@ -31,11 +34,14 @@ def command(run: str, paths: tuple[str, ...], form: str, as_json: bool, **settin
     rows: list[Any] = [
         [each.path, each.class_name, each.probability, *chain(*map(astuple, each.top))] for each in found
     ]
+    if settings["smoothing"]:
+        header, rows = [*header, "radius"], [[*row, each.radius] for row, each in zip(rows, found, strict=True)]
     if form == "csv":
         text = as_csv([header, *([round(c, 6) if isinstance(c, float) else c for c in row] for row in rows)])
     else:
         text = as_text([[[_shown(cell)] for cell in row] for row in (header, *rows)])
-    document = [{name: value for name, value in asdict(each).items() if value != ()} for each in found]
+    unasked = [name for name, option in (("top", "top"), ("radius", "smoothing")) if not settings[option]]
+    document = [{name: value for name, value in asdict(each).items() if name not in unasked} for each in found]
     options.emit(as_json or form == "json", document, text)
 
 

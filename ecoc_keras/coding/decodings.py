@@ -36,6 +36,8 @@ class Decoding(Seam):
     joint: ClassVar[bool] = False  # whether it compares the logits, which must then come from one network
     loss: ClassVar[str] = "hinge"
     counts_exactly: ClassVar[bool] = False  # whether the sign of the summed `counted` logits is the decision
+    # For linear bounds: the Keras activation whose correlations with the codewords rank the classes as the scores do.
+    curve: ClassVar[str | None] = None
 
     def activate(self, logits: Tensor) -> Tensor:
         raise NotImplementedError
@@ -86,6 +88,10 @@ class Decoding(Seam):
         worst = self.activate(ops.where(own > 0, lower, upper))
         return ops.sum(worst * own, axis=1, keepdims=True) - ops.matmul(worst, code.matrix.T.copy())
 
+    def curve_name(self) -> str | None:
+        """A subclass's scores may be other ones, so it doesn't inherit its parent's `curve`."""
+        return vars(type(self)).get("curve")
+
     def require_own_bound(self) -> None:
         """A bound that was written for a parent class says nothing about scores that a subclass has changed."""
         for cls in type(self).__mro__:
@@ -98,6 +104,7 @@ class Decoding(Seam):
 class Tanh(Decoding):
     name = "tanh"
     description = "the paper's, for Hadamard codes"
+    curve = "tanh"
     margins = Decoding.worst_end_margins
 
     def activate(self, logits: Tensor) -> Tensor:
@@ -116,6 +123,7 @@ class _Linear(Decoding):
 class Sigmoid(_Linear):
     name = "sigmoid"
     description = "the paper's Logistic, for the identity code"
+    curve = "sigmoid"
     signed = False
     loss = "cross-entropy"
     margins = Decoding.worst_end_margins
@@ -132,6 +140,7 @@ class Sigmoid(_Linear):
 class Softmax(_Linear):
     name = "softmax"
     description = "the ordinary softmax, for the identity code"
+    curve = "linear"
     signed = False
     joint = True
     loss = "cross-entropy"
@@ -166,6 +175,7 @@ class Softmax(_Linear):
 class Identity(_Linear):
     name = "identity"
     description = "the logits as they are, which the paper also allows"
+    curve = "linear"
     margins = Decoding.worst_end_margins
 
     def activate(self, logits: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ from ecoc_keras.measures.running import measure
 from ecoc_keras.measures.subject import Examples, Target, as_subject
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.proofs.certifier import Certifier
-from ecoc_keras.settings import Count, PathLike, PixelChange, Whole, checked, without_none
+from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked, without_none
 from ecoc_keras.store.results import Result
 
-DEFAULT_METHOD = "interval"
+DEFAULT_METHOD = "auto"
 
 
 @checked
@@ -19,7 +19,7 @@ def certify(
     images: Examples | None = None,
     labels: Examples | None = None,
     *,
-    eps: PixelChange | None = None,
+    eps: Amount | None = None,
     examples: Count | None = None,
     seed: Whole = 0,
     method: str | Certifier = DEFAULT_METHOD,
@@ -34,10 +34,12 @@ def certify(
         target, images, labels, seed, data_dir, workers, scheduler: As for `attack`.
         eps: The budget. By default the run's, or 8/255 for a model in memory.
         examples: The size of the sample. By default the whole test set.
-        method: A name, or a `Certifier`, whose settings are the `options`.
+        method: "auto" escalates through "interval", "linear" and "branch". "smoothing" certifies the smoothed model,
+            in L2. Or a `Certifier`. Its settings are the `options`.
 
     Returns:
-        The `accuracy` with its `interval`, and in `outcomes["correct"]` whether each example is proved.
+        The `accuracy` with its `interval`, and in `outcomes["correct"]` whether each example is proved. From
+        "auto", the `record` counts those that are `proved`, `broken` and `undecided`.
 
     >>> certify("mnist-certified").accuracy
     0.905

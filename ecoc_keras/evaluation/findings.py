@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, get_args
 
 import numpy as np
@@ -39,6 +40,16 @@ def is_at(result: Result, norm: str, eps: float) -> bool:
     return "eps" not in result.settings or (
         result.settings["norm"] == norm and math.isclose(result.settings["eps"], eps)
     )
+
+
+def _fits(result: Result, norm: str, eps: float) -> bool:
+    return result.settings["norm"] == norm and result.settings["eps"] <= eps * (1 + 1e-6)
+
+
+def _proves_more(first: Result, second: Result) -> bool:
+    _, ours, theirs = np.intersect1d(first.outcomes["indices"], second.outcomes["indices"], return_indices=True)
+    more = first.outcomes["correct"][ours].sum() > second.outcomes["correct"][theirs].sum()
+    return bool(more) and not is_outdated(first)
 
 
 class Findings:
@@ -94,9 +105,10 @@ class Findings:
         return min(strong, key=lambda r: (is_outdated(r), -r.examples, r.accuracy), default=None)
 
     def certificate(self, norm: str, eps: float) -> Result | None:
-        return min(
-            self.at(RESULT_KIND, norm, eps), key=lambda r: (is_outdated(r), -r.examples, -r.accuracy), default=None
-        )
+        """That of the largest sample, unless another proves more of the examples that both have."""
+        proofs = (result for result in self.at(RESULT_KIND, norm, eps) if result.facts.evidence == "proofs")
+        ranked = sorted(proofs, key=lambda r: (is_outdated(r), -r.examples, -r.accuracy))
+        return reduce(lambda best, other: other if _proves_more(other, best) else best, ranked) if ranked else None
 
     def chosen(self, norm: str, eps: float) -> dict[str, Result | None]:
         """The result that stands for each kind of measurement."""
@@ -108,6 +120,10 @@ class Findings:
         """Indices of the test images for which any attack, of any revision, has found a mistake within the budget."""
         outcomes = [result.outcomes for result in self.results if result.facts.evidence == "mistakes"]
         found = [each["indices"][~each["correct"] & (each[norm] <= eps * (1 + 1e-6))] for each in outcomes]
+        tried = (
+            r.outcomes for r in self.results if r.kind == RESULT_KIND and "broken" in r.record and _fits(r, norm, eps)
+        )
+        found += [each["indices"][each["verdict"] == "broken"] for each in tried]
         return np.unique(np.concatenate([np.empty(0, int), *found]))
 
     def survivors(self, cascade: Result) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ecoc_keras.attacks.column import as_reported
 from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_outdated, maker_of
+from ecoc_keras.proofs.smoothing import RandomisedSmoothing
 from ecoc_keras.store.results import Result
 
 Chosen = dict[str, Result | None]
@@ -53,6 +54,11 @@ def notes(findings: Findings, chosen: Chosen, norm: str, eps: float) -> list[str
         found.append(
             f"Marked *: {', '.join(outdated)} may be from an earlier algorithm, and too high. "
             "`ecoc-keras evaluate` measures again."
+        )
+    for result in (each for each in findings.results if each.settings.get("method") == RandomisedSmoothing.name):
+        found.append(
+            f"Smoothed at sigma {result.settings['sigma']:g}, it has a certified accuracy of {result.accuracy:.1%} at "
+            f"L2 {result.settings['eps']:g} (n={result.examples:,})."
         )
     if proofs := chosen["certify"]:
         proved = proofs.outcomes["indices"][proofs.outcomes["correct"]]

@@ -4,9 +4,9 @@ import os
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import SkipValidation
@@ -16,11 +16,19 @@ from ecoc_keras.coding.calibration import Calibration
 from ecoc_keras.data.image_files import ImageReader
 from ecoc_keras.data.images import with_channels
 from ecoc_keras.data.listing import Lister
+from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
+from ecoc_keras.models.smoothing import ABSTAINED, Smoothing
 from ecoc_keras.progress import Progress
 from ecoc_keras.settings import Count, PathLike, Positive, checked, described, within
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.runs import RunLike, open_run
+
+if TYPE_CHECKING:
+    from ecoc_keras.models.classifier import Classifier
+
+# What ranks the classes, their probabilities, whether the image is declined, and its certified radius.
+_Verdict = tuple[np.ndarray, np.ndarray, bool, float | None]
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Prediction:
     class_name: str | None  # None for an image that the model declines
     probability: float  # of the likeliest class
     top: tuple[Guess, ...] = ()
+    radius: float | None = None  # with smoothing: in L2, within which the class is certified
 
 
 def _files(paths: object) -> list[Path]:
@@ -54,6 +63,18 @@ def _files(paths: object) -> list[Path]:
     return found
 
 
+def _decided(classifier: "Classifier", images: np.ndarray, abstain: float | None) -> Iterable[_Verdict]:
+    found = (classifier.assess if abstain else classifier.forward)(images)
+    declined = ~(found.typicality >= abstain) if abstain and found.typicality is not None else [False] * len(images)
+    return zip(found.correlations, found.probabilities, declined, repeat(None))
+
+
+def _voted(classifier: "Classifier", images: np.ndarray, sigma: float) -> Iterable[_Verdict]:
+    """Unseeded, since an attacker who knew the noise could fit an image to it."""
+    found = Smoothing(sigma).decide(classifier, as_floats(images), np.random.default_rng())
+    return zip(found.votes, found.votes, found.predicted == ABSTAINED, found.radius.tolist(), strict=True)
+
+
 @checked
 def predict(
     run: RunLike,
@@ -61,6 +82,7 @@ def predict(
     *,
     top: Count | None = None,
     abstain: Annotated[float, within(0, 1, why=", such as 0.05 for 5%")] | None = None,
+    smoothing: Positive | None = None,
     pixel_max: Positive | None = None,
 ) -> list[Prediction]:
     """Classify image files, prepared as they were for training.
@@ -70,15 +92,19 @@ def predict(
         paths: Files, or folders with images at any depth.
         top: List this many of the likeliest classes.
         abstain: Decline about this share of ordinary images, and so as many unfamiliar ones as can be told from them.
+        smoothing: Vote over copies with Gaussian noise of this size, drawn anew each time. A close vote is declined.
         pixel_max: The value that means white, if it is not that of the training images.
 
     Returns:
-        For each file, its `path`, `class_name` (None if declined) and `probability`, and the `top` guesses.
+        For each file, its `path`, `class_name` (None if declined) and `probability`, and the `top` guesses. With
+        smoothing, the probabilities are shares of the votes, and `radius` is certified with 99.9% confidence.
 
     >>> predict("mnist-adversarial", "seven.png")[0].class_name  # doctest: +SKIP
     '7'
     """
     opened, found = open_run(run), _files(paths)
+    if abstain and smoothing:
+        raise EcocError("Smoothing declines by its own votes. Drop --abstain.")
     if abstain and not isinstance(opened.calibration, Calibration):
         command = f"ecoc-keras calibrate {shlex.quote(opened.name if opened.shipped else str(opened.path))}"
         raise EcocError(f"{opened.path} has no threshold to abstain by. `{command}` finds one.")
@@ -90,12 +116,16 @@ def predict(
     with Progress("Classifying", len(found)) as progress:
         images = (with_channels(image, channels) for image in progress.counting(reader.read_all(found)))
         while batch := list(islice(images, size)):
-            decisions = (classifier.assess if abstain else classifier.forward)(np.stack(batch))
-            order = np.argsort(-decisions.correlations, axis=1, kind="stable")[:, : top or 1]
-            for row, labels in enumerate(order):
-                guesses = tuple(Guess(names[label], float(decisions.probabilities[row, label])) for label in labels)
-                declined = abstain and decisions.typicality is not None and not decisions.typicality[row] >= abstain
-                name, path = None if declined else guesses[0].class_name, str(found[len(predictions)])
-                predictions.append(Prediction(path, name, guesses[0].probability, guesses if top else ()))
+            paths_of_batch = map(str, found[len(predictions) :][: len(batch)])
+            verdicts = (
+                _voted(classifier, np.stack(batch), smoothing)
+                if smoothing
+                else _decided(classifier, np.stack(batch), abstain)
+            )
+            for path, (ranks, probabilities, declined, radius) in zip(paths_of_batch, verdicts, strict=True):
+                order = np.argsort(-ranks, kind="stable")[: top or 1]
+                guesses = tuple(Guess(names[label], float(probabilities[label])) for label in order)
+                name = None if declined else guesses[0].class_name
+                predictions.append(Prediction(path, name, guesses[0].probability, guesses if top else (), radius))
     reader.white()
     return predictions

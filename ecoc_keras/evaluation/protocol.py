@@ -10,7 +10,6 @@ from ecoc_keras.attacks.region import Norm
 from ecoc_keras.data.catalog import DATASETS
 from ecoc_keras.data.sources import identify
 from ecoc_keras.errors import EcocError, UnsuitedModelError, first_line, unknown
-from ecoc_keras.evaluation.certification import DEFAULT_METHOD, find_certifier
 from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.evaluation.summary import Row, summarise
 from ecoc_keras.measures.conventions import Conventional, Protocol
@@ -20,6 +19,8 @@ from ecoc_keras.measures.subject import Examples, Subject, Target, as_subject
 from ecoc_keras.measures.unattacked import Benign, OutOfDistribution, Redecoded
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
+from ecoc_keras.proofs.escalation import Escalating
+from ecoc_keras.proofs.interval import Intervals
 from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked
 from ecoc_keras.store.results import Result
 
@@ -27,6 +28,7 @@ from ecoc_keras.store.results import Result
 PARTS = ("ood", "certify", "random", "noise", "adaptive", "confident", "pgd", "cw", "bsa")
 SWEEP_FRACTIONS = (1 / 3, 2 / 3, 4 / 3)
 SWEEP_EXAMPLES = 100
+_CERTIFIED_EXAMPLES = 500
 _SLOW = ("cw", "bsa", "confident")
 _MISSING = {"ood": "No out-of-distribution figure (see --ood and --ood-dir).", "certify": "Not certified."}
 
@@ -83,7 +85,12 @@ def evaluate(
     if (redecoded := Redecoded(protocol=protocol).suited(subject)).redecodes:
         requests[Request(redecoded)] = "benign"
     requests |= _customary_ood(subject, ood_dir or data_dir) if "ood" in parts and ood is None else {}
-    requests |= {Request(find_certifier(DEFAULT_METHOD, {"eps": eps})): "certify"} if "certify" in parts else {}
+    if "certify" in parts:
+        # Intervals are quick enough for the whole test set.
+        requests[Request(Intervals(eps=eps))] = "certify"
+        requests[Request(Escalating(eps=eps), min(examples or _CERTIFIED_EXAMPLES, _CERTIFIED_EXAMPLES), seed)] = (
+            "certify"
+        )
     attacks = [part for part in parts if part in Perturbation.known()]
     requests |= {_attack(name, examples, seed, norm, eps, effort, protocol): name for name in attacks}
     if sweep:
@@ -157,7 +164,8 @@ def measure_parts(
 
 
 def _missing(parts: list[str]) -> str:
-    return _MISSING.get(" ".join(parts), f"Not measured: {', '.join(sorted(set(parts), key=PARTS.index))}.")
+    names = ", ".join(sorted(set(parts), key=PARTS.index))
+    return _MISSING.get(names, f"Not measured: {names}.")
 
 
 def _announce(part: str, result: Result) -> None:

@@ -1,6 +1,6 @@
 """What every way of proving has in common, and the check that backs each proof up."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ecoc_keras.measures.measurement import Batch, Figures, Measurement, Selecti
 from ecoc_keras.measures.statistics import share
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.settings import PixelChange
+from ecoc_keras.store.records import Evidence
 from ecoc_keras.store.results import Arrays, Key
 
 RESULT_KIND = "certify"
@@ -30,7 +31,7 @@ class Certifier(Measurement):
     kind = "method"
     home = "ecoc_keras.proofs"
     measure = "certified accuracy"
-    evidence = "proofs"
+    evidence: ClassVar[Evidence | None] = "proofs"
     needs_fixed_answers = True
 
     norm: Literal["linf"] = "linf"

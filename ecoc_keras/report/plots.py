@@ -13,6 +13,10 @@ from ecoc_keras.report.canvas import COLOURS, add_caption, letter, panel_grid, w
 from ecoc_keras.report.stored import PGD, WORST_CASE, Point, Stored
 
 _MOST_NAMED = 12
+_STYLES = {
+    PGD: {"fmt": "s", "linestyle": "--", "color": COLOURS[0]},
+    WORST_CASE: {"fmt": "o", "linestyle": "-", "color": COLOURS[1]},
+}
 
 
 def _panels(runs: Sequence[Stored], draw: Callable[[Axes, Stored], None], caption: str) -> Figure | None:
@@ -37,14 +41,9 @@ def draw_curve(axes: Axes, points: list[Point], norm: str, **style: Any) -> Any:
 
 
 def accuracy_against_eps(runs: Sequence[Stored], norm: str = "linf") -> Figure | None:
-    styles = {
-        PGD: {"fmt": "s", "linestyle": "--", "color": COLOURS[0]},
-        WORST_CASE: {"fmt": "o", "linestyle": "-", "color": COLOURS[1]},
-    }
-
     def draw(axes: Axes, stored: Stored) -> None:
         for name, points in stored.curves(norm).items():
-            draw_curve(axes, points, norm, label=name, **styles[name])
+            draw_curve(axes, points, norm, label=name, **_STYLES[name])
         axes.legend(loc="lower left")
 
     caption = "Accuracy against the attacker's budget, with 95% intervals. The worst case survives every attack."
@@ -54,6 +53,17 @@ def accuracy_against_eps(runs: Sequence[Stored], norm: str = "linf") -> Figure |
 def label_epochs(axes: Axes, quantity: str) -> None:
     axes.set(xlabel="Epoch", ylabel=quantity)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def accuracy_against_epoch(runs: Sequence[Stored]) -> Figure | None:
+    def draw(axes: Axes, stored: Stored) -> None:
+        for name, points in stored.by_epoch.items():
+            draw_curve(axes, points, "linf", label=name, **_STYLES[name])
+        label_epochs(axes, f"Accuracy at eps {stored.findings.subject.eps:.3g} (%)")
+        axes.legend(loc="best")
+
+    caption = "Accuracy under attack as training goes on, with 95% intervals. The worst case survives every attack."
+    return _panels([stored for stored in runs if stored.by_epoch], draw, caption)
 
 
 def training_curves(runs: Sequence[Stored]) -> Figure | None:

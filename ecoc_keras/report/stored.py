@@ -9,7 +9,7 @@ from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.evaluation.probabilities import Probabilities
 from ecoc_keras.evaluation.summary import Figure
 from ecoc_keras.measures.statistics import reliability, share
-from ecoc_keras.measures.subject import Subject
+from ecoc_keras.measures.subject import Subject, as_subject
 
 Point = tuple[float, Figure]
 Curve = list[tuple[int, float]]  # by epoch
@@ -36,6 +36,16 @@ class Stored:
                 lines[WORST_CASE].append((eps, share(findings.survivors(cascade))))
         start = [(0.0, benign.record)] if (benign := self.chosen["benign"]) else []
         return {name: [*start, *points] for name, points in lines.items() if points}
+
+    @cached_property
+    def by_epoch(self) -> dict[str, list[Point]]:
+        """Accuracy at the run's budget, of each snapshot that has been attacked and of the finished model."""
+        lines: dict[str, list[Point]] = {}
+        for stored in (*(Stored(self.name, as_subject(run)) for run in self.run.snapshots()), self):
+            epoch = stored.run.facts.snapshot_of_epoch or self.run.settings.get("epochs", 0)
+            for name, points in stored.curves("linf").items():
+                lines.setdefault(name, []).extend((epoch, f) for eps, f in points if eps == self.findings.subject.eps)
+        return {name: points for name, points in lines.items() if len(points) > 1}
 
     def reliability(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         benign = self.chosen["benign"]

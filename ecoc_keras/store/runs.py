@@ -88,6 +88,11 @@ class Run:
     def decoder(self) -> str | None:
         return decoder_name(self.calibration, signed=-1 in map(min, self.facts.code.matrix))
 
+    def snapshots(self) -> list["Run"]:
+        """The models that were kept along the way, from the earliest."""
+        kept = map(open_run, run_folders(self.path / "snapshots"))
+        return sorted(kept, key=lambda run: run.facts.snapshot_of_epoch or 0)
+
     def as_parent(self) -> Parent:
         return Parent(run=self.name, weights=self.weights_hash)
 

@@ -67,6 +67,7 @@ class ModelOptions(TypedDict, total=False):
     loss: Annotated[str | Criterion | None, _help("decoded and smoothed need a single network.")]
     augment: Annotated[bool | None, _help("--no-augment starts from none, in place of the recipe's.")]
     noise: Annotated[Amount | None, _help("The standard deviation of Gaussian noise on each pixel.")]
+    smoothing: Annotated[Positive | None, _help("Train for `certify --method smoothing` with this noise.", "SIGMA")]
     blend: Annotated[Share | None, _help("The weight of a random training image that is mixed in.")]
     rotate: Annotated[Annotated[float, within(0, 180)] | None, _help("By up to this many degrees.")]
     shift: Annotated[Whole | None, _help("By up to this many pixels.")]

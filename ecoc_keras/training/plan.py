@@ -49,6 +49,7 @@ class Plan(RunSettings):
     augmentation: Augmentation
     precision: Precision | None = None
     balance: Literal["sampling", "loss"] | None = None  # what makes up for rare classes
+    smoothing: Positive | None = None
     frozen: Literal[True] | None = None
     validation: Share
     training_eps: Amount
@@ -166,6 +167,7 @@ def make_plan(
         augmentation=_augmentation(augmentation, options, max(image_shape[:2])),
         precision=chosen("precision", recipe.precision),
         balance="loss" if weighing else "sampling" if balance else None,
+        smoothing=options.get("smoothing"),
         frozen=recipe.frozen or None,
         decoder="paper" if papers_decoder else None,
         validation=chosen("validation", recipe.validation(examples) if holds_out else 0.0),
@@ -190,6 +192,10 @@ def make_plan(
 
 def _augmentation(recipes: Augmentation, options: ModelOptions, side: int) -> Augmentation:
     changes: dict[str, Any] = {name: options.get(name) for name in ("noise", "blend", "flip")}
+    if sigma := options.get("smoothing"):
+        if changes["noise"] is not None or changes["blend"]:
+            raise EcocError("--smoothing trains on its own noise alone. Drop --noise and --blend.")
+        changes |= {"noise": sigma, "blend": 0.0}
     changes["degrees"] = options.get("rotate")
     for name, pixels in (("shift", options.get("shift")), ("erase", options.get("erase"))):
         if pixels and pixels >= side:

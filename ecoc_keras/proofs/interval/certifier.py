@@ -21,7 +21,7 @@ _MOST_VALUES = 2**24
 _TRIED_FIRST = 8
 
 
-def _bounds(classifier: "Classifier") -> "Bounds":
+def bounds_of(classifier: "Classifier") -> "Bounds":
     from ecoc_keras.proofs.interval.bounds import Bounds
 
     classifier.code.decoding.require_own_bound()
@@ -32,7 +32,7 @@ def _compile_bounds(classifier: "Classifier") -> tuple[Callable[..., list[np.nda
     """The function, and the batch size that bounds its memory."""
     from ecoc_keras.proofs.interval.ranges import pixel_box
 
-    bounds, code = classifier.kept(_bounds), classifier.code
+    bounds, code = classifier.kept(bounds_of), classifier.code
 
     def bound(images: Tensor, labels: Tensor, eps: Tensor) -> tuple[Tensor, ...]:
         margins, logits = bounds.margins(pixel_box(images, eps), labels, code)
@@ -85,7 +85,7 @@ class Intervals(Certifier):
                 f"{record['by_error_correction']:,} of the {record['proved']:,} proofs owe it to error correction: "
                 "some bit may flip, and the class still wins."
             ]
-        loose = "Interval bounds are loose unless a model is trained on them: see `train --recipe certified`."
+        loose = "Intervals are loose unless a model is trained on them. Leave out --method to try tighter bounds."
         return [] if record["proved"] else [loose]
 
 
@@ -95,7 +95,7 @@ def proved_cheaply(batch: Batch, eps: float) -> np.ndarray:
 
     nothing, last = np.zeros(len(batch.labels), bool), batch.take(np.arange(len(batch.labels))[-_TRIED_FIRST:])
     try:
-        bounds, code = batch.classifier.kept(_bounds), batch.classifier.code
+        bounds, code = batch.classifier.kept(bounds_of), batch.classifier.code
         rows = max(1, _MOST_VALUES // bounds.values_per_example(code))
         margins = bounds.margins(pixel_box(last.images[-rows:], eps), last.labels[-rows:], code)[0]
         return (

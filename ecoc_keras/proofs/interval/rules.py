@@ -16,6 +16,9 @@ from ecoc_keras.proofs.interval.ranges import Arithmetic, Interval, sum_error
 _EXACT_ACTIVATIONS = ("linear", "relu", "relu6")
 _MONOTONE_ACTIVATIONS = (*_EXACT_ACTIVATIONS, "elu", "selu", "leaky_relu", "tanh", "sigmoid", "softplus", "softsign")
 _RULES: dict[str, type["Rule"]] = {}
+# These only put values in other places.
+MOVING: tuple[str, ...] = ("Flatten", "Reshape", "Permute", "Concatenate", "ZeroPadding2D", "Cropping2D", "ops.Reshape")
+MOVING += ("ops.Transpose", "ops.Squeeze", "ops.ExpandDims", "ops.Concatenate", "ops.Stack", "ops.Split", "ops.GetItem")
 
 
 def refusal(operation: Any, reason: str) -> UnsuitedModelError:
@@ -89,10 +92,8 @@ class Unchanged(Rule):
 class Monotone(Rule):
     """No output falls when any input rises, and nothing is rounded: the operation itself gives both ends."""
 
-    kinds: ClassVar[tuple[str, ...]] = ("Flatten", "Reshape", "Permute", "Concatenate", "ZeroPadding2D", "Cropping2D")
-    kinds += ("MaxPooling2D", "GlobalMaxPooling2D", "Maximum", "Minimum", "ops.Reshape", "ops.Transpose", "ops.Squeeze")
-    kinds += ("ops.ExpandDims", "ops.Concatenate", "ops.Stack", "ops.Split", "ops.Relu", "ops.Relu6", "ops.Clip")
-    kinds += ("ops.Maximum", "ops.Minimum", "ops.Max", "ops.Min", "ops.GetItem")
+    kinds: ClassVar[tuple[str, ...]] = (*MOVING, "MaxPooling2D", "GlobalMaxPooling2D", "Maximum", "Minimum")
+    kinds += ("ops.Relu", "ops.Relu6", "ops.Clip", "ops.Maximum", "ops.Minimum", "ops.Max", "ops.Min")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         def at(end: str) -> list[Tensor]:
@@ -136,13 +137,17 @@ class Weighted(Activated):
     kinds = ("Dense", "EinsumDense", "Conv2D", "DepthwiseConv2D")
 
     def __call__(self, box: Interval, **_: Any) -> Interval:
-        layer, (apply, terms) = self.layer, self._linear_map()
-        bias = 0.0 if layer.bias is None else ops.convert_to_tensor(layer.bias)
-        if layer.bias is not None and getattr(layer, "data_format", None) == "channels_first":
-            bias = ops.reshape(bias, (-1, 1, 1))
-        return super().__call__(self.arithmetic.affine(box, apply, layer.kernel, bias, terms))
+        apply, terms = self.linear_map()
+        return super().__call__(self.arithmetic.affine(box, apply, self.layer.kernel, self.bias, terms))
 
-    def _linear_map(self) -> tuple[Callable[[Tensor, Tensor], Tensor], int]:
+    @property
+    def bias(self) -> Tensor:
+        if self.layer.bias is None:
+            return 0.0
+        bias = ops.convert_to_tensor(self.layer.bias)
+        return ops.reshape(bias, (-1, 1, 1)) if getattr(self.layer, "data_format", None) == "channels_first" else bias
+
+    def linear_map(self) -> tuple[Callable[[Tensor, Tensor], Tensor], int]:
         """The linear part as a function of input and kernel, and how many terms an output sums at most."""
         layer, kind = self.layer, self.step.kind
         if kind == "Dense":
@@ -186,12 +191,12 @@ class Normalising(Rule):
         return "it is inverted" if getattr(self.layer, "invert", False) else None
 
     def __call__(self, box: Interval, moments: tuple[Tensor, Tensor] | None = None, **_: Any) -> Interval:
-        mean, scale, shift = self._constants(len(box.lower.shape), moments)
+        mean, scale, shift = self.constants(len(box.lower.shape), moments)
         box = self.arithmetic.affine(box, ops.multiply, scale, shift - mean * scale, 8)
         # The two parts of the shift may cancel, but their rounding errors don't.
         return self.arithmetic.padded(box, 2 * sum_error(8) * ops.abs(mean * scale))
 
-    def _constants(self, rank: int, moments: tuple[Tensor, Tensor] | None) -> tuple[Tensor, ...]:
+    def constants(self, rank: int, moments: tuple[Tensor, Tensor] | None) -> tuple[Tensor, ...]:
         layer = self.layer
         if self.step.kind == "Normalization":
             return layer.mean, 1 / ops.maximum(ops.sqrt(layer.variance), keras.config.epsilon()), 0.0

@@ -1,0 +1,170 @@
+"""One example's network, cut down to its doubtful neurons: within the budget all others are linear, and fold away."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ecoc_keras.proofs.interval.ranges import UNIT_ROUNDOFF
+from ecoc_keras.proofs.linear.affine import Affine
+from ecoc_keras.proofs.linear.curves import Curve
+from ecoc_keras.proofs.linear.dual import Problem, Rows, lower_bounds
+from ecoc_keras.proofs.linear.network import Layer, Network
+from ecoc_keras.proofs.linear.relaxation import Relaxation
+
+# Beyond this many, the neurons that bend least are folded too, and their bend counts as an error.
+_MOST_NEURONS = 6500
+_DENSE_SHARE = 0.03
+_STRAIGHT = 1e-9
+# Of a bound's own sums, as shares of the sizes of their terms. Those over the pixels are in float32.
+_FLOAT64_ERROR, _FLOAT32_ERROR = 2.0**-36, 1.1 * _MOST_NEURONS * UNIT_ROUNDOFF
+
+
+@dataclass(frozen=True)
+class _Activation:
+    """Its `varying` neurons are first those that are folded, and then those that the problem has, at `span`."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    magnitude: np.ndarray
+    constants: np.ndarray
+    varying: np.ndarray
+    span: slice
+    # The folded ones, each as a column on the varying neurons of earlier activations.
+    folded: dict[int, Any]
+    bias: np.ndarray
+    error: np.ndarray
+
+
+def _outward(ends: np.ndarray, direction: float) -> np.ndarray:
+    """In float32, which the search keeps its ranges in."""
+    rounded = ends.astype(np.float32)
+    return np.where(
+        np.sign(ends - rounded) == np.sign(direction), np.nextafter(rounded, np.float32(direction)), rounded
+    ).astype(float)
+
+
+def _ranges(problem: Problem, rows: Rows, steps: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    lower, upper = (lower_bounds(problem, each, steps)[0] for each in (rows, -rows))
+    return _outward(lower, -np.inf), _outward(-upper, np.inf)
+
+
+def _rough_ranges(problem: Problem, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """With each doubtful neuron's output free within its range."""
+    ends = np.zeros((2, len(problem.rows)))
+    for span, curve in problem.layers:
+        ends[:, span] = curve(problem.lower[span]), curve(problem.upper[span])
+    centre, radius = rows.bias + rows.on_neurons @ ends.mean(axis=0), np.abs(rows.on_neurons) @ (ends[1] - ends[0]) / 2
+    radius += np.abs(rows.on_pixels).sum(axis=1, dtype=float) + rows.error
+    return _outward(centre - radius, -np.inf), _outward(centre + radius, np.inf)
+
+
+def tightened(problem: Problem, steps: int) -> Problem:
+    """With slopes that are optimised for each end of each neuron's range."""
+    problem = replace(problem, lower=problem.lower.copy(), upper=problem.upper.copy())
+    for index, (span, _) in list(enumerate(problem.layers))[1:]:
+        lower, upper = _ranges(problem.before(index), problem.rows.take(span), steps)
+        problem.lower[span] = np.maximum(problem.lower[span], lower)
+        problem.upper[span] = np.minimum(problem.upper[span], upper)
+    return problem
+
+
+class Reduction:
+    def __init__(self, network: Network, lower: np.ndarray, upper: np.ndarray) -> None:
+        self.network, free = network, np.flatnonzero(upper > lower)
+        self.radius, self.sizes, nothing = (upper - lower)[free] / 2, np.zeros(0), np.zeros(0)
+        magnitude, centre = np.maximum(-lower, upper), (lower + upper) / 2
+        self.activations = [_Activation(lower, upper, magnitude, centre, free, slice(0), {}, nothing, nothing)]
+        self.problem = Problem(
+            Rows(np.zeros((0, len(free)), np.float32), np.zeros((0, 0)), nothing, nothing), (), nothing, nothing
+        )
+        self.errors = [0.0, *(layer.curve.error for layer in network.layers)]
+        widths = np.array([len(layer.inputs) for layer in network.layers])
+        quotas = np.arange(1, _MOST_NEURONS)
+        self.quota = np.count_nonzero(np.minimum(widths, quotas[:, None]).sum(axis=1) <= _MOST_NEURONS)
+        for layer in network.layers:
+            self._add(layer)
+
+    def _intervals(self, values: Affine) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Both ends, the part that doesn't vary, and the rounding error."""
+        error = values.error([each.magnitude for each in self.activations], self.errors)
+        centre, radius, fixed = values.bias, error, values.bias
+        for number, weights in values.weights.items():
+            source = self.activations[number]
+            centre = centre + weights @ ((source.upper + source.lower) / 2)
+            radius = radius + values.sizes[number] @ ((source.upper - source.lower) / 2)
+            fixed = fixed + weights @ source.constants
+        return _outward(centre - radius, -np.inf), _outward(centre + radius, np.inf), fixed, error
+
+    def _columns(self, values: Affine, neurons: np.ndarray, slopes: np.ndarray | None = None) -> dict[int, Any]:
+        found = {}
+        for number, weights in values.weights.items():
+            part = weights[neurons][:, self.activations[number].varying]
+            part = (part if slopes is None else sparse.diags_array(slopes) @ part).T
+            is_dense = slopes is None or part.nnz > _DENSE_SHARE * np.prod(part.shape)
+            found[number] = part.toarray(order="C") if is_dense else part.tocsr()
+        return found
+
+    def _rows(self, columns: dict[int, np.ndarray], bias: np.ndarray, error: np.ndarray) -> Rows:
+        """Followed back through the folded neurons, to the pixels and the doubtful ones."""
+        on_neurons = np.zeros((len(bias), len(self.problem.rows)))
+        for number, source in reversed(list(enumerate(self.activations))[1:]):
+            if number in columns:
+                folded, kept = np.split(columns.pop(number), [len(source.bias)])
+                on_neurons[:, source.span] = kept.T
+                bias, error = bias + source.bias @ folded, error + source.error @ np.abs(folded)
+                for earlier, weights in source.folded.items():
+                    columns[earlier] = weights @ folded + columns.get(earlier, 0)
+        on_pixels = np.multiply(columns.get(0, np.zeros((1, len(bias)))).T, self.radius, order="C")
+        reach = np.abs(on_pixels).sum(axis=1)
+        error = error + _FLOAT64_ERROR * (np.abs(bias) + np.abs(on_neurons) @ self.sizes) + _FLOAT32_ERROR * reach
+        return Rows(on_pixels.astype(np.float32), on_neurons, bias, error)
+
+    def rows(self, values: Affine) -> Rows:
+        _, _, fixed, error = self._intervals(values)
+        return self._rows(self._columns(values, np.arange(len(values))), fixed, error)
+
+    def ranges(self, values: Affine) -> tuple[np.ndarray, np.ndarray]:
+        return _rough_ranges(self.problem, self.rows(values))
+
+    def _add(self, layer: Layer) -> None:
+        curve, (lower, upper, fixed, error) = layer.curve, self._intervals(layer.inputs)
+        if not np.isfinite([lower, upper]).all():
+            raise OverflowError
+        bend = Relaxation(curve, lower, upper).band()[1]
+        tried = np.sort(np.argsort(-bend, kind="stable")[: min(self.quota, np.count_nonzero(bend > _STRAIGHT))])
+        rows = self._rows(self._columns(layer.inputs, tried), fixed[tried], error[tried])
+        for ranges in (_rough_ranges, _ranges):
+            least, most = ranges(self.problem, rows)
+            lower[tried], upper[tried] = np.maximum(lower[tried], least), np.minimum(upper[tried], most)
+            doubtful = Relaxation(curve, lower[tried], upper[tried]).band()[1] > _STRAIGHT
+            rows, tried = rows.take(doubtful), tried[doubtful]
+        relaxation = Relaxation(curve, lower, upper)
+        slope, (offset, bend) = relaxation.chord, relaxation.band()
+        kept, varies = tried, (slope != 0) | (bend != 0)
+        folded, start = np.setdiff1d(np.flatnonzero(varies), kept), len(self.problem.rows)
+        ends = curve(lower), curve(upper)
+        self.activations.append(
+            _Activation(
+                *ends,
+                np.maximum(-ends[0], ends[1]),
+                np.where(varies, 0, offset),
+                np.concatenate([folded, kept]),
+                slice(start, start + len(kept)),
+                self._columns(layer.inputs, folded, slope[folded]),
+                (offset + slope * fixed)[folded],
+                (bend + slope * error)[folded],
+            )
+        )
+        self._keep(rows, curve, lower[kept], upper[kept])
+
+    def _keep(self, rows: Rows, curve: Curve, lower: np.ndarray, upper: np.ndarray) -> None:
+        if len(rows):
+            old = self.problem
+            before, added = (
+                replace(r, on_neurons=np.pad(r.on_neurons, ((0, 0), (0, len(rows))))) for r in (old.rows, rows)
+            )
+            layers = (*old.layers, (self.activations[-1].span, curve))
+            self.problem = Problem(before | added, layers, np.append(old.lower, lower), np.append(old.upper, upper))
+            self.sizes = np.append(self.sizes, 1 + sum(map(np.abs, (lower, upper, curve(lower), curve(upper)))))

@@ -1,0 +1,75 @@
+"""Certificates in L2 for a network of any size. They are of the smoothed model, and hold with a stated confidence."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from ecoc_keras.errors import EcocError
+from ecoc_keras.measures.measurement import Batch, Figures
+from ecoc_keras.measures.subject import Subject
+from ecoc_keras.models.smoothing import ABSTAINED, Smoothing
+from ecoc_keras.proofs.certifier import Certifier
+from ecoc_keras.settings import Amount, Count, Positive, within
+from ecoc_keras.store.results import Arrays
+
+_RADII = (0.5, 1, 1.5, 2, 2.5)  # in standard deviations
+
+
+class RandomisedSmoothing(Certifier):
+    name = "smoothing"
+    description = "randomised smoothing, in L2, for networks of any size"
+    measure = "certified accuracy of the smoothed model"
+    evidence = None  # the model itself may well have mistakes within the radius
+    needs_fixed_answers = False
+    default_examples = 500
+    batch_size = 25
+
+    norm: Literal["l2"] = "l2"  # type: ignore[assignment]
+    eps: Amount | None = None
+    sigma: Positive | None = Field(default=None, description="Of the noise. [default: as trained, or half of eps]")
+    samples: Count = Field(default=Smoothing.samples, description="Noisy copies of each image. [default: 2000]")
+    alpha: Annotated[float, within(1e-12, 0.5)] = Field(
+        default=Smoothing.alpha, description="The chance that a certificate is wrong. [default: 0.001]"
+    )
+
+    def suited(self, subject: Subject) -> Self:
+        from scipy.special import ndtri
+
+        trained = subject.run and subject.run.settings.get("smoothing")
+        eps = self.eps if self.eps is not None else self.sigma or trained or subject.budget("l2")
+        chosen = self.filled(eps=eps, sigma=trained or (eps or subject.budget("l2")) / 2)
+        if eps > (reach := (chosen.sigma or 0) * ndtri(self.alpha ** (1 / self.samples))):
+            raise EcocError(
+                f"{self.samples:,} samples at sigma {chosen.sigma:g} certify a radius of at most {max(reach, 0):.3g}, "
+                f"not {eps:g}. Raise --sigma or --samples, or lower --eps."
+            )
+        return chosen
+
+    @property
+    def passes(self) -> int:
+        return self.samples
+
+    def run(self, batch: Batch) -> Arrays:
+        found = Smoothing(self.sigma or 0, self.samples, self.alpha).decide(batch.classifier, batch.images, batch.rng)
+        radius = np.where(found.predicted == batch.labels, found.radius, -1.0)
+        return {"correct": radius >= self.eps, "radius": radius, "predicted": found.predicted}
+
+    def summarise(self, outcomes: Arrays) -> Figures:
+        radii = (0, *(each * (self.sigma or 0) for each in _RADII))
+        return super().summarise(outcomes) | {
+            "abstained": int((outcomes["predicted"] == ABSTAINED).sum()),
+            "by_radius": [{"radius": r, "accuracy": float((outcomes["radius"] >= r).mean())} for r in radii],
+        }
+
+    @classmethod
+    def details(cls, record: Figures) -> list[str]:
+        settings, curve = (
+            record["settings"],
+            (f"{at['radius']:.3g}: {at['accuracy']:.1%}" for at in record["by_radius"]),
+        )
+        return [
+            f"By L2 radius: {', '.join(curve)}. It abstained on {record['abstained']:,}.",
+            f"That is for `predict --smoothing {settings['sigma']:g}`, not for the model itself. Each certificate "
+            f"has {settings['samples']:,} samples, and a confidence of {100 * (1 - settings['alpha']):.12g}%.",
+        ]
