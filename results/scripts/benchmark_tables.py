@@ -43,6 +43,15 @@ def effort() -> str:
     return grid(["Run", "Examples", "Survive thorough", "Survive standard", "Of those, AutoAttack breaks"], body)
 
 
+def proofs() -> str:
+    body = []
+    for r in benchmark_records("proofs"):
+        counts = (*(r[method]["proved"] for method in ("interval", "plain", "auto")), r["survive"])
+        shares = (f"{count / r['examples']:.2%}" for count in counts)
+        body.append([r["model"], f"{r['eps']:.3g}", f"{r['examples']:,}", *shares, f"{r['auto']['seconds']:.0f} s"])
+    return grid(["Model", "eps", "Examples", "Intervals", "Plain linear", "Default", "Attacked", "The default's time"], body)
+
+
 def cores() -> str:
     body = [
         [
@@ -123,4 +132,4 @@ def memory() -> str:
     return grid(["Images", "Pixels (MB)", "Peak of each process (MB)"], body)
 
 
-TABLES = (recipe_speed, autoattack, effort, cores, loop, commands, training_speed, skipping_speed, cw_speed, memory)
+TABLES = (recipe_speed, autoattack, effort, proofs, cores, loop, commands, training_speed, skipping_speed, cw_speed, memory)

@@ -54,12 +54,13 @@ def test_error_correlation_within_and_between_members():
 
 
 def test_figures_measure_what_a_real_curve_needs(bars):
-    run = ecoc_keras.train(bars, "tanh", recipe="quick", epochs=2, eps=0.6, validation=0.2)
+    run = ecoc_keras.train(bars, "tanh", recipe="quick", epochs=2, eps=0.6, validation=0.2, snapshots=1)
     paths = ecoc_keras.figures(examples=3)
     stems = {
         f"{run.name}-s3",
         f"{run.name}-s4",
         "accuracy-against-eps",
+        "accuracy-against-epoch",
         "top-probability",
         "reliability",
         "bit-errors",
@@ -72,6 +73,8 @@ def test_figures_measure_what_a_real_curve_needs(bars):
         assert [eps for eps, _ in points] == [0, 0.2, 0.4, 0.6, 0.8]
     worst = [figure["accuracy"] for _, figure in stored.curves("linf")["Worst case"]]
     assert (worst[0], worst[-1]) == (1, 0)
+    early = ecoc_keras.attack(run.path / "snapshots/epoch-1", "pgd", examples=3)
+    assert stored.by_epoch["The paper's PGD"] == [(1, early.record), (2, stored.chosen["pgd"].record)]
     loss, validation = plots.training_curves([stored]).axes
     assert list(loss.lines[0].get_ydata()) == [epoch["loss"] for epoch in run.record["history"][0]["epochs"]]
     assert list(validation.lines[0].get_ydata()) == [100 * each for each in run.record["validation_accuracy"]]
