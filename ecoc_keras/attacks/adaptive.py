@@ -64,9 +64,7 @@ class Adaptive(Attack):
         everything = self.but(eps=1.0 if self.norm == "linf" else math.sqrt(batch.images[0].size))
         unlimited = Cascade(batch, everything.region(batch), self.full_effort)
         unlimited.gradient_stages()
-        counts = gradient_checks.count_unusable_gradients(
-            batch, (gradient_checks.PAPERS_LOSS, gradient_checks.BIT_LOGITS)
-        )
+        counts = gradient_checks.check_gradients(batch, (gradient_checks.PAPERS_LOSS, gradient_checks.BIT_LOGITS))
         return counts | {"unlimited_survivors": len(unlimited.alive)}
 
     def summarise(self, outcomes: Arrays) -> Figures:

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ecoc_keras.attacks import surrogates
 from ecoc_keras.attacks.apgd import apgd
+from ecoc_keras.attacks.coasting import coast
 from ecoc_keras.attacks.crossings import cross_ramps
+from ecoc_keras.attacks.gradient_checks import plateau_share
 from ecoc_keras.attacks.region import Region
 from ecoc_keras.attacks.searching import Best, Goal
 from ecoc_keras.attacks.sign_steps import sign_steps
@@ -23,6 +25,7 @@ _RESTARTED_TARGETS = 3
 _CLOSEST_SHARE = 0.05
 _FRESH_RUNS = (LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST) * 2
 _LONG_RUN = 5
+_FAINT_PLATEAU = 0.1  # about twice the share that a model without one has
 
 
 class Effort(NamedTuple):
@@ -51,6 +54,10 @@ class Cascade:
     @property
     def alive(self) -> np.ndarray:
         return self.focus[self.broken_by[self.focus] == ""]
+
+    @cached_property
+    def has_plateau(self) -> bool:
+        return plateau_share(self.batch) >= _FAINT_PLATEAU
 
     def by_closeness(self) -> np.ndarray:
         """The survivors, from the one that came nearest to a mistake."""
@@ -97,6 +104,7 @@ class Cascade:
         return self.keep(stage, rows, apgd(self.classifier, goal, region, origin, steps or self.effort.steps, stride))
 
     def gradient_stages(self) -> None:
+        self.bypass_stage(self.effort.steps)
         if self.wanted is not None:
             for counting in (LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST):
                 self.climb("targeted", self.rivals, counting)
@@ -115,6 +123,18 @@ class Cascade:
         reached = [climb(one_hot(rival, self.code)) for rival in rivals.T]
         for aims, points in [*self.closest_targets(rivals, reached, 2), (self.rivals, self.nearest.points)]:
             climb(aims, start=points, stride=0.25)
+
+    def bypass_stage(self, steps: int) -> None:
+        """Where dense layers hold the logits on a plateau, only the layers before them show the way."""
+        if not len(self.alive) or not self.has_plateau:
+            return
+        rivals = nearest_rivals(self.batch, self.effort.targets).T
+        for aims in (one_hot(rival, self.code) for rival in rivals) if self.wanted is None else [self.rivals]:
+            if len(rows := self.alive):
+                self.batch.report(f"bypass, {len(rows)} left")
+                goal, region = self.goal(aims, UNTIL_FLIPPED).take(rows), self.region.take(rows)
+                goal = goal._replace(loss=surrogates.Bypassing(goal.loss))
+                self.keep("bypass", rows, coast(self.classifier, goal, region, region.sample(self.batch.rng), steps))
 
     def crossing_stage(self, rivals: np.ndarray, steps: int) -> None:
         for rival in rivals.T if self.region.norm == "l2" and self.classifier.ramps != [(0, 1)] else ():
@@ -163,6 +183,7 @@ class Cascade:
         for _ in range(self.effort.restarts):
             for counting in _FRESH_RUNS:
                 self.climb("closest", self.rivals, counting)
+            self.bypass_stage(self.effort.steps)
             steps = _LONG_RUN * self.effort.steps
             self.climb("closest", self.rivals, WEAKEST_FIRST, self.nearest.points, stride=0.5, steps=steps)
         self.focus = whole

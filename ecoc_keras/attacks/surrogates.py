@@ -6,7 +6,7 @@ A loss takes a code, logits, one-hot true classes, a mask of the classes to aim 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -32,15 +32,28 @@ class Reading(NamedTuple):
     gradient: Tensor = None
 
 
+@dataclass(frozen=True)
+class Bypassing:
+    """The same loss, with the gradient of the layers before a plateau."""
+
+    loss: Loss
+
+    def __call__(self, *arguments: Any) -> Outputs:
+        return self.loss(*arguments)
+
+
 def reader(classifier: "Classifier", loss: Loss, *, gradient: bool) -> Callable[..., Reading]:
     """For use inside a compiled function: from points and the loss's last three arguments."""
+    from ecoc_keras.models.bypass import bypassed
     from ecoc_keras.models.quick_elu import quick_elu
+
+    leaking = classifier.hidden_dense_layers if isinstance(loss, Bypassing) else []
 
     def read(points: Tensor, *arguments: Tensor) -> Reading:
         def at(images: Tensor) -> Outputs:
             return loss(classifier.code, classifier.logits(images), *arguments)
 
-        with quick_elu(classifier.network):
+        with quick_elu(classifier.network), bypassed(leaking):
             return Reading(*(backend.with_gradient(at, points) if gradient else at(points)))
 
     return read

@@ -49,6 +49,7 @@ def _look(cascade: Cascade, step_share: float, query_share: float, *, skip_prove
     cascade.climb("untargeted", cascade.rivals, LINEAR, steps=2 * steps)
     if skip_proved and cascade.region.norm == "linf" and len(rows := cascade.by_closeness()):
         cascade.focus = np.sort(rows[~proved_cheaply(cascade.batch.take(rows), cascade.region.eps)])
+    cascade.bypass_stage(steps)
     rivals = nearest_rivals(cascade.batch, effort.targets)
     cascade.crossing_stage(rivals, steps)
     reached = cascade.targeted_stage(rivals, math.ceil(steps / 2))

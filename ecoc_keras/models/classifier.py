@@ -18,6 +18,7 @@ from ecoc_keras.coding.layers import Decoder
 from ecoc_keras.data.labels import composed
 from ecoc_keras.data.pixels import as_floats, checked_pixels
 from ecoc_keras.errors import EcocError
+from ecoc_keras.models.bypass import hidden_dense_layers
 from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.models.features import with_features
 from ecoc_keras.models.footprint import working_size
@@ -134,6 +135,10 @@ class Classifier:
     @cached_property
     def ramps(self) -> list[Ramp]:
         return pixel_ramps(self.network)
+
+    @cached_property
+    def hidden_dense_layers(self) -> list[Any]:
+        return hidden_dense_layers(self.network)
 
     @property
     def live_range(self) -> Ramp:

@@ -49,7 +49,9 @@ def proofs() -> str:
         counts = (*(r[method]["proved"] for method in ("interval", "plain", "auto")), r["survive"])
         shares = (f"{count / r['examples']:.2%}" for count in counts)
         body.append([r["model"], f"{r['eps']:.3g}", f"{r['examples']:,}", *shares, f"{r['auto']['seconds']:.0f} s"])
-    return grid(["Model", "eps", "Examples", "Intervals", "Plain linear", "Default", "Attacked", "The default's time"], body)
+    return grid(
+        ["Model", "eps", "Examples", "Intervals", "Plain linear", "Default", "Attacked", "The default's time"], body
+    )
 
 
 def cores() -> str:
@@ -132,4 +134,16 @@ def memory() -> str:
     return grid(["Images", "Pixels (MB)", "Peak of each process (MB)"], body)
 
 
-TABLES = (recipe_speed, autoattack, effort, proofs, cores, loop, commands, training_speed, skipping_speed, cw_speed, memory)
+TABLES = (
+    recipe_speed,
+    autoattack,
+    effort,
+    proofs,
+    cores,
+    loop,
+    commands,
+    training_speed,
+    skipping_speed,
+    cw_speed,
+    memory,
+)

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from ecoc_keras import backend
 from ecoc_keras.attacks.column import Column
 from ecoc_keras.attacks.contract import Attack, Search
-from ecoc_keras.attacks.gradient_checks import PAPERS_LOSS, count_unusable_gradients, unusable_gradient_signs
+from ecoc_keras.attacks.gradient_checks import PAPERS_LOSS, check_gradients, unusable_gradient_signs
 from ecoc_keras.attacks.sign_steps import paper_step_size
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measures.measurement import Batch, Figures
@@ -68,7 +68,7 @@ class Pgd(_ByCleverHans, Attack):
         return _cleverhans().pgd(batch, self.wanted_classes(batch), **parameters)
 
     def inspect(self, batch: Batch) -> Figures:
-        return count_unusable_gradients(self.as_decoded(batch), [PAPERS_LOSS])
+        return check_gradients(self.as_decoded(batch), [PAPERS_LOSS])
 
     @classmethod
     def hidden_gradient_signs(cls, record: Figures) -> list[str]:

@@ -1,0 +1,89 @@
+"""Where a run with snapshots loses its gradient. `ecoc-keras figures RUN` must have attacked the snapshots first."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import click
+import keras
+import numpy as np
+
+import ecoc_keras
+from ecoc_keras.attacks.coasting import coast
+from ecoc_keras.attacks.gradient_checks import plateau_share
+from ecoc_keras.attacks.region import Region
+from ecoc_keras.attacks.searching import Goal
+from ecoc_keras.attacks.surrogates import one_hot
+from ecoc_keras.cli.failures import plain_errors
+from ecoc_keras.data.dataset import Split, draw
+from ecoc_keras.data.pixels import as_floats
+from ecoc_keras.measures.measurement import Batch
+from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.models.classifier import Classifier
+from ecoc_keras.models.graph import Step, call_operation, flat_graph
+from ecoc_keras.report.stored import PGD, WORST_CASE, Stored
+from ecoc_keras.store.runs import open_run
+from recording import record
+
+EXAMPLES, STEPS = 100, 30
+
+
+def up_to_each_depth(classifier: Classifier) -> dict[str, keras.Model]:
+    """The layers of all branches side by side: what their dense layers read, and then each of those, by its width."""
+    found, graph, images = defaultdict(list), flat_graph(classifier.network), keras.Input(classifier.image_shape)
+    assert graph is not None
+
+    def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outputs = call_operation(step, args, kwargs)
+        if step.kind in ("Flatten", "Dense"):
+            found["convolutions" if step.kind == "Flatten" else f"dense {outputs.shape[1]}"].append(outputs)
+        return outputs
+
+    graph.run(images, call)
+    return {name: keras.Model(images, keras.ops.concatenate(parts, axis=1)) for name, parts in found.items()}
+
+
+def through(layers: keras.Model, batch: Batch, train: Split, eps: float) -> dict[str, float]:
+    """Pushes these layers from the centre of the true class towards that of the next. The whole model is judged."""
+    features = np.asarray(layers(as_floats(train.images)))
+    centres = np.stack([features[train.labels == label].mean(axis=0) for label in range(batch.classifier.code.classes)])
+    readout = keras.layers.Dense(len(centres), use_bias=False)
+    probe = Classifier(keras.Model(layers.input, readout(layers.output)), pixel_scale=1)
+    readout.set_weights([centres.T])
+    true, aims = (one_hot(labels % len(centres), probe.code) for labels in (batch.labels, batch.labels + 1))
+    region = Region.around(batch.images, "linf", eps)
+    points = coast(probe, Goal(lead_of_aim, true, aims, 0), region, region.sample(batch.rng), STEPS).points
+    correct = batch.classifier.forward(points).correct(batch.labels)
+    return {"accuracy": float(correct.mean()), "saturated": float((np.abs(features + 1) < 1e-3).mean())}
+
+
+def lead_of_aim(_code: Any, logits: Any, true: Any, aims: Any, _: Any) -> tuple[Any, Any, Any]:
+    lead = keras.ops.sum(logits * (aims - true), axis=1)
+    return lead, -keras.ops.ones_like(lead), keras.ops.zeros_like(lead, "bool")
+
+
+@click.command(help=__doc__)
+@click.argument("run")
+@click.option("--data-dir")
+@click.option("--out", type=Path, default="results/benchmarks", show_default=True)
+@plain_errors()
+def main(run: str, data_dir: str | None, out: Path) -> None:
+    opened, rows = open_run(run), []
+    data, curves = opened.load_data(data_dir), Stored(opened.name, as_subject(opened)).by_epoch
+    test = data.test.take(draw(len(data.test), EXAMPLES, 0))
+    for each in (*opened.snapshots(), opened):
+        batch = Batch(ecoc_keras.load(each), as_floats(test.images), test.labels, np.random.default_rng(0))
+        row: dict[str, Any] = {"epoch": each.facts.snapshot_of_epoch or opened.settings["epochs"]}
+        for name, title in (("pgd", PGD), ("robust", WORST_CASE)):
+            if figure := dict(curves.get(title, ())).get(row["epoch"]):
+                row[name] = {key: figure[key] for key in ("accuracy", "interval", "examples")}
+        sizes = np.abs(batch.classifier.forward(batch.images).logits)
+        rows.append(row | {"median_logit": float(np.median(sizes)), "plateau": plateau_share(batch)})
+    train, eps = data.train.take(np.arange(500)), opened.facts.settings.eps
+    depths = {name: through(layers, batch, train, eps) for name, layers in up_to_each_depth(batch.classifier).items()}
+    figures = {"run": opened.name, "examples": EXAMPLES, "steps": STEPS, "seed": 0, "epochs": rows, "layers": depths}
+    record(f"plateau-{opened.name}", figures, out)
+
+
+if __name__ == "__main__":
+    main()
