@@ -5,6 +5,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Set while a command that has had a Ctrl-C is still running.
+pressed = threading.Event()
+
+
+def raise_if_swallowed() -> None:
+    """For long loops: a library may have caught the KeyboardInterrupt, and gone on."""
+    if pressed.is_set():
+        raise KeyboardInterrupt
+
 
 @contextmanager
 def deferred() -> Iterator[None]:
@@ -12,13 +21,13 @@ def deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
         yield
         return
-    pressed: list[int] = []
-    previous = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    held: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, previous)
-        if pressed:
+        if held:
             signal.raise_signal(signal.SIGINT)
 
 

@@ -97,8 +97,8 @@ def table(
         published: Add the authors' MNIST figures.
         compact: One line to a model, without intervals. That is the default for Markdown and LaTeX.
 
-    >>> print(table("mnist-certified", "markdown").splitlines()[2][:40])
-    | mnist-certified | 0.3 | 94.0 | 90.50 |
+    >>> print(table("mnist-certified", "markdown").splitlines()[2][:41])
+    | mnist-certified | 0.3 | 91.63 | 91.23 |
     """
     return render(
         rows(runs, eps=eps, norm=norm, protocol=protocol), format, quality=quality, published=published, compact=compact

@@ -95,8 +95,14 @@ def test_each_of_the_papers_models_has_its_whole_recipe_and_every_column(name):
 
 def test_the_certified_figure_is_as_recorded(mnist_dir):
     test = ecoc_keras.load_dataset("mnist", data_dir=mnist_dir).test
-    measured = ecoc_keras.certify(ecoc_keras.load("mnist-certified"), test.images, test.labels, eps=0.3).accuracy
-    assert measured == pytest.approx(ecoc_keras.certify("mnist-certified").accuracy, abs=2e-4)
+    recorded = ecoc_keras.certify("mnist-certified").outcomes
+    rows = np.concatenate(
+        [np.flatnonzero(recorded["verdict"] == verdict)[:5] for verdict in ("linear", "branch", "broken")]
+    )
+    hard, model = test.take(recorded["indices"][rows]), ecoc_keras.load("mnist-certified")
+    assert ecoc_keras.certify(model, hard.images, hard.labels, eps=0.3).record["proved"] in (9, 10)
+    measured = ecoc_keras.certify(model, test.images, test.labels, eps=0.3, method="interval").accuracy
+    assert measured == pytest.approx((recorded["verdict"] == "interval").mean(), abs=2e-4)
     assert measured >= 0.9
     assert workflows.rows("mnist-certified")[0]["benign"]["accuracy"] >= 0.975
 
@@ -104,7 +110,7 @@ def test_the_certified_figure_is_as_recorded(mnist_dir):
 def test_no_proof_of_the_certified_model_is_broken():
     test, classifier = ecoc_keras.load_dataset("mnist-sample").test, ecoc_keras.load("mnist-certified")
     sample = test.take(draw(len(test), 100, 0))
-    proved = ecoc_keras.certify(classifier, sample.images, sample.labels, eps=0.3).outcomes["correct"]
+    proved = ecoc_keras.certify(classifier, sample.images, sample.labels, eps=0.3, method="branch").outcomes["correct"]
     options = {"eps": 0.3, "steps": 20, "queries": 300, "pgd_steps": 0, "effort": "thorough"}  # which skips no proof
     survived = ecoc_keras.attack(classifier, "adaptive", sample.images, sample.labels, **options).outcomes["correct"]
     assert (proved.sum() > 80, survived.sum() < 100, (proved & ~survived).sum()) == (True, True, 0)

@@ -10,6 +10,7 @@ import click
 
 from ecoc_keras import startup
 from ecoc_keras.errors import EcocError
+from ecoc_keras.interrupts import pressed
 from ecoc_keras.progress import printable
 
 
@@ -33,22 +34,24 @@ def plain_errors() -> Iterator[None]:
 @contextmanager
 def plain_interrupts() -> Iterator[None]:
     """Libraries turn a Ctrl-C during their import into other errors, or swallow it. It still ends the command."""
-    pressed: list[int] = []
 
-    def interrupt(number: int, _frame: object) -> None:
-        pressed.append(number)
+    def interrupt(_number: int, _frame: object) -> None:
+        pressed.set()
         raise KeyboardInterrupt
 
     is_command = signal.getsignal(signal.SIGINT) is startup.leave_at_once
     if is_command:
         signal.signal(signal.SIGINT, interrupt)
-        sys.unraisablehook = lambda error: startup.leave_at_once() if pressed else sys.__unraisablehook__(error)
+        sys.unraisablehook = lambda error: (
+            startup.leave_at_once() if pressed.is_set() else sys.__unraisablehook__(error)
+        )
     try:
         yield
     except BaseException as error:
-        if pressed or isinstance(error, KeyboardInterrupt):
+        if pressed.is_set() or isinstance(error, KeyboardInterrupt):
             stop(startup.INTERRUPTED, 130)
         raise
     finally:
+        pressed.clear()
         if is_command:
             signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -10,7 +10,7 @@ from ecoc_keras.attacks.region import Norm
 from ecoc_keras.data.catalog import DATASETS
 from ecoc_keras.data.sources import identify
 from ecoc_keras.errors import EcocError, UnsuitedModelError, first_line, unknown
-from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.evaluation.findings import Findings, is_outdated
 from ecoc_keras.evaluation.summary import Row, summarise
 from ecoc_keras.measures.conventions import Conventional, Protocol
 from ecoc_keras.measures.pending import Request
@@ -70,7 +70,7 @@ def evaluate(
         None if not measured. "hidden_gradients" and "notes" are lists of sentences.
 
     >>> evaluate("mnist-certified", examples=500, skip=["random", "noise", "confident"])["robust"]["accuracy"]
-    0.94
+    0.9163
     """
     skipped, placement = skipped_parts(skip), Placement(workers=workers, scheduler=scheduler)
     if ood is not None:
@@ -85,12 +85,7 @@ def evaluate(
     if (redecoded := Redecoded(protocol=protocol).suited(subject)).redecodes:
         requests[Request(redecoded)] = "benign"
     requests |= _customary_ood(subject, ood_dir or data_dir) if "ood" in parts and ood is None else {}
-    if "certify" in parts:
-        # Intervals are quick enough for the whole test set.
-        requests[Request(Intervals(eps=eps))] = "certify"
-        requests[Request(Escalating(eps=eps), min(examples or _CERTIFIED_EXAMPLES, _CERTIFIED_EXAMPLES), seed)] = (
-            "certify"
-        )
+    requests |= _certificates(subject, examples, seed, eps) if "certify" in parts else {}
     attacks = [part for part in parts if part in Perturbation.known()]
     requests |= {_attack(name, examples, seed, norm, eps, effort, protocol): name for name in attacks}
     if sweep:
@@ -129,6 +124,17 @@ def sweep_requests(names: Sequence[str], examples: int | None, seed: int, norm: 
     count = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)
     budgets = [min(round(eps * fraction, 9), 1 if norm == "linf" else 1e9) for fraction in SWEEP_FRACTIONS]
     return {_attack(name, count, seed, norm, budget): name for budget in budgets for name in names}
+
+
+def _certificates(subject: Subject, examples: int | None, seed: int, eps: float) -> dict[Request, str]:
+    """Intervals are quick enough for the whole test set. The dearer methods get a sample, unless they have had one."""
+    count, stored = (
+        min(examples or _CERTIFIED_EXAMPLES, _CERTIFIED_EXAMPLES),
+        Findings(subject).at("certify", "linf", eps),
+    )
+    has_had = any(r.settings["method"] == Escalating.name and r.examples > count and not is_outdated(r) for r in stored)
+    dearer = [] if has_had else [Request(Escalating(eps=eps), count, seed)]
+    return dict.fromkeys([Request(Intervals(eps=eps)), *dearer], "certify")
 
 
 def _customary_ood(subject: Subject, data_dir: PathLike | None) -> dict[Request, str]:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
-from ecoc_keras import deadline
+from ecoc_keras import deadline, interrupts
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measures.pending import Pending, Request
 from ecoc_keras.measures.subject import Subject
@@ -82,6 +82,7 @@ def _work_through(
     running = 0
     with open_executor(placement, work) as executor, Progress(label, sum(costs.values())) as progress:
         while queue or running:
+            interrupts.raise_if_swallowed()
             if not running:
                 deadline.stop_if_passed()
             while queue and running < executor.capacity and not (running and deadline.has_passed()):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ecoc_keras import deadline, files
+from ecoc_keras import deadline, files, interrupts
 from ecoc_keras.errors import EcocError
 from ecoc_keras.parallel.executors import Placement, Workload, open_executor
 from ecoc_keras.parallel.tasks import Task
@@ -97,6 +97,7 @@ def train_members(trainees: Sequence[Trainee], placement: Placement) -> None:
             trainee, returned = running.pop(task), returned + 1
             trainee.accept(outcome.result())
             deadline.note_work()
+            interrupts.raise_if_swallowed()
             if not trainee.finished:
                 waiting.append(trainee)
             epochs = " ".join(f"{each.state.step / each.job.plan.epoch_steps:.1f}" for each in trainees)

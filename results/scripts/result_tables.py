@@ -79,9 +79,8 @@ def what_the_code_adds() -> str:
 
 def error_correction() -> str:
     proofs: Any = workflows.rows(RUNS["mnist-certified"])[0]["certified"]
-    return (
-        f"{proofs['by_error_correction']:,} of `mnist-certified`'s {proofs['proved']:,} proofs allow some bit to flip."
-    )
+    corrected, by_intervals = proofs["by_error_correction"], proofs["proved_by"]["interval"]
+    return f"{corrected:,} of `mnist-certified`'s {by_intervals:,} proofs by intervals allow some bit to flip."
 
 
 TABLES = (headline, all_results, probability_quality, training_runs, what_the_code_adds, error_correction)

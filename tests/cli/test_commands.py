@@ -31,7 +31,7 @@ WRONG = [
     (["attack", "runs/bars", "cw", "--eps", "0.1"], "no setting 'eps'"),
     (["evaluate", "runs/bars", "--skip", "pdg"], "Did you mean pgd"),
     (["evaluate", "runs/bars", "--ood", "no/such.npz"], "doesn't exist"),
-    (["certify", "runs/bars", "--eps", "-1"], "from 0 to 1"),
+    (["certify", "runs/bars", "--eps", "2"], "from 0 to 1"),
     (["extend", "runs/bars", "--bits", "17", "--out", "x"], "20, 24"),
     (["predict", "runs/bars", "missing.png"], "missing.png doesn't exist"),
     (["train", "mnist", "tanh16", "--architecture", "suplement"], "Did you mean supplement"),

@@ -173,4 +173,5 @@ def test_a_shipped_model_is_calibrated_in_a_copy(mnist_dir):
     shipped = open_run("mnist-logisticens10-quick")
     run = ecoc_keras.calibrate(shipped.name, data_dir=mnist_dir)
     assert (run.path, shipped.calibration) == (Path("runs/mnist-logisticens10-quick-calibrated"), None)
-    assert ecoc_keras.certify(run).accuracy == ecoc_keras.certify(shipped).accuracy
+    copied, own = (ecoc_keras.certify(each, method="interval") for each in (run, shipped))
+    assert copied.accuracy == own.accuracy

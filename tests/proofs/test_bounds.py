@@ -72,7 +72,9 @@ def test_a_linear_softmax_model_is_certified_exactly():
     labels = logits.argmax(axis=1)
     worst = logits.max(axis=1)[:, None] - logits - 0.05 * np.abs(kernel.T[labels][:, :, None] - kernel).sum(axis=1)
     robust = (worst + np.eye(3)[labels] > 0).all(axis=1)
-    result = ecoc_keras.certify(linear_classifier(kernel, np.zeros(3), Code.identity(3)), images, labels, eps=0.05)
+    result = ecoc_keras.certify(
+        linear_classifier(kernel, np.zeros(3), Code.identity(3)), images, labels, eps=0.05, method="interval"
+    )
     assert 20 < robust.sum() < 180
     assert result.outcomes["correct"].tolist() == robust[result.outcomes["indices"]].tolist()
 
@@ -83,19 +85,23 @@ def test_a_proof_can_owe_itself_to_error_correction():
     kernel[0, 2] = 10
     classifier = linear_classifier(kernel, np.array([3, 3, -5]), Code([[1, 1, 1], [-1, -1, -1]]))
     images = np.stack([np.full((4, 4, 1), value) for value in (0.6, 0.9, 0.9)])
-    record = ecoc_keras.certify(classifier, images, [0, 0, 1], eps=0.2).record
+    record = ecoc_keras.certify(classifier, images, [0, 0, 1], eps=0.2, method="interval").record
     assert (record["proved"], record["by_error_correction"]) == (2, 1)
 
 
 def test_a_tie_from_saturation_is_not_proved():
     classifier = linear_classifier(np.zeros((16, 2)), np.array([40, 30]), Code([[1, -1], [-1, 1]]))
     for eps in (0, 0.1):
-        assert ecoc_keras.certify(classifier, np.zeros((1, 4, 4, 1)), [0], eps=eps).accuracy == 0
+        assert ecoc_keras.certify(classifier, np.zeros((1, 4, 4, 1)), [0], eps=eps, method="interval").accuracy == 0
 
 
 def test_certifying_at_eps_zero_is_benign_accuracy(run):
     images, labels = bar_images(30, 1)
-    assert ecoc_keras.certify(run, eps=0).accuracy == (ecoc_keras.load(run).predict(images) == labels).mean() > 0.9
+    assert (
+        ecoc_keras.certify(run, eps=0, method="interval").accuracy
+        == (ecoc_keras.load(run).predict(images) == labels).mean()
+        > 0.9
+    )
 
 
 class Doubling(layers.Dense):
@@ -108,4 +114,4 @@ def test_a_layer_without_a_rule_is_refused_by_name(make):
     layer = make()
     model = keras.Sequential([keras.Input((4, 4, 1)), layers.Flatten(), layer, layers.Dense(2)])
     with pytest.raises(EcocError, match=f"Can't bound layer '{layer.name}'"):
-        ecoc_keras.certify(model, np.zeros((1, 4, 4, 1)), [0], eps=0.1)
+        ecoc_keras.certify(model, np.zeros((1, 4, 4, 1)), [0], eps=0.1, method="interval")

@@ -31,7 +31,7 @@ def check_soundness(model, code, eps):
     box = pixel_box(IMAGES, eps)
     lower, upper = map(np.asarray, Bounds(classifier.network).logits(box))
     slope = np.sign(ops.grad(lambda x: classifier.network(x)[:, -1])(ops.array(IMAGES)))
-    result = ecoc_keras.certify(classifier, IMAGES, labels, eps=eps)
+    result = ecoc_keras.certify(classifier, IMAGES, labels, eps=eps, method="interval")
     proved = result.outcomes["correct"][np.argsort(result.outcomes["indices"])]
     for move in (0, slope, -slope, rng.choice([-1, 1], IMAGES.shape)):
         points = np.clip(IMAGES + eps * move, *map(np.asarray, box)).astype(np.float32)
@@ -61,7 +61,10 @@ def test_a_compiled_model_of_bytes_is_certified():
     model = keras.Sequential([keras.Input((6, 6, 2)), layers.Rescaling(1 / 255), composed(["residual"], "softmax", 0)])
     model.compile("adam", lambda labels, outputs: outputs)
     labels = own_decisions(model, None, IMAGES * 255)
-    assert ecoc_keras.certify(Classifier(model, pixel_scale=255), IMAGES, labels, eps=1e-5).accuracy > 0.7
+    assert (
+        ecoc_keras.certify(Classifier(model, pixel_scale=255), IMAGES, labels, eps=1e-5, method="interval").accuracy
+        > 0.7
+    )
 
 
 def quantised():
@@ -91,13 +94,13 @@ def patched():
 )
 def test_what_is_not_fully_understood_is_refused(make, reason):
     with pytest.raises(EcocError, match=f"Can't bound.*{reason}"):
-        ecoc_keras.certify(make(), IMAGES, np.zeros(12, int), eps=0.01)
+        ecoc_keras.certify(make(), IMAGES, np.zeros(12, int), eps=0.01, method="interval")
 
 
 def test_bounds_that_miss_the_real_logits_give_no_figure(monkeypatch):
     monkeypatch.setattr(layers.Rescaling, "call", lambda self, inputs: 1 - inputs)
     with pytest.raises(EcocError, match="outside their bounds"):
-        ecoc_keras.certify(around(layers.Rescaling(1.0)), IMAGES, np.zeros(12, int), eps=1e-3)
+        ecoc_keras.certify(around(layers.Rescaling(1.0)), IMAGES, np.zeros(12, int), eps=1e-3, method="interval")
 
 
 def test_ranges_that_overflow_prove_nothing():
@@ -106,7 +109,9 @@ def test_ranges_that_overflow_prove_nothing():
         model.add(layers.Dense(2, "relu", kernel_initializer=keras.initializers.Constant([[1e9, -1e9], [-1e9, 1e9]])))
     model.add(layers.Dense(2, bias_initializer=keras.initializers.Constant([1, 0])))
     model.layers[1].set_weights([np.ones((72, 2))])  # the real values cancel, and only their ranges grow
-    assert ecoc_keras.certify(Classifier(model), 0 * IMAGES, np.zeros(12, int), eps=1e-3).accuracy == 0
+    assert (
+        ecoc_keras.certify(Classifier(model), 0 * IMAGES, np.zeros(12, int), eps=1e-3, method="interval").accuracy == 0
+    )
 
 
 def test_a_thousand_classes_are_certified_in_small_batches():

@@ -12,6 +12,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError, progress, workflows
+from ecoc_keras.interrupts import pressed
 from ecoc_keras.training import coordinator, member
 from ecoc_keras.training.state import load_checkpoint
 from support import (
@@ -228,3 +229,9 @@ def test_a_batch_in_pieces_with_the_fast_elu_has_the_plain_gradient():
         with quick_elu(network):
             pieces = job.method.objective.losses(learner, {"images": images, "signs": job.code.signs[labels]}, True)
     np.testing.assert_allclose(*(tape.gradient(loss, network.weights[0]) for loss in (pieces, whole)), atol=1e-4)
+
+
+def test_a_ctrl_c_that_a_library_swallows_still_stops_training(bars, cli):
+    pressed.set()
+    cli("train", bars, *REFERENCE_OPTIONS, "--out", "run", "--workers", 1, status=130)
+    assert (pressed.is_set(), Path("run/model.keras").exists()) == (False, False)
