@@ -13,6 +13,7 @@ MAX_SIDE = 512
 MAX_DATA_BYTES = 32 * 2**30
 # Activations take about 3 kB a pixel in the widest network, so this many keeps a batch near 1.5 GB.
 BATCH_PIXELS = 2**19
+MOST_NEURONS = 6500  # that linear bounds keep in doubt, since their memory grows with the square
 
 
 def check_classes(classes: int) -> None:

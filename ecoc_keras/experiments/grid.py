@@ -20,7 +20,7 @@ from ecoc_keras.errors import EcocError, require_whole, unknown
 from ecoc_keras.experiments.steps import Step
 from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.catalog import find_model
-from ecoc_keras.settings import explain
+from ecoc_keras.settings import Count, explain
 from ecoc_keras.training.naming import tag
 from ecoc_keras.training.optimizers import Optimizer
 from ecoc_keras.training.options import DataOptions, ModelOptions
@@ -46,7 +46,7 @@ _NAMED = {"recipe": Recipe, "activation": Decoding, "loss": Criterion, "optimize
 
 
 class _Options(DataOptions, ModelOptions, total=False):
-    pass
+    snapshots: Count
 
 
 @dataclass(frozen=True)
@@ -194,6 +194,6 @@ def _name(written: Table) -> str:
         for key in ("extend", "dataset", "model", "recipe")
         if key in shown
     ]
-    rest = sorted(set(shown) - {"extend", "dataset", "model", "recipe", "seed", "data_dir"})
+    rest = sorted(set(shown) - {"extend", "dataset", "model", "recipe", "seed", "data_dir", "snapshots"})
     last = [] if "extend" in shown else [tag("seed", shown.get("seed", 0))]
     return re.sub(r"[/\\:\0]", "-", "-".join([*first, *(tag(key, shown[key]) for key in rest), *last]))

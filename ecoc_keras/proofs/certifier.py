@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
 from ecoc_keras import backend
 from ecoc_keras.errors import EcocError, UnsuitedModelError
@@ -34,7 +35,7 @@ class Certifier(Measurement):
     evidence: ClassVar[Evidence | None] = "proofs"
     needs_fixed_answers = True
 
-    norm: Literal["linf"] = "linf"
+    norm: Literal["linf"] = Field(default="linf", description="Each has one: l2 for smoothing, and else linf.")
     eps: PixelChange | None = None
 
     def prove(self, batch: Batch) -> np.ndarray | Arrays:

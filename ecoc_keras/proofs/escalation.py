@@ -31,25 +31,30 @@ class Escalating(Branch):
         found = Intervals(eps=self.eps).prove(batch)
         verdicts = np.where(found["correct"], "interval", "").astype("U8")
         if len(left := np.flatnonzero(~found["correct"])):
-            verdicts[left] = self._verdicts(batch.take(left), math.ceil(_ATTACKED_AGAIN * len(verdicts)))
+            verdicts[left] = self._verdicts(
+                batch.take(left), math.ceil(_ATTACKED_AGAIN * len(verdicts)), bool(found["correct"].any())
+            )
         proved = np.isin(verdicts, ("interval", "linear", "branch"))
         return {"correct": proved, "doubtful_bits": found["doubtful_bits"] * found["correct"], "verdict": verdicts}
 
-    def _verdicts(self, batch: Batch, attacked_again: int) -> np.ndarray:
+    def _verdicts(self, batch: Batch, attacked_again: int, has_proofs: bool) -> np.ndarray:
         attack, verdicts = Adaptive(eps=self.eps), np.full(len(batch.labels), "", "U8")
         cascade = Cascade(batch, attack.region(batch), attack.full_effort)
         cascade.climb("untargeted", cascade.rivals, LINEAR, steps=_FIRST_ATTACK_STEPS)
+        # An attack is cheaper than a proof that fails, as long as there are few to attack.
+        if few := len(cascade.alive) <= attacked_again:
+            second_look(cascade)
         rows, failures = cascade.alive, 0
         try:
             for row, method in self.proofs(batch, rows[np.argsort(cascade.nearest.value[rows], kind="stable")]):
                 verdicts[row], failures = method, 0 if method else failures + 1
-                if failures == _PATIENCE[bool((verdicts != "").any()) or len(rows) <= attacked_again]:
+                if failures == _PATIENCE[has_proofs or bool((verdicts != "").any())]:
                     break
         except NoRuleError:
             verdicts[rows] = _UNSUITED
         closest = cascade.by_closeness()
         cascade.focus = np.sort(closest[np.isin(verdicts[closest], ("", _UNSUITED))][:attacked_again])
-        if len(cascade.focus):
+        if len(cascade.focus) and not few:
             second_look(cascade)
         return np.where(cascade.broken_by != "", "broken", verdicts)
 

@@ -9,19 +9,20 @@ import numpy as np
 import ecoc_keras
 from ecoc_keras import files
 from ecoc_keras.cli.failures import plain_errors
+from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.measures.subject import as_subject
 from ecoc_keras.report.grids import GRIDS, pick_examples
-from ecoc_keras.store.results import Store
 from ecoc_keras.store.runs import SHIPPED, Run, open_run
 from kept import NOT_SHIPPED
 
 
 def keep_shown_images(run: Run, destination: Path) -> None:
     """Those that Figures S3 and S4 show."""
-    for pgd in Store.of(run).all("pgd"):
-        if pgd.has_pictures and pgd.settings["eps"] == run.facts.settings.eps:
-            rows = sorted(row for grid in GRIDS.values() for row in pick_examples(pgd, grid).values())
-            shown = {"rows": np.array(rows, int), "adversarial": np.array([pgd.pictures[row] for row in rows])}
-            files.write_arrays(destination / "results" / pgd.shown_path.name, shown)
+    pgd = Findings(as_subject(run)).chosen("linf", run.facts.settings.eps)["pgd"]
+    if pgd and pgd.has_pictures:
+        rows = sorted(row for grid in GRIDS.values() for row in pick_examples(pgd, grid).values())
+        shown = {"rows": np.array(rows, int), "adversarial": np.array([pgd.pictures[row] for row in rows])}
+        files.write_arrays(destination / "results" / pgd.shown_path.name, shown)
 
 
 @click.command(help=__doc__)

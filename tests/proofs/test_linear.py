@@ -48,21 +48,21 @@ def test_a_line_of_any_slope_touches_the_curve_and_never_crosses_it(curve, lower
     assert -1e-12 < gaps.min() < 1e-3
 
 
-def reduced(classifier, image, eps):
+def reduced(classifier, image, eps, neurons=None):
     network = Network(Bounds(classifier.network), classifier.code)
     [lower], [upper] = network.input_box(pixel_box(image[None], eps))
-    return network, reduction.Reduction(network, lower, upper)
+    return network, reduction.Reduction(network, lower, upper, neurons)
 
 
-def logit_ranges(classifier, image, eps, steps):
-    network, found = reduced(classifier, image, eps)
+def logit_ranges(classifier, image, eps, steps, neurons=None):
+    network, found = reduced(classifier, image, eps, neurons)
     problem, rows = reduction.tightened(found.problem, 2) if steps else found.problem, found.rows(network.logits)
     return lower_bounds(problem, rows, steps)[0], -lower_bounds(problem, -rows, steps)[0]
 
 
-def check_ranges(model, code, eps):
+def check_ranges(model, code, eps, neurons=None):
     classifier, image, rng = Classifier(model, code), IMAGES[0], np.random.default_rng(0)
-    lower, upper = logit_ranges(classifier, image, eps, 5)
+    lower, upper = logit_ranges(classifier, image, eps, 5, neurons)
     slope = np.sign(ops.grad(lambda x: classifier.network(x)[:, -1])(ops.array(image[None])))
     moves = np.concatenate([0 * slope, slope, -slope, rng.choice([-1, 1], (50, *image.shape))])
     logits = classifier.forward(np.clip(image + eps * moves, 0, 1).astype("f")).logits
@@ -84,9 +84,7 @@ def test_each_block_has_nearly_its_true_range(block, monkeypatch):
     st.sampled_from([5, 6500]),
 )
 def test_a_composed_model_stays_inside_its_ranges_however_few_neurons_are_kept(blocks, head, eps, most):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reduction, "_MOST_NEURONS", most)
-        check_ranges(composed(blocks, head, 0), HEADS[head][1], eps)
+    check_ranges(composed(blocks, head, 0), HEADS[head][1], eps, most)
 
 
 def perceptron(seed):

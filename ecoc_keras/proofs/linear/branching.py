@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ecoc_keras.proofs.linear.dual import Ascent, Dual, Duals, Problem, Rows
+from ecoc_keras.proofs.linear.dual import Ascent, Dual, Duals
+from ecoc_keras.proofs.linear.problem import Problem, Rows
 
 _BATCH, _STEPS, _TRIED = 32, 6, 4
 _TRIAL_SHARE = 1 / 16  # of the budget, before the progress is judged

@@ -1,16 +1,17 @@
 """The methods `linear` and `branch`, which give every example the same budget."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
+from ecoc_keras.limits import MOST_NEURONS
 from ecoc_keras.measures.measurement import Batch
 from ecoc_keras.proofs.certifier import Certifier
 from ecoc_keras.proofs.interval import Intervals
 from ecoc_keras.proofs.interval.certifier import bounds_of
-from ecoc_keras.settings import Whole
+from ecoc_keras.settings import Count, Whole
 from ecoc_keras.store.results import Arrays
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ class Linear(Certifier):
     batch_size = 250
 
     steps: Whole = Field(default=30, description="Of optimising the slopes; 0 is plain CROWN. [default: 30]")
+    neurons: Annotated[Count, Field(le=MOST_NEURONS)] | None = Field(
+        default=None, description="The most to keep in doubt. [default: by the network's size]"
+    )
 
     @property
     def passes(self) -> int:
@@ -44,12 +48,13 @@ class Linear(Certifier):
         from ecoc_keras.proofs.interval.ranges import pixel_box
         from ecoc_keras.proofs.linear.proving import prove
 
+        effort: dict[str, Any] = {"steps": self.steps, "budget": self.budget, "neurons": self.neurons}
         for place, row in enumerate(rows if self.eps else ()):
             batch.report(f"linear bounds, {len(rows) - place} left")
             network, image = batch.classifier.kept(_network), batch.images[[row]]
             [lower], [upper] = network.input_box(pixel_box(image, np.float32(self.eps)))
             [logits] = batch.classifier.forward(image).logits
-            yield row, prove(network, (lower, upper), logits, batch.labels[row], self.steps, self.budget)
+            yield row, prove(network, (lower, upper), logits, batch.labels[row], **effort)
 
     def prove(self, batch: Batch) -> Arrays:
         proved = Intervals(eps=self.eps).prove(batch)["correct"]

@@ -2,76 +2,21 @@
 Xu et al., 2021, and the multipliers of Wang et al., 2021). Any slopes and multipliers give a sound bound.
 """
 
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ecoc_keras.proofs.linear.curves import Curve
+from ecoc_keras.proofs.linear.problem import Problem, Rows, Table
 from ecoc_keras.proofs.linear.relaxation import Line, Relaxation
 
 _TURN_RATE, _PULL_RATE, _DECAY = 0.2, 0.06, 0.9
 
 
 @dataclass(frozen=True)
-class Table:
-    """Arrays with the same number of rows."""
-
-    def take(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, **{each.name: getattr(self, each.name)[rows] for each in fields(self)})
-
-    def astype(self, dtype: type) -> Self:
-        return replace(self, **{each.name: getattr(self, each.name).astype(dtype) for each in fields(self)})
-
-    def __or__(self, other: Self) -> Self:
-        both = ((each.name, [getattr(self, each.name), getattr(other, each.name)]) for each in fields(self))
-        return replace(self, **{name: np.concatenate(parts) for name, parts in both})
-
-    def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
-
-
-@dataclass(frozen=True)
-class Rows(Table):
-    """Up to `error`, linear in the pixels' moves, from -1 to 1, and in the doubtful neurons' outputs."""
-
-    on_pixels: np.ndarray
-    on_neurons: np.ndarray
-    bias: np.ndarray
-    error: np.ndarray
-
-    def astype(self, dtype: type) -> "Rows":
-        """The largest array is always float32, and `error` allows for that."""
-        return Rows(self.on_pixels, *(each.astype(dtype) for each in (self.on_neurons, self.bias, self.error)))
-
-    def __neg__(self) -> "Rows":
-        return Rows(-self.on_pixels, -self.on_neurons, -self.bias, self.error)
-
-
-@dataclass(frozen=True)
 class Duals(Table):
     turns: np.ndarray  # of each neuron's line
     pulls: np.ndarray  # multipliers: positive ones hold a neuron's input above its lower end, negative below its upper
-
-
-@dataclass(frozen=True)
-class Problem:
-    """The inputs of the doubtful neurons, layer by layer, and their ranges."""
-
-    rows: Rows
-    layers: tuple[tuple[slice, Curve], ...]
-    lower: np.ndarray
-    upper: np.ndarray
-
-    @cached_property
-    def quick(self) -> Rows:
-        """For the search. What it finds is computed again in float64."""
-        return self.rows.astype(np.float32)
-
-    def before(self, layer: int) -> "Problem":
-        kept = slice(self.layers[layer][0].start)
-        return Problem(self.rows.take(kept), self.layers[:layer], self.lower[kept], self.upper[kept])
 
 
 class Pass(NamedTuple):
@@ -145,10 +90,8 @@ class Dual:
             pulled = pulls + _PULL_RATE * reach * pull
             found = self.backward(Duals(np.clip(turns + _TURN_RATE * turn, 0, 1), pulled * (pulled * pulls >= 0)))
             better = found.bound > best.bound
-            for kept, new in zip(
-                vars(best).values(), (found.bound, *vars(found.duals).values(), found.weights), strict=False
-            ):
-                kept[better] = new[better]
+            best.bound[better], best.weights[better] = found.bound[better], found.weights[better]
+            best.turns[better], best.pulls[better] = found.duals.turns[better], found.duals.pulls[better]
         return best
 
 

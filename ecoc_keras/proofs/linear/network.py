@@ -154,7 +154,7 @@ def _probed(linear: Callable[[Any], Any], inputs: tuple[int, ...], outputs: tupl
     for start in range(0, count, size):
         units = np.eye(min(size, count - start), count, start, np.float32)
         found = np.asarray(linear(ops.convert_to_tensor(units.reshape(-1, *inputs)))).reshape(len(units), -1)
-        places = np.flatnonzero(found != 0)
+        places = np.flatnonzero(found != 0).astype(np.int32)
         columns.append(sparse.csr_array((found.ravel()[places], np.divmod(places, found.shape[1])), found.shape))
     return sparse.vstack(columns).T.tocsr().astype(float)
 

@@ -8,8 +8,9 @@ import numpy as np
 from ecoc_keras.errors import UnsuitedModelError
 from ecoc_keras.proofs.interval.ranges import FUNCTION_ERROR
 from ecoc_keras.proofs.linear.branching import Tree
-from ecoc_keras.proofs.linear.dual import Duals, Problem, Rows, lower_bounds
+from ecoc_keras.proofs.linear.dual import Duals, lower_bounds
 from ecoc_keras.proofs.linear.network import Network
+from ecoc_keras.proofs.linear.problem import Problem, Rows
 from ecoc_keras.proofs.linear.reduction import Reduction, tightened
 
 # Tightening costs the square of the number of doubtful neurons, and with more of them it doesn't lead to a proof.
@@ -45,11 +46,18 @@ def _branches(problem: Problem, goals: Rows, bounds: np.ndarray, duals: Duals, b
 
 
 def prove(
-    network: Network, box: tuple[np.ndarray, np.ndarray], logits: np.ndarray, label: int, steps: int, budget: int
+    network: Network,
+    box: tuple[np.ndarray, np.ndarray],
+    logits: np.ndarray,
+    label: int,
+    *,
+    steps: int,
+    budget: int,
+    neurons: int | None,
 ) -> str:
     """The method that proved it, or "". `logits` are the real ones of an image in the box."""
     with suppress(OverflowError), np.errstate(all="ignore"):
-        reduction = Reduction(network, *box)
+        reduction = Reduction(network, *box, neurons)
         lower, upper = reduction.ranges(network.logits)
         if ((logits < lower) | (logits > upper)).any():
             raise UnsuitedModelError(

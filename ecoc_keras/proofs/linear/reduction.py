@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ecoc_keras.limits import MOST_NEURONS
 from ecoc_keras.proofs.interval.ranges import UNIT_ROUNDOFF
 from ecoc_keras.proofs.linear.affine import Affine
 from ecoc_keras.proofs.linear.curves import Curve
-from ecoc_keras.proofs.linear.dual import Problem, Rows, lower_bounds
+from ecoc_keras.proofs.linear.dual import lower_bounds
 from ecoc_keras.proofs.linear.network import Layer, Network
+from ecoc_keras.proofs.linear.problem import Problem, Rows
 from ecoc_keras.proofs.linear.relaxation import Relaxation
 
-# Beyond this many, the neurons that bend least are folded too, and their bend counts as an error.
-_MOST_NEURONS = 6500
-_DENSE_SHARE = 0.03
+# Following one neuron back costs about a pass through the network, so a larger network can keep fewer.
+_PRODUCTS = 1e10
+_DENSE_SHARE, _MOST_DENSE = 0.03, 2**22
 _STRAIGHT = 1e-9
 # Of a bound's own sums, as shares of the sizes of their terms. Those over the pixels are in float32.
-_FLOAT64_ERROR, _FLOAT32_ERROR = 2.0**-36, 1.1 * _MOST_NEURONS * UNIT_ROUNDOFF
+_FLOAT64_ERROR, _FLOAT32_ERROR = 2.0**-36, 1.1 * MOST_NEURONS * UNIT_ROUNDOFF
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,19 @@ def tightened(problem: Problem, steps: int) -> Problem:
     return problem
 
 
+def _quota(network: Network, neurons: int | None) -> int:
+    """The most that each layer may keep. What a narrow one leaves goes to the others."""
+    products = sum(part.nnz for layer in network.layers for part in layer.inputs.weights.values())
+    total = neurons or min(MOST_NEURONS, int(_PRODUCTS / max(products, 1)))
+    widths = np.array([len(layer.inputs) for layer in network.layers])
+    return int(np.count_nonzero(np.minimum(widths, np.arange(1, total)[:, None]).sum(axis=1) <= total))
+
+
 class Reduction:
-    def __init__(self, network: Network, lower: np.ndarray, upper: np.ndarray) -> None:
-        self.network, free = network, np.flatnonzero(upper > lower)
+    """Beyond so many `neurons`, those that bend least are folded too, and their bend counts as an error."""
+
+    def __init__(self, network: Network, lower: np.ndarray, upper: np.ndarray, neurons: int | None = None) -> None:
+        free = np.flatnonzero(upper > lower)
         self.radius, self.sizes, nothing = (upper - lower)[free] / 2, np.zeros(0), np.zeros(0)
         magnitude, centre = np.maximum(-lower, upper), (lower + upper) / 2
         self.activations = [_Activation(lower, upper, magnitude, centre, free, slice(0), {}, nothing, nothing)]
@@ -80,9 +92,7 @@ class Reduction:
             Rows(np.zeros((0, len(free)), np.float32), np.zeros((0, 0)), nothing, nothing), (), nothing, nothing
         )
         self.errors = [0.0, *(layer.curve.error for layer in network.layers)]
-        widths = np.array([len(layer.inputs) for layer in network.layers])
-        quotas = np.arange(1, _MOST_NEURONS)
-        self.quota = np.count_nonzero(np.minimum(widths, quotas[:, None]).sum(axis=1) <= _MOST_NEURONS)
+        self.quota = _quota(network, neurons)
         for layer in network.layers:
             self._add(layer)
 
@@ -102,7 +112,7 @@ class Reduction:
         for number, weights in values.weights.items():
             part = weights[neurons][:, self.activations[number].varying]
             part = (part if slopes is None else sparse.diags_array(slopes) @ part).T
-            is_dense = slopes is None or part.nnz > _DENSE_SHARE * np.prod(part.shape)
+            is_dense = slopes is None or np.prod(part.shape) < min(part.nnz / _DENSE_SHARE, _MOST_DENSE)
             found[number] = part.toarray(order="C") if is_dense else part.tocsr()
         return found
 
