@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from scipy import stats
@@ -21,9 +22,10 @@ Rows = dict[str, Any]
 TANH_ENSEMBLES = ("TanhEns16", "TanhEns32", "TanhEns64")
 QUICK = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", *TANH_ENSEMBLES)
 SHORT_BUDGET = {model: f"mnist-{model.lower()}-quick" for model in QUICK} | {"Madry": "mnist-madry-adversarial"}
-PAPER = "TanhEns16 at 150 epochs"
-ALL_TANH_ENSEMBLES = (PAPER, *TANH_ENSEMBLES)
-RUNS = SHORT_BUDGET | {PAPER: "mnist-tanhens16"}
+PAPER = "the supplement's TanhEns16"
+RELEASED = "the released TanhEns16"
+ALL_TANH_ENSEMBLES = (RELEASED, PAPER, *TANH_ENSEMBLES)
+RUNS = SHORT_BUDGET | {PAPER: "mnist-tanhens16", RELEASED: "mnist-tanhens16-released"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ def _span(rows: Rows, models: tuple[str, ...], column: str, digits: int = 1) -> 
 
 
 def _ensembles(rows: Rows, column: str) -> str:
-    return f"{_span(rows, (PAPER,), column)} for {PAPER}, {_span(rows, TANH_ENSEMBLES, column)} for the quick ensembles"
+    long = (f"{_span(rows, (model,), column)} for {model}" for model in (RELEASED, PAPER))
+    return ", ".join([*long, f"{_span(rows, TANH_ENSEMBLES, column)} for the quick ensembles"])
 
 
 def _clearly_above(rows: Rows, models: tuple[str, ...], other: str, column: str) -> bool:
@@ -62,16 +65,17 @@ def benign_accuracy(rows: Rows) -> Finding:
     )
 
 
-def published_row(rows: Rows) -> Finding:
-    row, theirs = rows[PAPER], published_for(rows[PAPER])
-    short = [column for column, figure in theirs.items() if row[column]["interval"][1] < figure]
+def published_row(model: str, rows: Rows) -> Finding:
+    row, theirs = rows[model], published_for(rows[model])
+    short = [column for column, figure in theirs.items() if row[column] and row[column]["interval"][1] < figure]
     gaps = [f"{ACCURACY_TITLES[each]} {row[each]['accuracy']:.1%}, not {theirs[each]:.1%}" for each in short]
-    reached = ", ".join(ACCURACY_TITLES[column] for column in theirs if column not in short)
+    reached = ", ".join(ACCURACY_TITLES[column] for column in theirs if row[column] and column not in short)
+    missing = ", ".join(ACCURACY_TITLES[column] for column in theirs if not row[column])
     return Finding(
-        "TanhEns16's published row",
+        f"The published row, by {model}",
         "At 150 epochs, the interval in each column reaches the published figure",
-        "; ".join([*gaps, f"reached: {reached or 'none'}"]),
-        not short,
+        "; ".join([*gaps, f"reached: {reached or 'none'}", *([f"not measured: {missing}"] if missing else [])]),
+        not short and not missing,
     )
 
 
@@ -154,7 +158,8 @@ def training_overhead(_: Rows) -> Finding:
 
 FINDINGS: tuple[Callable[[Rows], Finding], ...] = (
     benign_accuracy,
-    published_row,
+    partial(published_row, RELEASED),
+    partial(published_row, PAPER),
     pgd_ranking,
     level_with_madry,
     robustness,

@@ -16,6 +16,7 @@ RUNS = kept_runs()
 HEADLINE = (
     "mnist-softmax-quick",
     "mnist-tanhens16",
+    "mnist-tanhens16-released",
     "mnist-madry-adversarial",
     "mnist-adversarial",
     "mnist-certified",
