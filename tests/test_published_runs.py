@@ -58,9 +58,10 @@ def test_an_experiment_file_asks_for_exactly_this_run_and_these_results(name):
     options, data = entry.options, run.facts.data
     spec, profile = find_model(options["model"]), find_profile(options.get("profile", run.profile.name))
     network = ecoc_keras.Architecture.of(options.get("architecture", spec.architecture))
-    code = spec.code(10)
+    recipe = ecoc_keras.Recipe.of(options.get("recipe", network.recipe))
+    code = network.papers_code(spec.code(10)) if recipe.is_the_papers else spec.code(10)
     plan = make_plan(
-        ecoc_keras.Recipe.of(options.get("recipe", network.recipe)),
+        recipe,
         profile,
         options,
         model=spec.name(code),
