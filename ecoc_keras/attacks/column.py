@@ -44,6 +44,9 @@ class Column(Conventional, Perturbation):
 
     @classmethod
     def details(cls, record: Figures) -> list[str]:
-        lines = [f"The same images by the model's own decoder: {record.get('own_decoder', 0):.2%}"]
-        lines += [f"Read as a spare codeword: {record['spare']:,}"] if "spare" in record else []
-        return [*(lines if "own_decoder" in record else []), *super().details(record)]
+        lines = []
+        if "own_decoder" in record:
+            lines.append(f"The same images by the model's own decoder: {record['own_decoder']:.2%}")
+        if "spare" in record:
+            lines.append(f"Read as a spare codeword: {record['spare']:,}")
+        return [*lines, *super().details(record)]

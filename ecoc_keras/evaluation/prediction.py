@@ -116,16 +116,12 @@ def predict(
     with Progress("Classifying", len(found)) as progress:
         images = (with_channels(image, channels) for image in progress.counting(reader.read_all(found)))
         while batch := list(islice(images, size)):
-            paths_of_batch = map(str, found[len(predictions) :][: len(batch)])
-            verdicts = (
-                _voted(classifier, np.stack(batch), smoothing)
-                if smoothing
-                else _decided(classifier, np.stack(batch), abstain)
-            )
-            for path, (ranks, probabilities, declined, radius) in zip(paths_of_batch, verdicts, strict=True):
+            pixels = np.stack(batch)
+            verdicts = _voted(classifier, pixels, smoothing) if smoothing else _decided(classifier, pixels, abstain)
+            for ranks, probabilities, declined, radius in verdicts:
                 order = np.argsort(-ranks, kind="stable")[: top or 1]
                 guesses = tuple(Guess(names[label], float(probabilities[label])) for label in order)
-                name = None if declined else guesses[0].class_name
+                name, path = None if declined else guesses[0].class_name, str(found[len(predictions)])
                 predictions.append(Prediction(path, name, guesses[0].probability, guesses if top else (), radius))
     reader.white()
     return predictions

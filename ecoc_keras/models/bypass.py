@@ -4,8 +4,7 @@ A stack of narrow layers can learn to hold a logit at one value, for all images 
 that plateau still respond, and the leak is the gradient of a linear read-out of them.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
@@ -13,6 +12,7 @@ from keras import ops
 
 from ecoc_keras.backend import Tensor
 from ecoc_keras.models.graph import flat_graph
+from ecoc_keras.models.swapping import Activation, swapped_activations
 
 _LEAK = 0.3
 
@@ -30,7 +30,7 @@ def hidden_dense_layers(network: keras.Model) -> list[Any]:
     return layers if len(layers) > 1 else []
 
 
-def _leaking(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def _leaking(activation: Activation) -> Activation:
     def activate(inputs: Tensor) -> Tensor:
         outputs = activation(inputs)
         leaky = (1 - _LEAK) * outputs + _LEAK * inputs
@@ -39,14 +39,6 @@ def _leaking(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tenso
     return activate
 
 
-@contextmanager
-def bypassed(layers: list[Any]) -> Iterator[None]:
+def bypassed(layers: list[Any]) -> AbstractContextManager[None]:
     """For the time that it takes to build a graph."""
-    own = [layer.activation for layer in layers]
-    for layer in layers:
-        layer.activation = _leaking(layer.activation)
-    try:
-        yield
-    finally:
-        for layer, activation in zip(layers, own, strict=True):
-            layer.activation = activation
+    return swapped_activations(layers, _leaking)

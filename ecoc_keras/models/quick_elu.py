@@ -1,12 +1,12 @@
 """Swapping a network's ELU for the one with the cheaper gradient."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
 
 from ecoc_keras import backend
+from ecoc_keras.models.swapping import swapped_activations
 
 
 def _elu_layers(layer: Any) -> list[Any]:
@@ -15,14 +15,6 @@ def _elu_layers(layer: Any) -> list[Any]:
     return [layer] if getattr(layer, "activation", None) is keras.activations.elu else []
 
 
-@contextmanager
-def quick_elu(model: keras.Model) -> Iterator[None]:
+def quick_elu(model: keras.Model) -> AbstractContextManager[None]:
     """For the time that it takes to build a graph. Such a model can be neither saved nor bounded."""
-    changed = _elu_layers(model)
-    for layer in changed:
-        layer.activation = backend.quick_elu()
-    try:
-        yield
-    finally:
-        for layer in changed:
-            layer.activation = keras.activations.elu
+    return swapped_activations(_elu_layers(model), lambda _: backend.quick_elu())
