@@ -8,10 +8,11 @@ INTERRUPTED = "Interrupted. Finished work is saved; the same command resumes."
 
 
 def set_defaults() -> None:
-    """Settings that TensorFlow reads once, at import. The user's own values win."""
+    """Settings that TensorFlow and JAX read once, at import. The user's own values win."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Workers on one GPU would otherwise each claim all of its memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if hasattr(os, "uname") and os.uname().machine == "x86_64":
         # TensorFlow leaves oneDNN off on processors without AVX-512, where it is still the faster choice.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -16,6 +16,7 @@ SELECTIONS = {
     "training/test_options.py": "every_recipe and not quick",
     "training/test_fast.py": "compact_learns and softmax",
     "training/test_batches.py": "uneven_parts and adamw",
+    "training/test_released.py": "side_path",
 }
 
 
@@ -23,4 +24,4 @@ SELECTIONS = {
 def test_on_jax():
     chosen = " or ".join(f"({Path(path).name} and ({words}))" for path, words in SELECTIONS.items())
     printed = python(SCRIPT, *(ROOT / "tests" / path for path in SELECTIONS), "-k", chosen, KERAS_BACKEND="jax")
-    assert "17 passed" in printed
+    assert "18 passed" in printed

@@ -108,11 +108,24 @@ def varying_shapes_are_cheap() -> bool:
     return bool(tensorflow()) and not has_gpu()
 
 
+def maps_over_weights() -> bool:
+    """Whether alike layers with other weights can run as one operation. TensorFlow would loop over them."""
+    return not tensorflow()
+
+
 def start_deterministic() -> None:
     """Start Keras so that the same inputs give the same float32 results, on a GPU too."""
     if (tf := tensorflow()) and has_gpu():
         tf.config.experimental.enable_op_determinism()
         tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+def _gpu_name() -> str:
+    if tf := tensorflow():
+        return tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0]).get(
+            "device_name", "GPU"
+        )
+    return import_module("jax").devices()[0].device_kind
 
 
 def environment() -> dict[str, str]:
@@ -124,5 +137,5 @@ def environment() -> dict[str, str]:
         "numpy": metadata.version("numpy"),
         "keras": start().__version__,
         name: import_module(name).__version__,
-        "hardware": f"{platform.machine()}, {os.cpu_count()} cores{', GPU' if has_gpu() else ''}",
+        "hardware": f"{platform.machine()}, {os.cpu_count()} cores{f', {_gpu_name()}' if has_gpu() else ''}",
     }

@@ -48,7 +48,8 @@ def _batch(model: SharedModel, portion: Portion) -> Batch:
 def run_portion(model: SharedModel, portion: Portion) -> tuple[Arrays, dict[str, str]]:
     """The outcomes, and the software and hardware that made them."""
     batch, started = _batch(model, portion), time.perf_counter()
-    outcomes = portion.measurement.run(batch)
+    with backend.full_precision():  # an attack stops just past the boundary, which a GPU's rounding would move
+        outcomes = portion.measurement.run(batch)
     for name in (name for name, values in outcomes.items() if np.shape(values)[:1] != batch.labels.shape):
         raise EcocError(f"{portion.measurement.title()} must give {name!r} a row for each example of the batch.")
     return outcomes | {"seconds": np.array([time.perf_counter() - started])}, backend.environment()

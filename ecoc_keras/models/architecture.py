@@ -1,7 +1,7 @@
 """The network under a model's code."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +63,10 @@ class Architecture(Seam):
         """With the settings that depend on the data and the model's name filled in."""
         return self
 
+    def widened(self, factor: float) -> Self:
+        """With so many times the filters and units. This comes after `suited`."""
+        raise EcocError(f"{self.title()} has no --width. Drop it, or choose one that has, such as compact or ramp.")
+
     def image_size(self) -> tuple[int, int] | None:
         """The height and width to read images at, where the network needs or prefers one."""
         return None
@@ -90,7 +94,7 @@ class Architecture(Seam):
         """The `learning_rate` and the `augmentation` of the `paper` recipe, where they depend on the network."""
         return {}
 
-    def with_side_view(self, member: Model) -> Model | None:
+    def with_side_view(self, member: Model) -> Callable[..., Tensor] | None:
         """The same layers with a second input, if part of the network trains on a grey view of its own."""
         return None
 

@@ -42,6 +42,11 @@ class BuiltIn(Architecture):
         return True
 
 
+def scaled(units: int, factor: float | None) -> int:
+    """To a multiple of four, which processors work in."""
+    return 4 * max(1, round(units * (factor or 1) / 4))
+
+
 def halvings(images: Tensor) -> int:
     """The paper's three, and more for images larger than its own."""
     return max(3, math.ceil(math.log2(max(images.shape[1:3]) / 4)))

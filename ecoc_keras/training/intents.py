@@ -34,7 +34,7 @@ from ecoc_keras.training.recipes import Recipe
 from ecoc_keras.training.session import Intent
 
 Reader = Callable[[PathLike, PathLike | None, Reading], Dataset]
-_FROM_THE_PARENT = ("architecture", "weights", "pixel_scale", "members", "code", "activation")
+_FROM_THE_PARENT = ("architecture", "width", "weights", "pixel_scale", "members", "code", "activation")
 
 
 def intend(dataset: PathLike, model: str, options: TrainOptions, read: Reader = read_dataset) -> Intent:
@@ -84,10 +84,12 @@ def _intent(dataset: PathLike, model: str, options: TrainOptions, read: Reader) 
     if not isinstance(network, Architecture):
         network = network.architecture(data.image_shape, len(widths), options.get("pixel_scale"))
     architecture = network.suited(profile, ensemble=spec.ensemble)
+    if width := options.get("width"):
+        architecture = architecture.widened(width)
     if recipe.is_the_papers and not parent and own_code is None:
         code = architecture.papers_code(code)
     plan = make_plan(
-        recipe,
+        recipe if data.reading.first_format else recipe.suited(profile),
         profile,
         _with_the_parents(parent, options) if parent else options,
         model=spec.name(code),

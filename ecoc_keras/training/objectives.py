@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from ecoc_keras.backend import Tensor, ops
 from ecoc_keras.coding.codes import Code
+from ecoc_keras.coding.criteria import CrossEntropy, Decoded
 from ecoc_keras.seams import Seam
 
 if TYPE_CHECKING:
@@ -54,18 +55,30 @@ class UnderAttack(Plain):
     def default_loss(self, code: Code, *, whole: bool) -> str:
         return "cross-entropy"
 
+    def uphill(self, learner: "Learner", batch: Tensors, images: Tensor) -> Tensor:
+        """The sign of the gradient. Not the training loss's: a hinge is flat, and smoothing rewards doubt."""
+        loss = Decoded() if learner.job.method.loss.needs_whole_code else CrossEntropy()
+        return ops.sign(ops.grad(lambda points: loss(batch["signs"], learner.logits(points), learner.code))(images))
+
     def attack(self, learner: "Learner", batch: Tensors, steps: int) -> Tensor:
         """PGD from a random start, inside the part of the budget that the network can see."""
         least, most = (ops.clip(batch["images"] + sign * batch["eps"], 0, 1) for sign in (-1, 1))
         lower, upper = (ops.minimum(ops.maximum(least, end), most) for end in learner.live_range)
         stride = (upper - lower) * max(1.5 / max(steps, 1), 0.15)
-        gradient = ops.grad(lambda images: learner.code.decoding.cross_entropy(batch["signs"], learner.logits(images)))
-        point = lower + (upper - lower) * batch["start"]
-        for _ in range(steps):
-            point = ops.clip(point + stride * ops.sign(gradient(point)), lower, upper)
-        return point
+
+        def step(_: Tensor, point: Tensor) -> Tensor:
+            return ops.clip(point + stride * self.uphill(learner, batch, point), lower, upper)
+
+        return ops.fori_loop(0, steps, step, lower + (upper - lower) * batch["start"])
+
+    def noisy_step(self, learner: "Learner", batch: Tensors) -> Tensor:
+        """N-FGSM (de Jorge et al., 2022). A network soon learns to defeat one step of PGD, but not from this far."""
+        start = ops.clip(batch["images"] + 2 * batch["eps"] * (2 * batch["start"] - 1), 0, 1)
+        return ops.clip(start + batch["eps"] * self.uphill(learner, batch, start), 0, 1)
 
     def prepared(self, learner: "Learner", batch: Tensors) -> Tensors:
+        if learner.plan.attack_steps == 1 and learner.live_range == (0, 1):
+            return batch | {"images": self.noisy_step(learner, batch)}
         return batch | {"images": self.attack(learner, batch, learner.plan.attack_steps)}
 
     def worst_logits(self, learner: "Learner", batch: Tensors) -> Tensor:

@@ -48,6 +48,9 @@ class ModelOptions(TypedDict, total=False):
 
     recipe: Annotated[str | Recipe | None, _help("[default: the architecture's; mostly paper]")]
     architecture: Annotated[Network | None, _help("A name from `ecoc-keras list`, or your own network.", "NAME|FILE")]
+    width: Annotated[
+        Annotated[float, within(0, 16, above=True)] | None, _help("A factor on a small network's filters and units.")
+    ]
     weights: Annotated[PathLike | None, _help("resnet18's, in a folder. [default: from Hugging Face]", "DIR")]
     pixel_scale: Annotated[Positive | None, _help("255 if your network expects that for white. [default: as it shows]")]
     start_from: Annotated[RunLike | None, _help("Begin with the weights of this finished run.", "RUN")]

@@ -1,7 +1,7 @@
 """Recipes: the optimiser, schedule, augmentation and objective of a way to train."""
 
 import math
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.criteria import Criterion
@@ -47,6 +47,10 @@ class Recipe(Seam):
     eps_ramp: Share = 0.0  # the share of training over which the budget grows
     attack_steps: Whole = 0
     clean_weight: Share = 0.0
+
+    def suited(self, profile: Profile) -> Self:
+        """With any settings that depend on the kind of data."""
+        return self
 
     def default_epochs(self, profile: Profile, epoch_steps: int) -> int:
         return self.epochs or profile.quick_epochs

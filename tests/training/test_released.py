@@ -47,7 +47,7 @@ def test_what_is_blended_in_is_noised_and_turned_on_mid_grey():
 
 
 def test_the_side_path_trains_on_a_grey_view_of_its_own():
-    member = SMALL.build(Member((8, 8, 3), 2, 0, 0))
+    member = SMALL.build(Member((8, 8, 3), 3, 0, 0))
     images, both = np.random.default_rng(0).random((3, 8, 8, 3), np.float32), SMALL.with_side_view(member)
     grey = images @ np.array([[0.299], [0.587], [0.114]], np.float32)
     np.testing.assert_allclose(both([images, grey]), member(images), atol=1e-6)

@@ -9,7 +9,7 @@ from ecoc_keras.backend import Tensor, layers
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.data.profiles import Profile
 from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.builder import Builder, BuiltIn
+from ecoc_keras.models.builder import Builder, BuiltIn, scaled
 from ecoc_keras.settings import Count
 
 # A larger image is brought down to about this many positions a side by the first layer's stride.
@@ -27,6 +27,9 @@ class Compact(BuiltIn):
     def suited(self, profile: Profile, *, ensemble: bool) -> Self:
         """Four members together cost about as much as one wide network."""
         return self.filled(widths=(32, 64, 96) if ensemble else (48, 128, 192))
+
+    def widened(self, factor: float) -> Self:
+        return self.but(widths=tuple(scaled(width, factor) for width in self.widths or ()))
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
         make, x = Builder(member), _whitened(images, member)

@@ -1,30 +1,49 @@
 """Small networks behind pixel ramps, which absorb changes to black and white pixels."""
 
+from typing import ClassVar, Self
+
 from ecoc_keras.backend import Tensor, layers
 from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.builder import Builder, BuiltIn, flattened
+from ecoc_keras.models.builder import Builder, BuiltIn, flattened, scaled
+from ecoc_keras.settings import Positive
+
+# The filters, size and stride of each convolution.
+Convolutions = tuple[tuple[int, int, int], ...]
+_DEEP: Convolutions = ((32, 3, 1), (32, 4, 2), (64, 3, 1), (64, 4, 2))
 
 
-def _ramps(images: Tensor, *ramps: tuple[float, float]) -> Tensor:
-    from ecoc_keras.coding.layers import PixelRamp
+class _BehindRamps(BuiltIn):
+    ramps: ClassVar[tuple[tuple[float, float], ...]]
+    convolutions: ClassVar[Convolutions] = ((32, 4, 2), (64, 4, 2))
+    normalised: ClassVar[bool] = False
 
-    return PixelRamp(ramps)(images)
+    width: Positive | None = None
+
+    def widened(self, factor: float) -> Self:
+        return self.but(width=factor)
+
+    def logits(self, images: Tensor, member: Member) -> Tensor:
+        from ecoc_keras.coding.layers import PixelRamp
+
+        def activate(x: Tensor) -> Tensor:
+            return layers.Activation("relu")(layers.BatchNormalization(momentum=0.95)(x)) if self.normalised else x
+
+        make, x = Builder(member, gain=0.5 if self.normalised else 1.0), PixelRamp(self.ramps)(images)
+        activation = None if self.normalised else "relu"
+        for filters, size, stride in self.convolutions:
+            x = activate(make.conv(x, scaled(filters, self.width), size, stride, activation))
+        return make.dense(activate(make.dense(flattened(x), scaled(256, self.width), activation)), member.bits)
 
 
-class Ramp(BuiltIn):
+class Ramp(_BehindRamps):
     name = "ramp"
     description = "small, for nearly black-and-white images"
     recipe = "adversarial"
     attack_share = 0.5  # only the few grey pixels are in play
-
-    def logits(self, images: Tensor, member: Member) -> Tensor:
-        make, x = Builder(member), _ramps(images, (0.45, 0.55))
-        for filters in (32, 64):
-            x = make.conv(x, filters, 4, 2, "relu")
-        return make.dense(make.dense(flattened(x), 256, "relu"), member.bits)
+    ramps = ((0.45, 0.55),)
 
 
-class Steps(BuiltIn):
+class Steps(_BehindRamps):
     """Made for tight interval bounds: shallow, and normalised so that ReLUs stay alive (Shi et al., 2021).
 
     Three thresholds keep what is certain about a pixel ("at least grey") when the middle one is in doubt.
@@ -33,12 +52,17 @@ class Steps(BuiltIn):
     name = "steps"
     description = "small, for nearly black-and-white images and proofs"
     recipe = "certified"
+    ramps = ((0.31, 0.35), (0.48, 0.52), (0.65, 0.69))
+    normalised = True
 
-    def logits(self, images: Tensor, member: Member) -> Tensor:
-        def activate(x: Tensor) -> Tensor:
-            return layers.Activation("relu")(layers.BatchNormalization(momentum=0.95)(x))
 
-        make, x = Builder(member, gain=0.5), _ramps(images, (0.31, 0.35), (0.48, 0.52), (0.65, 0.69))
-        for filters in (32, 64):
-            x = activate(make.conv(x, filters, 4, 2, None))
-        return make.dense(activate(make.dense(flattened(x), 256)), member.bits)
+class DeepRamp(Ramp):
+    name = "deep-ramp"
+    description = "ramp with four convolutions in place of two"
+    convolutions = _DEEP
+
+
+class DeepSteps(Steps):
+    name = "deep-steps"
+    description = "steps with four convolutions in place of two"
+    convolutions = _DEEP

@@ -1,8 +1,9 @@
 """The networks that the authors' released scripts build, which are deeper than their supplement describes."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
-from ecoc_keras.backend import Model, Tensor, keras, layers
+from ecoc_keras.backend import Model, Tensor, keras, layers, maps_over_weights
 from ecoc_keras.coding import released_code
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.images import LUMINANCE
@@ -46,10 +47,19 @@ class Released(BuiltIn):
         rate = {"learning_rate": 2e-4} if profile.sizes == "cifar10" else {}
         return rate | {"augmentation": profile.augmentation.but(as_released=True)}
 
-    def with_side_view(self, member: Model) -> Model | None:
+    def with_side_view(self, member: Model) -> Callable[..., Tensor] | None:
         if not self.branch_filters:
             return None
-        return keras.Model([member.input, member.get_layer(_SIDE_VIEW).output], member.output)
+        view = member.get_layer(_SIDE_VIEW).output
+        if not maps_over_weights() or member.output_shape[1] == 1:
+            return keras.Model([member.input, view], member.output)
+        from ecoc_keras.models.side_by_side import side_by_side
+
+        # A GPU takes longer to start a branch's small operations than to do them.
+        fork = next(layer for layer in member.layers if isinstance(layer, layers.Concatenate)).input[0]
+        trunk = keras.Model(member.input, fork)
+        branches = [keras.Model([fork, view], bit) for bit in member.layers[-1].input]
+        return lambda both, training=False: side_by_side(branches, [trunk(both[0], training=training), both[1]])
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
         make = Builder(member)
