@@ -82,7 +82,7 @@ def _other_attacks(findings: Findings, chosen: notes.Chosen, norm: str, eps: flo
 
 def flat_settings(run: Run) -> dict[str, Any]:
     """One plain value for each setting that decides the run's weights."""
-    settings = {"activation": run.facts.code.activation, "bits": sum(run.facts.settings.member_bits)}
+    settings = {"activation": run.facts.code.activation, "bits": len(run.facts.code.matrix[0])}
     for name, value in run.settings.items():
         if name == "member_bits":
             settings["members"] = len(value)

@@ -13,6 +13,7 @@ from ecoc_keras.evaluation.certification import DEFAULT_METHOD, find_certifier
 from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.evaluation.summary import Figure, summarise
 from ecoc_keras.measures.conventions import Protocol
+from ecoc_keras.measures.damage import LostMember, WeightNoise
 from ecoc_keras.measures.pending import Request
 from ecoc_keras.measures.running import measure
 from ecoc_keras.measures.statistics import auroc, share
@@ -23,6 +24,7 @@ from ecoc_keras.progress import say
 from ecoc_keras.report.table import ACCURACY_TITLES
 from ecoc_keras.settings import Amount, Count, Settings, Whole
 
+_DAMAGE = {kind.name: kind for kind in (LostMember, WeightNoise)}
 _NOT_IN_LABELS = ("name", "examples", "seed", "skip", "sweep", "data_dir", "ood", "ood_dir")
 
 
@@ -71,10 +73,14 @@ class Step:
             return Request(Redecoded(**options) if options else Benign())
         if self.name == OutOfDistribution.name:
             return Request(OutOfDistribution(**{"data_dir": data_dir} | options))
+        if self.name in _DAMAGE:
+            return Request(_DAMAGE[self.name](**options), sample.examples, sample.seed)
         if self.name == "certify":
             return Request(find_certifier(options.pop("method", DEFAULT_METHOD), options), sample.examples, sample.seed)
         if self.name not in Perturbation.known():
-            raise unknown("measurement", self.name, ["evaluate", "certify", "benign", "ood", *Perturbation.known()])
+            raise unknown(
+                "measurement", self.name, ["evaluate", "certify", "benign", "ood", *_DAMAGE, *Perturbation.known()]
+            )
         return Request(find_attack(self.name, options), sample.examples, sample.seed)
 
     def make(self, subject: Subject, placement: Placement, data_dir: Any) -> None:

@@ -8,6 +8,8 @@ from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Decoding
 from ecoc_keras.errors import EcocError, require_whole, unknown
 
+_MOST_AVERAGED = 64
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -43,11 +45,14 @@ class ModelSpec:
 
 
 def member_widths(code: Code, members: int | None, *, ensemble: bool) -> list[int]:
-    """How many consecutive bits each member outputs."""
+    """How many consecutive bits each member outputs. A softmax compares all of them, so its members each have all."""
     if members is None:
         members = 1 if not ensemble or code.decoding.joint else 4 if code.bits % 4 == 0 else min(2, code.bits)
-    if code.decoding.joint and members != 1:
-        raise EcocError(f"A {code.activation} compares all of its outputs, so it is one network. Drop --members.")
+    if code.decoding.joint:
+        require_whole("members", members)
+        if members > _MOST_AVERAGED:
+            raise EcocError(f"A {code.activation} averages at most {_MOST_AVERAGED} members; got {members}.")
+        return [code.bits] * members
     return split_bits(code.bits, members)
 
 

@@ -47,6 +47,10 @@ def code_ensemble(make_backbone: Callable[[], keras.Model], code: CodeLike, memb
         raise EcocError("Members need separate weights: pass a function that makes a new backbone, not a backbone.")
     code = Code.of(code)
     widths = member_widths(code, members, ensemble=True)
+    if sum(widths) > code.bits:
+        raise EcocError(
+            f"A {code.activation} compares all of its outputs, so `fit` trains it as one network. Drop members."
+        )
     backbones = [make_backbone() for _ in widths]
     images = _input_for(backbones[0])
     weights = [id(weight) for backbone in backbones for weight in backbone.trainable_weights]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import keras
 
 from ecoc_keras import limits
+from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Decoding
 from ecoc_keras.data.profiles import find_profile, guess_profile
 from ecoc_keras.models.architecture import Architecture, Member
@@ -13,12 +14,13 @@ from ecoc_keras.models.classifier import Classifier, of_logits
 from ecoc_keras.settings import Count, Whole, checked
 
 
-def join_members(members: Sequence[keras.Model]) -> keras.Model:
-    """One network whose logits are those of the members, side by side."""
+def join_members(members: Sequence[keras.Model], code: Code) -> keras.Model:
+    """One network whose logits are those of the members: side by side, or for a softmax their mean."""
     if len(members) == 1:
         return members[0]
     images = keras.Input(members[0].input_shape[1:], name="images")
-    logits = keras.layers.Concatenate()([member(images) for member in members])
+    join = keras.layers.Average() if code.decoding.joint else keras.layers.Concatenate()
+    logits = join([member(images) for member in members])
     return keras.Model(images, logits, name="ensemble")
 
 
@@ -49,7 +51,7 @@ def build_model(
         name: Such as "tanhens16". It chooses the code, the activation and the members.
         image_shape: (height, width, channels).
         classes: How many there are.
-        members: Networks that share out the bits, up to one each.
+        members: Networks that share out the bits, up to one each. A softmax averages theirs.
         profile: Whose network sizes to use. By default CIFAR-10's for colour images, and MNIST's for grey ones.
         seed: Decides the initial weights.
         architecture: The network under the code, if not the name's own.
@@ -66,4 +68,4 @@ def build_model(
     chosen = chosen.suited(sizes, ensemble=spec.ensemble)
     widths = member_widths(code, members, ensemble=spec.ensemble)
     parts = [chosen.build(Member(image_shape, bits, index, seed)) for index, bits in enumerate(widths)]
-    return of_logits(join_members(parts), code)
+    return of_logits(join_members(parts, code), code)

@@ -25,7 +25,8 @@ def bit_errors(runs: Sequence[Stored]) -> Figure | None:
         return None
     figure = Figure((7, 2.8 * len(measured) + 0.6), layout="constrained")
     for index, (stored, benign) in enumerate(measured):
-        code, widths = stored.run.code, stored.run.facts.settings.member_bits
+        code, settings = stored.run.code, stored.run.facts.settings
+        widths = (code.bits,) if settings.averaged else settings.member_bits
         left, right = (figure.add_subplot(len(measured), 2, 2 * index + column) for column in (1, 2))
         left.imshow(code.signs, cmap="gray", vmin=-1.3, vmax=1.15, aspect="auto", interpolation="nearest")
         left.set_title(wrapped(f"({letter(index)}) {stored.name}: distance {code.min_distance}", 52), loc="left")

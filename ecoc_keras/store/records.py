@@ -51,6 +51,7 @@ class RunSettings(Record):
     profile: Annotated[str, AfterValidator(lambda name: find_profile(name).name)]
     eps: Share
     member_bits: tuple[Count, ...]
+    averaged: Literal[True] | None = None  # each member has all of the bits
     decoder: Literal["paper"] | None = None  # otherwise it is calibrated, if any images are held out
     validation: Share | None = None
     validation_seed: Whole | None = None  # where it is a parent's, so that neither run has seen the held-out images

@@ -35,7 +35,7 @@ def save_finished(
 
     def saved(as_run: Run, weights: Sequence[list[np.ndarray]]) -> "Classifier":
         trained = (each.job.trained_member(each.index, own) for each, own in zip(trainees, weights, strict=True))
-        network = join_members([*inherited, *trained])
+        network = join_members([*inherited, *trained], run.code)
         classifier = _with_decoder(of_logits(network, run.code, run.class_names), run, learnt, held, data.test)
         save_model(classifier.model, as_run.model_path)
         as_run.but(finished=True, versions=backend.environment(), **classifier.sizes()).save()
@@ -82,7 +82,8 @@ def _validation_curve(run: Run, trainees: Sequence[Trainee]) -> list[float | Non
         paths = [logits_path(run.path, each.index, min(epoch, len(each.state.history))) for each in trainees]
         if not all(path.exists() for path in paths):
             return None
-        logits = np.hstack([files.read_arrays(path)["logits"] for path in paths])
+        parts = [files.read_arrays(path)["logits"] for path in paths]
+        logits = np.mean(parts, axis=0) if run.code.decoding.joint else np.hstack(parts)
         scores = np.asarray(run.code.scores(logits))
         return float(Decisions(logits, scores, scores).correct(validation.labels).mean())
 

@@ -36,7 +36,7 @@ class Job(Shared):
 
     def signs(self, member: int) -> np.ndarray:
         """The member's columns of the code."""
-        first = sum(self.plan.member_bits[:member])
+        first = 0 if self.plan.whole else sum(self.plan.member_bits[:member])
         return self.code.signs[:, first : first + self.plan.member_bits[member]]
 
     def new_member(self, index: int) -> Model:

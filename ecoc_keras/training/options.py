@@ -54,7 +54,7 @@ class ModelOptions(TypedDict, total=False):
     weights: Annotated[PathLike | None, _help("resnet18's, in a folder. [default: from Hugging Face]", "DIR")]
     pixel_scale: Annotated[Positive | None, _help("255 if your network expects that for white. [default: as it shows]")]
     start_from: Annotated[RunLike | None, _help("Begin with the weights of this finished run.", "RUN")]
-    members: Annotated[Count | None, _help("Networks that share out the bits, up to one each.")]
+    members: Annotated[Count | None, _help("Networks that share out the bits, or that a softmax averages.")]
     code: Annotated[Matrix | None, _help("Your own code matrix, as .npy or CSV: a row for each class.", "FILE")]
     activation: Annotated[str | Decoding | None, _help("The decoder's. [default: the model's]")]
     decoder: Annotated[

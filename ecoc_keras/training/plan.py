@@ -72,8 +72,8 @@ class Plan(RunSettings):
 
     @property
     def whole(self) -> bool:
-        """Whether one network outputs all of the bits."""
-        return len(self.member_bits) == 1
+        """Whether a member outputs all of the bits."""
+        return len(self.member_bits) == 1 or bool(self.averaged)
 
     def eps_at(self, step: int) -> float:
         """Slow at first: a network that meets the full budget untrained settles on a constant."""
@@ -129,7 +129,7 @@ def make_plan(
     for name in _FOR_SOME_OBJECTIVES:
         if options.get(name) is not None and name not in objective.settings_used:
             raise EcocError(f"The {recipe.name} recipe has no use for --{name.replace('_', '-')}. Drop it.")
-    named = chosen("loss", recipe.default_loss(code, whole=len(member_bits) == 1))
+    named = chosen("loss", recipe.default_loss(code, whole=member_bits[0] == code.bits))
     loss = Criterion.of(named) if named else None
     balance = chosen("balance", counts.max() > _UNBALANCED * counts.min())
     weighing = loss.for_classes(counts) if loss and balance else None
@@ -150,6 +150,7 @@ def make_plan(
         profile=profile.name,
         eps=eps,
         member_bits=tuple(member_bits),
+        averaged=sum(member_bits) > code.bits or None,
         architecture=architecture.name,
         architecture_settings=architecture.to_json(),
         objective=objective.name,

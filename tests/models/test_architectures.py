@@ -73,7 +73,7 @@ def test_names_and_member_counts_generalise():
     ]
     for name, options, message in [
         ("tanhens16", {"members": 17}, "at most 16"),
-        ("softmax", {"members": 2}, "one network"),
+        ("softmax", {"members": 65}, "at most 64 members"),
         ("logisticens10", {"classes": 3}, "without a number"),
         ("tanhenz16", {}, "Did you mean tanhens16"),
     ]:
