@@ -1,6 +1,7 @@
 """Stages of attack that each see only the examples that survived all before."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -83,6 +84,15 @@ class Cascade:
     def goal(self, aims: np.ndarray, counting: int) -> Goal:
         return Goal(surrogates.margin if self.wanted is None else surrogates.toward, self.true, aims, counting)
 
+    def attempt(self, stage: str, goal: Goal, search: Callable[..., Best], start: np.ndarray | None = None) -> Best:
+        """One search on the survivors, from `start` or from random points."""
+        if not len(rows := self.alive):
+            return Best.starting_at(self.points)
+        self.batch.report(f"{stage}, {len(rows)} left")
+        region = self.region.take(rows)
+        origin = region.sample(self.batch.rng) if start is None else start[rows]
+        return self.keep(stage, rows, search(self.classifier, goal.take(rows), region, origin))
+
     def climb(
         self,
         stage: str,
@@ -94,14 +104,8 @@ class Cascade:
         steps: int = 0,
         loss: surrogates.Loss | None = None,
     ) -> Best:
-        """One APGD run on the survivors, from `start` or from random points."""
-        if not len(rows := self.alive):
-            return Best.starting_at(self.points)
-        self.batch.report(f"{stage}, {len(rows)} left")
-        region, goal = self.region.take(rows), self.goal(aims, counting).take(rows)
-        goal = goal._replace(loss=loss or goal.loss)
-        origin = region.sample(self.batch.rng) if start is None else start[rows]
-        return self.keep(stage, rows, apgd(self.classifier, goal, region, origin, steps or self.effort.steps, stride))
+        goal, search = self.goal(aims, counting), partial(apgd, steps=steps or self.effort.steps, stride=stride)
+        return self.attempt(stage, goal._replace(loss=loss or goal.loss), search, start)
 
     def gradient_stages(self) -> None:
         self.bypass_stage(self.effort.steps)
@@ -130,11 +134,8 @@ class Cascade:
             return
         rivals = nearest_rivals(self.batch, self.effort.targets).T
         for aims in (one_hot(rival, self.code) for rival in rivals) if self.wanted is None else [self.rivals]:
-            if len(rows := self.alive):
-                self.batch.report(f"bypass, {len(rows)} left")
-                goal, region = self.goal(aims, UNTIL_FLIPPED).take(rows), self.region.take(rows)
-                goal = goal._replace(loss=surrogates.Bypassing(goal.loss))
-                self.keep("bypass", rows, coast(self.classifier, goal, region, region.sample(self.batch.rng), steps))
+            goal = self.goal(aims, UNTIL_FLIPPED)
+            self.attempt("bypass", goal._replace(loss=surrogates.Bypassing(goal.loss)), partial(coast, steps=steps))
 
     def crossing_stage(self, rivals: np.ndarray, steps: int) -> None:
         for rival in rivals.T if self.region.norm == "l2" and self.classifier.ramps != [(0, 1)] else ():

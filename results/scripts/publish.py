@@ -1,4 +1,4 @@
-"""Copy finished runs into the project: MNIST ones into the package, the others into results/runs."""
+"""Copy finished runs into the project: into results/runs, or into the package."""
 
 import shutil
 from pathlib import Path
@@ -27,17 +27,18 @@ def keep_shown_images(run: Run, destination: Path) -> None:
 
 @click.command(help=__doc__)
 @click.argument("runs", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False))
+@click.option("--ship", is_flag=True, help="Put a new run into the package. One that is there already stays there.")
 @plain_errors()
-def main(runs: tuple[str, ...]) -> None:
+def main(runs: tuple[str, ...], ship: bool) -> None:
     for run in map(open_run, runs):
-        shipped = run.facts.data.source == "mnist"
+        shipped = ship or (SHIPPED / run.name).exists()
         destination = (SHIPPED if shipped else NOT_SHIPPED) / run.name
         if destination.resolve() == run.path.resolve():
             raise click.ClickException(f"{run.path} is the published copy. Give the folder that it was trained in.")
         if destination.exists():
             shutil.rmtree(open_run(destination).path)  # only ever replace a run
         ecoc_keras.share(run, destination)
-        if shipped:  # MNIST's licence lets us pass on a few digits
+        if shipped:
             keep_shown_images(run, destination)
 
 
