@@ -34,6 +34,8 @@ def up_to_each_depth(classifier: Classifier) -> dict[str, keras.Model]:
     assert graph is not None
 
     def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if step.kind == "Identity":  # it has the same name in every member
+            return args[0]
         outputs = call_operation(step, args, kwargs)
         if step.kind in ("Flatten", "Dense"):
             found["convolutions" if step.kind == "Flatten" else f"dense {outputs.shape[1]}"].append(outputs)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     Runs = RunLike | Sequence[RunLike]
 else:
     Runs = Any  # `open_run` checks each
-_SHOWCASE = "mnist-tanhens16"
+_SHOWCASE = "mnist-tanhens16-released"
 _DEMO_EPOCHS = 6
 _DEMO_EXAMPLES = 100
 _DEMO_CURVE_EXAMPLES = 10
@@ -153,7 +153,7 @@ def figures(
     """Draw the runs as PNG and PDF, and return the files. Several runs are also drawn on shared axes.
 
     Args:
-        runs: One or several. By default those under `runs/`, or else the shipped TanhEns16.
+        runs: One or several. By default those under `runs/`, or else the shipped TanhEns16 of the authors' scripts.
         examples: The least number that Figures S3 and S4 choose from. PGD runs if fewer are stored.
         out: The folder.
         captions: Whether each figure has its own.

@@ -52,11 +52,21 @@ def run(reference_run, tmp_path):
     return Path(shutil.copytree(reference_run, tmp_path / "runs" / "bars"))
 
 
+def archives_of(dataset):
+    variable = f"ECOC_KERAS_TEST_{dataset.upper()}"
+    if variable not in os.environ:
+        pytest.skip(f"set {variable} to a folder with the archives of {dataset}")
+    return Path(os.environ[variable])
+
+
 @pytest.fixture
 def mnist_dir():
-    if "ECOC_KERAS_TEST_MNIST" not in os.environ:
-        pytest.skip("set ECOC_KERAS_TEST_MNIST to a folder with MNIST's four archives")
-    return Path(os.environ["ECOC_KERAS_TEST_MNIST"])
+    return archives_of("mnist")
+
+
+@pytest.fixture
+def cifar10_dir():
+    return archives_of("cifar10")
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import pytest
 from nbformat.v4 import new_code_cell
 
 import ecoc_keras
+from kept import kept_runs
 from run_notebooks import NOTEBOOKS, executed
 
 # For each notebook: smaller parameters, and what must be true once it has run.
@@ -42,6 +43,10 @@ def test_the_notebooks_are_saved_as_run_from_top_to_bottom():
 
 def test_the_saved_tables_are_the_current_ones():
     outputs = [output for cell in nbformat.read(NOTEBOOKS[0], 4).cells for output in cell.get("outputs", ())]
-    beside_published, ours = (output.data["text/markdown"] for output in outputs[:2])
-    current = ecoc_keras.table(ecoc_keras.shipped_models(), "markdown", published=True)
-    assert f"{ours}\n\n{beside_published}" == current, "run python results/scripts/run_notebooks.py"
+    mnist, by_scripts, cifar10 = (output.data["text/markdown"] for output in outputs[:3])
+    runs = kept_runs()
+    assert (mnist, by_scripts, cifar10) == (
+        ecoc_keras.table(list(runs.values()), "markdown", published=True).split("\n\n", 2)[2],
+        ecoc_keras.table("mnist-tanhens16-released", "markdown", protocol="released"),
+        ecoc_keras.table([runs[name] for name in runs if name.startswith("cifar10")], "markdown"),
+    ), "run python results/scripts/run_notebooks.py"

@@ -60,12 +60,13 @@ def test_an_experiment_file_asks_for_exactly_this_run_and_these_results(name):
     network = ecoc_keras.Architecture.of(options.get("architecture", spec.architecture))
     recipe = ecoc_keras.Recipe.of(options.get("recipe", network.recipe))
     code = network.papers_code(spec.code(10)) if recipe.is_the_papers else spec.code(10)
+    network = network.suited(profile, ensemble=spec.ensemble)
     plan = make_plan(
-        recipe,
+        recipe.suited(profile),
         profile,
         options,
         model=spec.name(code),
-        architecture=network.suited(profile, ensemble=spec.ensemble),
+        architecture=network.widened(options["width"]) if "width" in options else network,
         member_bits=member_widths(code, options.get("members"), ensemble=spec.ensemble),
         code=code,
         counts=np.array([data.train_examples]),

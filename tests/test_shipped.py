@@ -3,6 +3,7 @@ import io
 import os
 import shutil
 import zipfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from ecoc_keras import workflows
 from ecoc_keras.data.dataset import draw
 from ecoc_keras.report import grids
 from ecoc_keras.store.results import Store
-from ecoc_keras.store.runs import SHIPPED, open_run, shipped_models
+from ecoc_keras.store.runs import SHIPPED, open_run
 from ecoc_keras.training.recipes import Recipe
-from kept import kept_runs
+from kept import kept_runs, stored
 from support import ROOT, python
 
 
@@ -27,11 +28,19 @@ def test_stored_runs_of_format_one_open_whole(folder):
     assert workflows.rows(folder)[0]["benign"]["examples"] == 10_000
 
 
-@pytest.mark.parametrize("name", shipped_models())
-def test_benign_accuracy_is_as_recorded(name, mnist_dir):
-    test = ecoc_keras.load_dataset("mnist", data_dir=mnist_dir).test
-    measured = (ecoc_keras.load(name).predict(test.images) == test.labels).mean()
-    assert measured == pytest.approx(workflows.rows(name)[0]["benign"]["accuracy"], abs=2e-4)
+@cache
+def images_of(dataset, folder):
+    return ecoc_keras.load_dataset(dataset, data_dir=folder).test
+
+
+@pytest.mark.parametrize("name", [name for name in kept_runs() if name.startswith(("mnist", "cifar10"))])
+def test_benign_outcomes_are_as_recorded(name, request):
+    run = open_run(kept_runs()[name])
+    dataset = run.facts.data.name
+    test = images_of(dataset, request.getfixturevalue(f"{dataset}_dir"))
+    count = 10_000 if dataset == "mnist" and run.shipped else 300
+    correct = ecoc_keras.load(run).predict(test.images[:count]) == test.labels[:count]
+    assert (correct != stored(name).chosen["benign"].outcomes["correct"][:count]).sum() <= 2
 
 
 def test_without_runs_table_and_figures_show_the_shipped_ones_with_no_data_and_no_tensorflow():
@@ -46,7 +55,7 @@ assert "tensorflow" not in sys.modules
 """
     printed = python(script)
     assert "these are the shipped models" in printed
-    assert "the figures of the shipped mnist-tanhens16." in printed
+    assert "the figures of the shipped mnist-tanhens16-released." in printed
     models = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", "TanhEns16", "TanhEns32", "TanhEns64", "Madry")
     places = [printed.index(f"\n{model}, ") for model in models]
     assert places == sorted(places)
@@ -54,11 +63,12 @@ assert "tensorflow" not in sys.modules
     assert os.listdir() == ["figures"]
 
 
-def test_the_shipped_figures_show_what_the_shipped_model_says():
-    [pgd] = (result for result in Store.of(open_run("mnist-tanhens16")).all() if result.has_pictures)
+@pytest.mark.parametrize("name", ["mnist-tanhens16", "mnist-tanhens16-released", "cifar10-tanhens16-short"])
+def test_the_shipped_figures_show_what_the_shipped_model_says(name):
+    [pgd] = (result for result in Store.of(open_run(name)).all() if result.has_pictures)
     rows = [row for grid in grids.GRIDS.values() for row in grids.pick_examples(pgd, grid).values()]
     assert sorted(rows) == sorted(pgd.pictures)
-    probabilities = np.asarray(ecoc_keras.load("mnist-tanhens16").model(np.stack([pgd.pictures[r] for r in rows])))
+    probabilities = np.asarray(ecoc_keras.load(name).model(np.stack([pgd.pictures[r] for r in rows])))
     np.testing.assert_allclose(probabilities.max(axis=1), pgd.outcomes["confidence"][rows], atol=1e-3)
     np.testing.assert_array_equal(probabilities.argmax(axis=1), pgd.outcomes["predicted"][rows])
 

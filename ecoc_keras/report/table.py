@@ -44,7 +44,7 @@ def describe(figure: Mapping[str, Any] | None) -> str:
     return f"{figure['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}, {figure['examples']:,} examples)"
 
 
-def _percent(figure: Figure) -> str:
+def percent(figure: Figure) -> str:
     return (
         f"{100 * figure['accuracy']:.{2 if figure['examples'] > 1000 else 1}f}{'*' if figure.get('outdated') else ''}"
     )
@@ -54,7 +54,7 @@ def _accuracy(figure: Figure | None, compact: bool) -> Cell:
     if figure is None:
         return []
     low, high = (100 * end for end in figure["interval"])
-    lines = [_percent(figure), f"{low:.1f}-{high:.1f}", f"n={figure['examples']}"]
+    lines = [percent(figure), f"{low:.1f}-{high:.1f}", f"n={figure['examples']}"]
     return (
         lines[:1]
         if compact
@@ -70,7 +70,7 @@ def _title(row: Row, compact: bool) -> Cell:
     return [row["run"], f"{row['model']}, {row['recipe']}", row["dataset"] + (" (shipped)" if row["shipped"] else "")]
 
 
-def _sample_sizes(rows: Sequence[Row]) -> str:
+def sample_sizes(rows: Sequence[Row]) -> str:
     parts = []
     for column, title in ACCURACY_TITLES.items():
         sizes = {run_name(row): row[column]["examples"] for row in rows if row[column]}
@@ -85,7 +85,7 @@ def _notes(rows: Sequence[Row]) -> list[str]:
     notes = []
     for row in rows:
         own = [*row["hidden_gradients"], *row["notes"]]
-        if others := [f"{name} {_percent(f)} (n={f['examples']:,})" for name, f in row["other_attacks"].items()]:
+        if others := [f"{name} {percent(f)} (n={f['examples']:,})" for name, f in row["other_attacks"].items()]:
             own.append(f"Accuracy under further attacks, whose mistakes count in Robust: {', '.join(others)}.")
         notes += [f"{run_name(row)}: {note}" for note in own]
     budgets: dict[str, list[str]] = {}
@@ -106,7 +106,7 @@ def _accuracy_table(rows: Sequence[Row], compact: bool) -> Table:
         [_title(row, compact), budget(row), *(_accuracy(row[c], compact) for c in ACCURACY_TITLES)] for row in rows
     ]
     units = (
-        _sample_sizes(rows) if compact else "Per cent, with 95% interval and sample size; L2 is the successes' median."
+        sample_sizes(rows) if compact else "Per cent, with 95% interval and sample size; L2 is the successes' median."
     )
     released = [_RELEASED_LEGEND] if any(row["protocol"] == "released" for row in rows) else []
     return grid, [units, _LEGEND, *released, *_notes(rows)]
@@ -114,7 +114,7 @@ def _accuracy_table(rows: Sequence[Row], compact: bool) -> Table:
 
 def _published_table(rows: Sequence[Row], compact: bool) -> Table:
     def measured(figure: Figure | None) -> Cell:
-        return [_percent(figure) + ("" if compact else f" (n={figure['examples']})")] if figure else []
+        return [percent(figure) + ("" if compact else f" (n={figure['examples']})")] if figure else []
 
     columns = (*PUBLISHED_COLUMNS, "robust")
     grid: list[list[Cell]] = [[["Run"], [""], *([ACCURACY_TITLES[name]] for name in columns)]]

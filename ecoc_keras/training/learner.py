@@ -41,9 +41,12 @@ class Learner:
         logits = self.job.method.objective.worst_logits(self, batch)
         if not self.plan.whole:
             return ops.mean(ops.cast(logits * batch["signs"] > 0, "float32"), axis=1)
+        return ops.cast(self.is_right(batch, logits), "float32")
+
+    def is_right(self, batch: dict[str, Tensor], logits: Tensor) -> Tensor:
         scores = self.code.scores(logits)
         own = ops.take_along_axis(scores, batch["labels"][:, None], axis=1)
-        return ops.cast(ops.sum(ops.cast(scores >= own, "int32"), axis=1) == 1, "float32")
+        return ops.sum(ops.cast(scores >= own, "int32"), axis=1) == 1
 
     def read_network(self) -> None:
         """Reads what the objective will ask for now, outside any compiled step, where a refusal is plain."""

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from ecoc_keras.backend import Tensor, ops
 from ecoc_keras.coding.codes import Code
-from ecoc_keras.coding.criteria import CrossEntropy, Decoded
+from ecoc_keras.coding.criteria import Criterion, CrossEntropy, Decoded
 from ecoc_keras.seams import Seam
 
 if TYPE_CHECKING:
@@ -55,34 +55,43 @@ class UnderAttack(Plain):
     def default_loss(self, code: Code, *, whole: bool) -> str:
         return "cross-entropy"
 
-    def uphill(self, learner: "Learner", batch: Tensors, images: Tensor) -> Tensor:
-        """The sign of the gradient. Not the training loss's: a hinge is flat, and smoothing rewards doubt."""
-        loss = Decoded() if learner.job.method.loss.needs_whole_code else CrossEntropy()
-        return ops.sign(ops.grad(lambda points: loss(batch["signs"], learner.logits(points), learner.code))(images))
+    def climbed(self, learner: "Learner") -> Criterion:
+        """Not simply the training loss: a hinge is flat, and smoothing rewards doubt."""
+        decoded = learner.job.method.loss.needs_whole_code and learner.code.decoding.signed
+        return Decoded() if decoded else CrossEntropy()
 
-    def attack(self, learner: "Learner", batch: Tensors, steps: int) -> Tensor:
+    def attack(self, learner: "Learner", batch: Tensors, steps: int, loss: Criterion) -> Tensor:
         """PGD from a random start, inside the part of the budget that the network can see."""
         least, most = (ops.clip(batch["images"] + sign * batch["eps"], 0, 1) for sign in (-1, 1))
         lower, upper = (ops.minimum(ops.maximum(least, end), most) for end in learner.live_range)
         stride = (upper - lower) * max(1.5 / max(steps, 1), 0.15)
 
         def step(_: Tensor, point: Tensor) -> Tensor:
-            return ops.clip(point + stride * self.uphill(learner, batch, point), lower, upper)
+            return ops.clip(point + stride * _uphill(learner, batch, loss, point), lower, upper)
 
         return ops.fori_loop(0, steps, step, lower + (upper - lower) * batch["start"])
 
     def noisy_step(self, learner: "Learner", batch: Tensors) -> Tensor:
         """N-FGSM (de Jorge et al., 2022). A network soon learns to defeat one step of PGD, but not from this far."""
         start = ops.clip(batch["images"] + 2 * batch["eps"] * (2 * batch["start"] - 1), 0, 1)
-        return ops.clip(start + batch["eps"] * self.uphill(learner, batch, start), 0, 1)
+        return ops.clip(start + batch["eps"] * _uphill(learner, batch, self.climbed(learner), start), 0, 1)
 
     def prepared(self, learner: "Learner", batch: Tensors) -> Tensors:
         if learner.plan.attack_steps == 1 and learner.live_range == (0, 1):
             return batch | {"images": self.noisy_step(learner, batch)}
-        return batch | {"images": self.attack(learner, batch, learner.plan.attack_steps)}
+        return batch | {"images": self.attack(learner, batch, learner.plan.attack_steps, self.climbed(learner))}
 
     def worst_logits(self, learner: "Learner", batch: Tensors) -> Tensor:
-        return learner.logits(self.attack(learner, batch, VALIDATION_ATTACK_STEPS))
+        by_bits = learner.logits(self.attack(learner, batch, VALIDATION_ATTACK_STEPS, CrossEntropy()))
+        if isinstance(loss := self.climbed(learner), CrossEntropy):
+            return by_bits
+        # A network can defeat an attack through the decoder by saturating it, so that one isn't trusted alone.
+        decoded = learner.logits(self.attack(learner, batch, VALIDATION_ATTACK_STEPS, loss))
+        return ops.where(learner.is_right(batch, by_bits)[:, None], decoded, by_bits)
+
+
+def _uphill(learner: "Learner", batch: Tensors, loss: Criterion, images: Tensor) -> Tensor:
+    return ops.sign(ops.grad(lambda points: loss(batch["signs"], learner.logits(points), learner.code))(images))
 
 
 class OnBounds(Objective):

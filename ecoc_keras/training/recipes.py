@@ -17,6 +17,17 @@ _MOST_VALIDATION_EXAMPLES = 1000
 _LEAST_FAST_STEPS = 600
 _SPRINT_STEPS = 2500
 _LONG_EPOCHS = 20
+_ADVERSARIAL_IN_COLOUR = {
+    "epochs": 30,
+    "batch_size": 256,
+    "learning_rate": 3e-3,
+    "optimizer": "muon",
+    "schedule": "linear",
+    "loss": "decoded",
+    "eps_factor": 1.0,
+    "eps_ramp": 0.1,
+    "attack_steps": 1,
+}
 
 
 class Recipe(Seam):
@@ -160,6 +171,13 @@ class Adversarial(Recipe):
     eps_factor: Amount = 16 / 15
     eps_ramp: Share = 0.25
     attack_steps: Whole = 6
+
+    def suited(self, profile: Profile) -> Self:
+        """Photographs take far more steps to learn, so each is made cheap."""
+        return self.but(**_ADVERSARIAL_IN_COLOUR) if profile.sizes == "cifar10" else self
+
+    def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
+        return self.loss if whole else None
 
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
         """The budget takes the place of noise and blending, and shifts curb overfitting to the attack."""

@@ -54,6 +54,27 @@ def proofs() -> str:
     )
 
 
+def plateau_by_epoch() -> str:
+    [record] = benchmark_records("plateau")
+    body = [
+        [
+            r["epoch"],
+            *(f"{r[key]['accuracy']:.0%} (n={r[key]['examples']:,})" for key in ("pgd", "robust")),
+            f"{r['median_logit']:.2f}",
+            f"{r['plateau']:.0%}",
+        ]
+        for r in record["epochs"]
+        if "robust" in r and "pgd" in r
+    ]
+    return grid(["Epoch", "PGD", "Worst case", "Median size of a logit", "Logits on the plateau"], body)
+
+
+def plateau_by_layer() -> str:
+    [record] = benchmark_records("plateau")
+    body = [[name, f"{r['accuracy']:.0%}", f"{r['saturated']:.0%}"] for name, r in record["layers"].items()]
+    return grid(["The attack follows the gradient of", "Survive", "Units at ELU's floor"], body)
+
+
 def cores() -> str:
     body = [
         [
@@ -139,6 +160,8 @@ TABLES = (
     autoattack,
     effort,
     proofs,
+    plateau_by_epoch,
+    plateau_by_layer,
     cores,
     loop,
     commands,

@@ -1,10 +1,11 @@
-"""The paper's findings, each put to a stated test on the stored records."""
+"""The paper's findings, each put to a stated test on the stored MNIST records."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from scipy import stats
 
 from cells import benchmark_records, grid
@@ -16,14 +17,14 @@ from ecoc_keras.report.bit_errors import mean_correlations
 from ecoc_keras.report.published import published_for
 from ecoc_keras.report.table import ACCURACY_TITLES
 from ecoc_keras.store.results import Result
-from kept import kept_runs, stored
+from kept import MADRY, PLAIN, kept_runs, stored
 
 Rows = dict[str, Any]
 TANH_ENSEMBLES = ("TanhEns16", "TanhEns32", "TanhEns64")
-QUICK = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", *TANH_ENSEMBLES)
-SHORT_BUDGET = {model: f"mnist-{model.lower()}-quick" for model in QUICK} | {"Madry": "mnist-madry-adversarial"}
+SHORT_BUDGET = {model: f"mnist-{model.lower()}-quick" for model in PLAIN} | {"Madry": MADRY}
 PAPER = "the supplement's TanhEns16"
 RELEASED = "the released TanhEns16"
+BY_SCRIPTS = f"{RELEASED} under the scripts' attacks"
 ALL_TANH_ENSEMBLES = (RELEASED, PAPER, *TANH_ENSEMBLES)
 RUNS = SHORT_BUDGET | {PAPER: "mnist-tanhens16", RELEASED: "mnist-tanhens16-released"}
 
@@ -33,26 +34,34 @@ class Finding:
     claim: str
     test: str
     measured: str
-    holds: bool
+    holds: bool | None  # None if it holds as far as it is measured
 
 
-def _result(model: str, kind: str) -> Result:
-    result = stored(RUNS[model]).chosen[kind]
-    assert result is not None, f"{RUNS[model]} has no {kind} result"
+def rows_of(runs: dict[str, str], **options: Any) -> Rows:
+    return dict(zip(runs, workflows.rows([kept_runs()[name] for name in runs.values()], **options), strict=True))
+
+
+def _result(row: Any, kind: str) -> Result:
+    result = stored(row["run"]).chosen[kind]
+    assert result is not None, f"{row['run']} has no {kind} result"
     return result
 
 
-def _span(rows: Rows, models: tuple[str, ...], column: str, digits: int = 1) -> str:
+def confident_mistakes(row: Any, kind: str) -> np.ndarray:
+    return mistakes_confidence(_result(row, kind)) > CONFIDENT
+
+
+def span(rows: Rows, models: tuple[str, ...], column: str, digits: int = 1) -> str:
     ends = (f"{end(rows[model][column]['accuracy'] for model in models):.{digits}%}" for end in (min, max))
     return " to ".join(dict.fromkeys(ends))
 
 
 def _ensembles(rows: Rows, column: str) -> str:
-    long = (f"{_span(rows, (model,), column)} for {model}" for model in (RELEASED, PAPER))
-    return ", ".join([*long, f"{_span(rows, TANH_ENSEMBLES, column)} for the quick ensembles"])
+    long = (f"{span(rows, (model,), column)} for {model}" for model in (RELEASED, PAPER))
+    return ", ".join([*long, f"{span(rows, TANH_ENSEMBLES, column)} for the quick ensembles"])
 
 
-def _clearly_above(rows: Rows, models: tuple[str, ...], other: str, column: str) -> bool:
+def clearly_above(rows: Rows, models: tuple[str, ...], other: str, column: str) -> bool:
     return all(rows[model][column]["interval"][0] > rows[other][column]["interval"][1] for model in models)
 
 
@@ -60,8 +69,8 @@ def benign_accuracy(rows: Rows) -> Finding:
     return Finding(
         "Codes cost no benign accuracy",
         "No model's interval lies below Softmax's",
-        f"Softmax {_span(rows, QUICK[:1], 'benign', 2)}, the others {_span(rows, QUICK[1:], 'benign', 2)}",
-        not any(_clearly_above(rows, ("Softmax",), model, "benign") for model in QUICK),
+        f"Softmax {span(rows, PLAIN[:1], 'benign', 2)}, the others {span(rows, PLAIN[1:], 'benign', 2)}",
+        not any(clearly_above(rows, ("Softmax",), model, "benign") for model in PLAIN),
     )
 
 
@@ -75,7 +84,7 @@ def published_row(model: str, rows: Rows) -> Finding:
         f"The published row, by {model}",
         "At 150 epochs, the interval in each column reaches the published figure",
         "; ".join([*gaps, f"reached: {reached or 'none'}", *([f"not measured: {missing}"] if missing else [])]),
-        not short and not missing,
+        None if missing and not short else not short,
     )
 
 
@@ -96,8 +105,8 @@ def level_with_madry(rows: Rows) -> Finding:
     return Finding(
         "Under PGD, tanh ensembles match adversarial training",
         "Some ensemble's interval reaches Madry's",
-        f"{_ensembles(rows, 'pgd')}; Madry {_span(rows, ('Madry',), 'pgd')}",
-        not all(_clearly_above(rows, ("Madry",), model, "pgd") for model in ALL_TANH_ENSEMBLES),
+        f"{_ensembles(rows, 'pgd')}; Madry {span(rows, ('Madry',), 'pgd')}",
+        not all(clearly_above(rows, ("Madry",), model, "pgd") for model in ALL_TANH_ENSEMBLES),
     )
 
 
@@ -115,13 +124,13 @@ def random_input(rows: Rows) -> Finding:
     return Finding(
         "Low confidence on random input",
         "Each tanh ensemble's Rand interval lies above Softmax's",
-        f"{_ensembles(rows, 'random')}; Softmax {_span(rows, QUICK[:1], 'random')}",
-        _clearly_above(rows, ALL_TANH_ENSEMBLES, "Softmax", "random"),
+        f"{_ensembles(rows, 'random')}; Softmax {span(rows, PLAIN[:1], 'random')}",
+        clearly_above(rows, ALL_TANH_ENSEMBLES, "Softmax", "random"),
     )
 
 
-def adversarial_input(_: Rows) -> Finding:
-    sure = {kind: mistakes_confidence(_result(PAPER, kind)) > CONFIDENT for kind in ("pgd", "confident")}
+def adversarial_input(rows: Rows) -> Finding:
+    sure = {kind: confident_mistakes(rows[PAPER], kind) for kind in ("pgd", "confident")}
     shares = {kind: f"{each.mean():.0%} of {len(each):,}" for kind, each in sure.items()}
     return Finding(
         "Low confidence on adversarial examples",
@@ -131,10 +140,10 @@ def adversarial_input(_: Rows) -> Finding:
     )
 
 
-def decorrelated_bits(_: Rows) -> Finding:
+def decorrelated_bits(rows: Rows) -> Finding:
     def means(model: str) -> dict[str, float]:
-        correlation = error_correlation(_result(model, "benign").outcomes["bit_errors"])
-        return mean_correlations(correlation, stored(RUNS[model]).run.settings["member_bits"])
+        correlation = error_correlation(_result(rows[model], "benign").outcomes["bit_errors"])
+        return mean_correlations(correlation, stored(rows[model]["run"]).run.settings["member_bits"])
 
     single, ensemble = means("Tanh16")["within a network"], means("TanhEns16")
     within, between = ensemble["within a network"], ensemble["between networks"]
@@ -158,6 +167,7 @@ def training_overhead(_: Rows) -> Finding:
 
 FINDINGS: tuple[Callable[[Rows], Finding], ...] = (
     benign_accuracy,
+    partial(published_row, BY_SCRIPTS),
     partial(published_row, RELEASED),
     partial(published_row, PAPER),
     pgd_ranking,
@@ -170,8 +180,11 @@ FINDINGS: tuple[Callable[[Rows], Finding], ...] = (
 )
 
 
-def claims() -> str:
-    rows = dict(zip(RUNS, workflows.rows([kept_runs()[name] for name in RUNS.values()]), strict=True))
-    findings = [find(rows) for find in FINDINGS]
-    body = [[each.claim, "Holds" if each.holds else "Doesn't hold", each.measured, each.test] for each in findings]
+def verdicts(findings: Sequence[Callable[[Rows], Finding]], rows: Rows) -> str:
+    words = {True: "Holds", False: "Doesn't hold", None: "Holds where measured"}
+    body = [[each.claim, words[each.holds], each.measured, each.test] for each in (find(rows) for find in findings)]
     return grid(["The paper's finding", "Here", "Measured", "Test"], body)
+
+
+def claims() -> str:
+    return verdicts(FINDINGS, rows_of(RUNS) | rows_of({BY_SCRIPTS: RUNS[RELEASED]}, protocol="released"))

@@ -9,6 +9,9 @@ from ecoc_keras.store.runs import SHIPPED, run_folders, shipped_models
 
 ROOT = Path(__file__).parent.parent.parent
 NOT_SHIPPED = ROOT / "results/runs"
+PLAIN = ("Softmax", "Logistic", "Tanh16", "LogisticEns10", "TanhEns16", "TanhEns32", "TanhEns64")
+MADRY = "mnist-madry-adversarial"
+CIFAR10 = {model: f"cifar10-{model.lower()}-short" for model in PLAIN}
 
 
 @cache

@@ -3,14 +3,15 @@
 import re
 
 import benchmark_tables
+import paper_tables
 import photo_tables
 import result_tables
+from cifar10_claims import cifar10_claims
 from claims import claims
 from kept import ROOT
 
-TABLES = {
-    table.__name__: table for table in (*result_tables.TABLES, *benchmark_tables.TABLES, *photo_tables.TABLES, claims)
-}
+_MODULES = (result_tables, paper_tables, benchmark_tables, photo_tables)
+TABLES = {table.__name__: table for table in (claims, cifar10_claims, *(t for each in _MODULES for t in each.TABLES))}
 
 
 def refreshed(text: str) -> str:

@@ -11,6 +11,7 @@ from ecoc_keras.report.published import published_for
 from ecoc_keras.report.table import render
 from ecoc_keras.store.runs import open_run
 from kept import kept_runs, stored
+from paper_tables import IN_THE_TABLES
 
 RUNS = kept_runs()
 HEADLINE = (
@@ -35,8 +36,9 @@ def headline() -> str:
     return grid(["MNIST, eps 0.3", "Robust (worst case)", "Certified", "Benign", "PGD", "PGD, published"], body)
 
 
-def all_results() -> str:
-    rows = [{**row, "notes": [], "other_budgets": []} for row in workflows.rows(list(RUNS.values()))]
+def other_results() -> str:
+    others = [folder for name, folder in RUNS.items() if name not in IN_THE_TABLES]
+    rows = [{**row, "notes": [], "other_budgets": []} for row in workflows.rows(others)]
     return render(rows, "markdown")
 
 
@@ -49,8 +51,9 @@ def training_runs() -> str:
     body = []
     for run in map(open_run, RUNS.values()):
         kept = ", ".join(sorted({str(member["kept_epoch"]) for member in run.record["history"]}))
-        body.append([run.name, f"{run.record['parameters']:,}", run.settings["epochs"], kept, run.record["seed"]])
-    return grid(["Run", "Parameters", "Epochs", "Epoch kept", "Seed"], body)
+        device = "".join(run.record["versions"]["hardware"].split(", ")[2:]) or "CPU"
+        body.append([run.name, f"{run.record['parameters']:,}", run.settings["epochs"], kept, device])
+    return grid(["Run", "Parameters", "Epochs", "Epoch kept", "Trained on"], body)
 
 
 def outcomes(name: str, kind: str) -> np.ndarray | None:
@@ -84,4 +87,4 @@ def error_correction() -> str:
     return f"{corrected:,} of `mnist-certified`'s {by_intervals:,} proofs by intervals allow some bit to flip."
 
 
-TABLES = (headline, all_results, probability_quality, training_runs, what_the_code_adds, error_correction)
+TABLES = (headline, other_results, probability_quality, training_runs, what_the_code_adds, error_correction)

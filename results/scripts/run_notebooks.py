@@ -1,5 +1,6 @@
 """Run the notebooks at full size and save their outputs. NAMES are some of their files; the default is all."""
 
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,16 @@ import click
 import nbclient
 import nbformat
 
-from kept import ROOT
+from kept import NOT_SHIPPED, ROOT
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
 def executed(notebook: Any) -> Any:
     """Run in an empty folder. Progress and warnings are dropped, since they tell of the machine and not the result."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as checkout:
+        shutil.copytree(NOT_SHIPPED, Path(checkout, NOT_SHIPPED.relative_to(ROOT)))
+        (folder := Path(checkout, "notebooks")).mkdir()
         nbclient.NotebookClient(notebook, record_timing=False, resources={"metadata": {"path": folder}}).execute()
     for cell in notebook.cells:
         if cell.cell_type == "code":

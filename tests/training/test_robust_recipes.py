@@ -1,10 +1,12 @@
+import keras
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import ecoc_keras
 from ecoc_keras import EcocError
 from ecoc_keras.training.member import MemberTrainer
-from support import weights_of
+from support import job_for, save_bars, weights_of
 
 EPS = 0.3
 
@@ -16,6 +18,34 @@ def test_adversarial_members_beat_plain_ones(bars, run):
     )
     assert hardened.accuracy > 0.8
     assert hardened.accuracy > plain.accuracy + 0.3
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_colour_images_get_one_noisy_step_and_it_makes_them_robust(own):
+    layers = [keras.Input((8, 8, 3)), keras.layers.Conv2D(8, 3, activation="relu"), keras.layers.Flatten()]
+    network = {"architecture": keras.Sequential(layers)} if own else {"architecture": "compact", "width": 0.25}
+    data = save_bars("colour.npz", channels=3)
+    run = ecoc_keras.train(data, "tanh4", recipe="adversarial", epochs=6, eps=0.1, **network)
+    assert [run.settings[name] for name in ("attack_steps", "optimizer", "loss")] == [1, "muon", "decoded"]
+    assert ecoc_keras.attack(run, "adaptive", steps=10, queries=50, pgd_steps=0).accuracy > 0.8
+
+
+def test_the_noisy_step_starts_twice_as_far_and_goes_uphill():
+    class Linear(ecoc_keras.Architecture):
+        name = "linear-for-one-step"
+
+        def logits(self, images, member):
+            return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
+
+    job = job_for("softmax", "adversarial", architecture=Linear(), attack_steps=1)
+    learner, rng = MemberTrainer(job, 0).learner, np.random.default_rng(0)
+    (kernel, bias), (images, start) = learner.member.get_weights(), rng.random((2, 6, 8, 8, 1), np.float32)
+    signs = job.signs(0)[np.arange(6) % 3]
+    batch = {"images": images, "start": start, "signs": signs, "eps": np.full((6, 1, 1, 1), 0.1, np.float32)}
+    noisy = np.clip(images + 0.4 * (start - 0.5), 0, 1)
+    gradient = (softmax(noisy.reshape(6, -1) @ kernel + bias, axis=1) - (signs > 0)) @ kernel.T
+    expected = np.clip(noisy + 0.1 * np.sign(gradient).reshape(images.shape), 0, 1)
+    np.testing.assert_allclose(job.method.objective.prepared(learner, batch)["images"], expected, atol=1e-6)
 
 
 def test_madry_is_trained_adversarially_by_default(bars):

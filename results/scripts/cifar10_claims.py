@@ -1,0 +1,62 @@
+"""The paper's findings, each put to a stated test on the stored CIFAR-10 records."""
+
+from claims import (
+    TANH_ENSEMBLES,
+    Finding,
+    Rows,
+    benign_accuracy,
+    clearly_above,
+    confident_mistakes,
+    decorrelated_bits,
+    rows_of,
+    span,
+    verdicts,
+)
+from ecoc_keras.attacks.noise import CONFIDENT
+from kept import CIFAR10
+
+
+def _against_softmax(rows: Rows, column: str) -> str:
+    return f"{span(rows, TANH_ENSEMBLES, column)} for the tanh ensembles; Softmax {span(rows, ('Softmax',), column)}"
+
+
+def resist_pgd(rows: Rows) -> Finding:
+    return Finding(
+        "Tanh ensembles withstand PGD better than a softmax",
+        "Each one's interval lies above Softmax's",
+        _against_softmax(rows, "pgd"),
+        clearly_above(rows, TANH_ENSEMBLES, "Softmax", "pgd"),
+    )
+
+
+def robustness(rows: Rows) -> Finding:
+    return Finding(
+        "They are more robust than a softmax",
+        "In the worst case, some tanh ensemble's interval lies above Softmax's",
+        f"Worst case: {_against_softmax(rows, 'robust')}",
+        any(clearly_above(rows, (model,), "Softmax", "robust") for model in TANH_ENSEMBLES),
+    )
+
+
+def random_input(rows: Rows) -> Finding:
+    return Finding(
+        "Low confidence on random input",
+        "Each tanh ensemble's Rand interval lies above Softmax's",
+        _against_softmax(rows, "random"),
+        clearly_above(rows, TANH_ENSEMBLES, "Softmax", "random"),
+    )
+
+
+def adversarial_input(rows: Rows) -> Finding:
+    sure = {model: confident_mistakes(rows[model], "pgd") for model in ("TanhEns16", "Softmax")}
+    return Finding(
+        "Low confidence on adversarial examples",
+        f"Under PGD, at most a quarter of TanhEns16's mistakes have a probability above {CONFIDENT}",
+        "; ".join(f"{model} {each.mean():.0%} of {len(each):,}" for model, each in sure.items()),
+        bool(sure["TanhEns16"].mean() <= 0.25),
+    )
+
+
+def cifar10_claims() -> str:
+    findings = (benign_accuracy, resist_pgd, robustness, random_input, adversarial_input, decorrelated_bits)
+    return verdicts(findings, rows_of(CIFAR10))

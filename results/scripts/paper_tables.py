@@ -1,0 +1,78 @@
+"""The paper's two tables, and what each of the scripts' attack conventions changes."""
+
+from typing import Any
+
+from cells import grid
+from ecoc_keras import workflows
+from ecoc_keras.attacks.column import as_reported
+from ecoc_keras.measures.statistics import paired_difference
+from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
+from ecoc_keras.report.table import ACCURACY_TITLES, percent, sample_sizes
+from kept import CIFAR10, MADRY, PLAIN, kept_runs, stored
+
+_COLUMNS = (*PUBLISHED_COLUMNS, "robust")
+_TITLES = [ACCURACY_TITLES[column] for column in _COLUMNS]
+_REPRODUCED = "mnist-tanhens16-released"
+
+
+def _mnist_runs(model: str) -> list[str]:
+    names = (f"mnist-{model.lower()}{ending}" for ending in ("-released", "", "-quick"))
+    return [MADRY] if model == "Madry" else [name for name in names if name in kept_runs()]
+
+
+IN_THE_TABLES = [*(name for model in (*PLAIN, "Madry") for name in _mnist_runs(model)), *CIFAR10.values()]
+
+
+def _row(name: str, **options: Any) -> Any:
+    return {**workflows.rows(kept_runs()[name], **options)[0], "certified": None}
+
+
+def _figures(row: Any) -> list[str]:
+    return [percent(row[column]) if row[column] else "" for column in _COLUMNS]
+
+
+def mnist_table() -> str:
+    body, shown = [], []
+    for model in (*PLAIN, "Madry"):
+        rows, lines = [_row(name) for name in _mnist_runs(model)], []
+        if theirs := published_for(rows[0]):
+            lines.append(["the poster", "", *(f"{100 * theirs[c]:.{1 + (c == 'benign')}f}" for c in theirs), ""])
+        for row in rows:
+            network, epochs = row["settings"]["architecture"], row["settings"]["epochs"]
+            if (by_scripts := _row(row["run"], protocol="released"))["pgd"] and network == "released":
+                lines.append([f"{network}, the scripts' attacks", epochs, *_figures(by_scripts)])
+            lines.append([network, epochs, *_figures(row)])
+        body += [["" if index else model, *line] for index, line in enumerate(lines)]
+        shown += rows
+    return f"{grid(['Model', 'Network', 'Epochs', *_TITLES], body)}\n\n{sample_sizes(shown)}"
+
+
+def cifar10_table() -> str:
+    rows = [_row(name) for name in CIFAR10.values()]
+    return f"{grid(['Model', *_TITLES], [[row['model'], *_figures(row)] for row in rows])}\n\n{sample_sizes(rows)}"
+
+
+def conventions() -> str:
+    run, body = stored(_REPRODUCED), []
+    for kind in ("pgd", "noise"):
+        usual = run.chosen[kind]
+        assert usual is not None
+        lines = []
+        for result in run.findings.at(kind, "linf", run.findings.subject.eps):
+            if changes := {name: value for name, value in run.findings.departures(result).items() if value is not None}:
+                before = usual.outcomes["correct"][: result.examples]
+                gain = paired_difference(as_reported(result.outcomes)["correct"], before)
+                low, high = (100 * end for end in gain["interval"])
+                options = " ".join(_option(name, value) for name, value in changes.items())
+                difference = f"{100 * gain['difference']:+.1f} ({low:+.1f} to {high:+.1f})"
+                lines.append((len(changes), [ACCURACY_TITLES[kind], options, difference, f"{result.examples:,}"]))
+        body += [line for _, line in sorted(lines)]
+    return grid(["Column", "Convention", "Change in points (95% interval)", "Examples"], body)
+
+
+def _option(name: str, value: Any) -> str:
+    flag = name.replace("_", "-")
+    return f"--{flag}" if value is True else f"--no-{flag}" if value is False else f"--{flag} {value:.3g}"
+
+
+TABLES = (mnist_table, cifar10_table, conventions)
