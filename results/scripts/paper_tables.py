@@ -1,5 +1,6 @@
 """The paper's two tables, and what each of the scripts' attack conventions changes."""
 
+from itertools import product
 from typing import Any
 
 from cells import grid
@@ -12,7 +13,7 @@ from kept import CIFAR10, MADRY, PLAIN, kept_runs, stored
 
 _COLUMNS = (*PUBLISHED_COLUMNS, "robust")
 _TITLES = [ACCURACY_TITLES[column] for column in _COLUMNS]
-_REPRODUCED = "mnist-tanhens16-released"
+_REPRODUCED = ("TanhEns16", "Tanh16")
 
 
 def _mnist_runs(model: str) -> list[str]:
@@ -53,8 +54,9 @@ def cifar10_table() -> str:
 
 
 def conventions() -> str:
-    run, body = stored(_REPRODUCED), []
-    for kind in ("pgd", "noise"):
+    body = []
+    for model, kind in product(_REPRODUCED, ("pgd", "random", "noise")):
+        run = stored(f"mnist-{model.lower()}-released")
         usual = run.chosen[kind]
         assert usual is not None
         lines = []
@@ -65,9 +67,11 @@ def conventions() -> str:
                 low, high = (100 * end for end in gain["interval"])
                 options = " ".join(_option(name, value) for name, value in changes.items())
                 difference = f"{100 * gain['difference']:+.1f} ({low:+.1f} to {high:+.1f})"
-                lines.append((len(changes), [ACCURACY_TITLES[kind], options, difference, f"{result.examples:,}"]))
+                lines.append(
+                    (len(changes), [model, ACCURACY_TITLES[kind], options, difference, f"{result.examples:,}"])
+                )
         body += [line for _, line in sorted(lines)]
-    return grid(["Column", "Convention", "Change in points (95% interval)", "Examples"], body)
+    return grid(["Model", "Column", "Convention", "Change in points (95% interval)", "Examples"], body)
 
 
 def _option(name: str, value: Any) -> str:
