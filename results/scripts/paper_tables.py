@@ -1,14 +1,19 @@
 """The paper's two tables, and what each of the scripts' attack conventions changes."""
 
+import math
 from itertools import product
 from typing import Any
+
+import numpy as np
 
 from cells import grid
 from ecoc_keras import workflows
 from ecoc_keras.attacks.column import as_reported
+from ecoc_keras.attacks.noise import CONFIDENT
 from ecoc_keras.measures.statistics import paired_difference
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
 from ecoc_keras.report.table import ACCURACY_TITLES, percent, sample_sizes
+from ecoc_keras.store.results import Result
 from kept import CIFAR10, MADRY, PLAIN, kept_runs, stored
 
 _COLUMNS = (*PUBLISHED_COLUMNS, "robust")
@@ -53,6 +58,14 @@ def cifar10_table() -> str:
     return f"{grid(['Model', *_TITLES], [[row['model'], *_figures(row)] for row in rows])}\n\n{sample_sizes(rows)}"
 
 
+def _held(result: Result) -> np.ndarray:
+    """For each example, whether it counts towards the column's figure."""
+    outcomes = as_reported(result.outcomes)
+    held = outcomes["confidence"] < CONFIDENT if result.kind == "random" else outcomes["correct"]
+    assert math.isclose(held.mean(), result.accuracy), result.path
+    return held
+
+
 def conventions() -> str:
     body = []
     for model, kind in product(_REPRODUCED, ("pgd", "random", "noise")):
@@ -62,8 +75,7 @@ def conventions() -> str:
         lines = []
         for result in run.findings.at(kind, "linf", run.findings.subject.eps):
             if changes := {name: value for name, value in run.findings.departures(result).items() if value is not None}:
-                before = usual.outcomes["correct"][: result.examples]
-                gain = paired_difference(as_reported(result.outcomes)["correct"], before)
+                gain = paired_difference(_held(result), _held(usual)[: result.examples])
                 low, high = (100 * end for end in gain["interval"])
                 options = " ".join(_option(name, value) for name, value in changes.items())
                 difference = f"{100 * gain['difference']:+.1f} ({low:+.1f} to {high:+.1f})"
