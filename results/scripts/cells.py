@@ -4,12 +4,22 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from ecoc_keras.measures.statistics import paired_difference
 from ecoc_keras.report.formats import as_markdown
 from kept import ROOT
 
 
 def grid(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     return as_markdown([[[str(cell)] for cell in row] for row in (header, *rows)])
+
+
+def gain_in_points(ours: np.ndarray, theirs: np.ndarray, digits: int) -> str:
+    """On the same examples, with its interval."""
+    gain = paired_difference(ours, theirs)
+    difference, low, high = (f"{100 * share:+.{digits}f}" for share in (gain["difference"], *gain["interval"]))
+    return f"{difference} ({low} to {high})"
 
 
 def benchmark_records(kind: str) -> list[dict[str, Any]]:

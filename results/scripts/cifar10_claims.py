@@ -1,5 +1,7 @@
 """The paper's findings, each put to a stated test on the stored CIFAR-10 records."""
 
+from functools import partial
+
 from claims import (
     TANH_ENSEMBLES,
     Finding,
@@ -20,13 +22,19 @@ def _against_softmax(rows: Rows, column: str) -> str:
     return f"{span(rows, TANH_ENSEMBLES, column)} for the tanh ensembles; Softmax {span(rows, ('Softmax',), column)}"
 
 
-def resist_pgd(rows: Rows) -> Finding:
-    return Finding(
-        "Tanh ensembles withstand PGD better than a softmax",
-        "Each one's interval lies above Softmax's",
-        _against_softmax(rows, "pgd"),
-        clearly_above(rows, TANH_ENSEMBLES, "Softmax", "pgd"),
-    )
+def above_softmax(claim: str, test: str, column: str, rows: Rows) -> Finding:
+    return Finding(claim, test, _against_softmax(rows, column), clearly_above(rows, TANH_ENSEMBLES, "Softmax", column))
+
+
+resist_pgd = partial(
+    above_softmax,
+    "Tanh ensembles withstand PGD better than a softmax",
+    "Each one's interval lies above Softmax's",
+    "pgd",
+)
+random_input = partial(
+    above_softmax, "Low confidence on random input", "Each tanh ensemble's Rand interval lies above Softmax's", "random"
+)
 
 
 def robustness(rows: Rows) -> Finding:
@@ -35,15 +43,6 @@ def robustness(rows: Rows) -> Finding:
         "In the worst case, some tanh ensemble's interval lies above Softmax's",
         f"Worst case: {_against_softmax(rows, 'robust')}",
         any(clearly_above(rows, (model,), "Softmax", "robust") for model in TANH_ENSEMBLES),
-    )
-
-
-def random_input(rows: Rows) -> Finding:
-    return Finding(
-        "Low confidence on random input",
-        "Each tanh ensemble's Rand interval lies above Softmax's",
-        _against_softmax(rows, "random"),
-        clearly_above(rows, TANH_ENSEMBLES, "Softmax", "random"),
     )
 
 

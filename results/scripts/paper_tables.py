@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cells import grid
+from cells import gain_in_points, grid
 from ecoc_keras import workflows
 from ecoc_keras.attacks.column import as_reported
 from ecoc_keras.attacks.noise import CONFIDENT
-from ecoc_keras.measures.statistics import paired_difference
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
 from ecoc_keras.report.table import ACCURACY_TITLES, percent, sample_sizes
 from ecoc_keras.store.results import Result
@@ -45,7 +44,7 @@ def mnist_table() -> str:
             lines.append(["the poster", "", *(f"{100 * theirs[c]:.{1 + (c == 'benign')}f}" for c in theirs), ""])
         for row in rows:
             network, epochs = row["settings"]["architecture"], row["settings"]["epochs"]
-            if (by_scripts := _row(row["run"], protocol="released"))["pgd"] and network == "released":
+            if network == "released" and (by_scripts := _row(row["run"], protocol="released"))["pgd"]:
                 lines.append([f"{network}, the scripts' attacks", epochs, *_figures(by_scripts)])
             lines.append([network, epochs, *_figures(row)])
         body += [["" if index else model, *line] for index, line in enumerate(lines)]
@@ -75,13 +74,9 @@ def conventions() -> str:
         lines = []
         for result in run.findings.at(kind, "linf", run.findings.subject.eps):
             if changes := {name: value for name, value in run.findings.departures(result).items() if value is not None}:
-                gain = paired_difference(_held(result), _held(usual)[: result.examples])
-                low, high = (100 * end for end in gain["interval"])
+                gain = gain_in_points(_held(result), _held(usual)[: result.examples], 1)
                 options = " ".join(_option(name, value) for name, value in changes.items())
-                difference = f"{100 * gain['difference']:+.1f} ({low:+.1f} to {high:+.1f})"
-                lines.append(
-                    (len(changes), [model, ACCURACY_TITLES[kind], options, difference, f"{result.examples:,}"])
-                )
+                lines.append((len(changes), [model, ACCURACY_TITLES[kind], options, gain, f"{result.examples:,}"]))
         body += [line for _, line in sorted(lines)]
     return grid(["Model", "Column", "Convention", "Change in points (95% interval)", "Examples"], body)
 

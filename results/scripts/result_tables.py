@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cells import grid
+from cells import gain_in_points, grid
 from ecoc_keras import workflows
-from ecoc_keras.measures.statistics import paired_difference
 from ecoc_keras.report.published import published_for
 from ecoc_keras.report.table import render
 from ecoc_keras.store.runs import open_run
@@ -72,12 +71,8 @@ def what_the_code_adds() -> str:
             ours, theirs = outcomes(coded, kind), outcomes(control, kind)
             if ours is not None and theirs is not None:
                 count = min(len(ours), len(theirs))
-                gain = paired_difference(ours[:count], theirs[:count])
-                low, high = (100 * end for end in gain["interval"])
                 shares = (f"{each[:count].mean():.2%}" for each in (ours, theirs))
-                body.append(
-                    [coded, title, *shares, f"{100 * gain['difference']:+.2f} ({low:+.2f} to {high:+.2f})", count]
-                )
+                body.append([coded, title, *shares, gain_in_points(ours[:count], theirs[:count], 2), count])
     return grid(["Model", "Accuracy", "Code", "Softmax control", "Difference in points (95% interval)", "n"], body)
 
 

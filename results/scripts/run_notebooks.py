@@ -15,7 +15,7 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
 def executed(notebook: Any) -> Any:
-    """Run in an empty folder. Progress and warnings are dropped, since they tell of the machine and not the result."""
+    """Run beside a copy of the kept runs. Progress and warnings are dropped, since they tell only of the machine."""
     with tempfile.TemporaryDirectory() as checkout:
         shutil.copytree(NOT_SHIPPED, Path(checkout, NOT_SHIPPED.relative_to(ROOT)))
         (folder := Path(checkout, "notebooks")).mkdir()
