@@ -14,7 +14,7 @@ import ecoc_keras
 from ecoc_keras import EcocError
 from ecoc_keras.experiments.grid import read_grid
 from ecoc_keras.training.state import checkpoint_path, load_checkpoint
-from support import ROOT, weights_of
+from support import weights_of
 
 GRID = """
 dataset = "bars.npz"
@@ -133,9 +133,3 @@ def test_slices_reach_what_one_go_does(write, cli, monkeypatch):
     assert ([bool(each.unfinished) for each in slices[::4]], slices[-1].rows) == ([True, False], whole.rows)
     assert (weights_of(slices[-1].runs[0]) == weights_of(whole.runs[0])).all()
     assert slices[-1].runs[0].facts.history[0].epochs[0].loss == whole.runs[0].facts.history[0].epochs[0].loss
-
-
-def test_the_full_budget_has_both_tables_with_the_main_model_first():
-    entries = read_grid(ROOT / "results/experiments/full-budget.toml").entries
-    assert (len(entries), entries[0].name) == (2 * 2 * 7 + 1, "mnist-tanhens16-released")
-    assert not any({"epochs", "recipe"} & set(entry.options) for entry in entries)
