@@ -23,11 +23,10 @@ METHODS: dict[str, dict[str, Any]] = {
 def without_results(model: str, data_dir: str | None, folder: Path) -> Run:
     if not model.endswith(".npz"):
         return ecoc_keras.save_run(ecoc_keras.load(model), model.split("-")[0], folder, data_dir=data_dir)
-    from reference_models import reference_model
+    from reference_models import dataset_of, reference_model
 
     classifier = reference_model(Path(model))
-    dataset = "mnist" if classifier.image_shape[2] == 1 else "cifar10"
-    return ecoc_keras.save_run(classifier, dataset, folder, data_dir=data_dir)
+    return ecoc_keras.save_run(classifier, dataset_of(classifier), folder, data_dir=data_dir)
 
 
 @click.command(help=__doc__)

@@ -48,3 +48,7 @@ def reference_model(path: Path) -> ecoc_keras.Classifier:
     """wk17a_mipverify or wong2020_fgsm for MNIST, or resnet2b for CIFAR-10."""
     weights = dict(np.load(path))
     return ecoc_keras.Classifier((_resnet2b if "conv1.weight" in weights else _small_mnist)(weights), pixel_scale=1)
+
+
+def dataset_of(classifier: ecoc_keras.Classifier) -> str:
+    return "mnist" if classifier.image_shape[2] == 1 else "cifar10"
