@@ -70,7 +70,7 @@ def make_inputs(folder: Path) -> None:
         )
         np.savez(folder / f"{name}.npz", images=images, labels=labels)
     (folder / "model.keras").write_bytes(
-        (Path(ecoc_keras.__file__).with_name("shipped") / "mnist-certified/model.keras").read_bytes()
+        (Path(ecoc_keras.__file__).with_name("shipped") / "mnist-softmaxsteps-certified/model.keras").read_bytes()
     )
 
 

@@ -40,7 +40,9 @@ def test_benign_outcomes_are_as_recorded(name, request):
     test = images_of(dataset, request.getfixturevalue(f"{dataset}_dir"))
     count = 10_000 if dataset == "mnist" and run.shipped else 300
     correct = ecoc_keras.load(run).predict(test.images[:count]) == test.labels[:count]
-    assert (correct != stored(name).chosen["benign"].outcomes["correct"][:count]).sum() <= 2
+    recorded = stored(name).chosen["benign"]
+    assert (correct != recorded.outcomes["correct"][:count]).sum() <= 2
+    assert recorded.accuracy == recorded.outcomes["correct"].mean()
 
 
 def test_without_runs_table_and_figures_show_the_shipped_ones_with_no_data_and_no_tensorflow():

@@ -5,7 +5,7 @@ import numpy as np
 from ecoc_keras.attacks.column import as_reported
 from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_outdated, maker_of
 from ecoc_keras.proofs.smoothing import RandomisedSmoothing
-from ecoc_keras.store.results import Result
+from ecoc_keras.store.results import Result, Store
 
 Chosen = dict[str, Result | None]
 _FAR_WEAKER = 0.05
@@ -60,6 +60,9 @@ def notes(findings: Findings, chosen: Chosen, norm: str, eps: float) -> list[str
             f"Smoothed at sigma {result.settings['sigma']:g}, it has a certified accuracy of {result.accuracy:.1%} at "
             f"L2 {result.settings['eps']:g} (n={result.examples:,})."
         )
+    for earlier in findings.subject.run.predecessors() if findings.subject.run else ():
+        if any(result.path.is_relative_to(earlier.workspace) for result in Store.of(earlier).all()):
+            found.append(f"It has new weights. `ecoc-keras table {earlier.name}` has your results on the earlier ones.")
     if proofs := chosen["certify"]:
         proved = proofs.outcomes["indices"][proofs.outcomes["correct"]]
         if unsound := np.isin(proved, findings.broken(norm, eps)).sum():

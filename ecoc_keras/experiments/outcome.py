@@ -28,8 +28,9 @@ class Trial:
     @property
     def row(self) -> dict[str, Any]:
         facts = self.run.facts
-        row = {"run": self.run.name, "dataset": facts.data.name, "model": facts.settings.model}
-        row |= {"recipe": facts.settings.recipe, "seed": facts.seed, **flat_settings(self.run)}  # type: ignore[dict-item]
+        row: dict[str, Any] = {"run": self.run.name, "dataset": facts.data.name, "model": facts.settings.model}
+        row |= {"recipe": facts.settings.recipe, "seed": facts.seed, **flat_settings(self.run)}
+        row["parameters"] = facts.parameters
         for column, figure in self.figures.items():
             row |= {column: figure["accuracy"], f"{column}_n": figure["examples"]}
         return row

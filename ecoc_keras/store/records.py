@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict
 
+from ecoc_keras.coding.calibration import Choice
 from ecoc_keras.data.catalog import is_the_papers
 from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.profiles import find_profile
@@ -77,6 +78,14 @@ class Parent(Record):
     bits: int | None = None
 
 
+class Retired(Record):
+    """A shipped model whose name has passed to other weights. This stands in for its file, so that results open."""
+
+    name: str
+    weights: str
+    calibration: Choice = None
+
+
 class RunRecord(Record):
     format: int = RUN_FORMAT
     finished: bool = False
@@ -96,6 +105,7 @@ class RunRecord(Record):
     working_size: tuple[int, int] | None = None  # where the model enlarges its images
     # For each hash that `model.keras` has had with another decoder, the first one, which the results name.
     recalibrated: dict[str, str] | None = None
+    retired: Retired | None = None
 
     @property
     def validation_seed(self) -> int:

@@ -25,6 +25,7 @@ from ecoc_keras.store.replacing import complete_replacement
 
 RUNS = Path("runs")
 SHIPPED = Path(__file__).parent.with_name("shipped")
+RETIRED = SHIPPED.with_name("retired")
 _REMEDY = "Restore it from a copy, or train again in a new folder."
 
 
@@ -48,7 +49,7 @@ class Run:
 
     @property
     def shipped(self) -> bool:
-        return self.path.resolve().parent == SHIPPED.resolve()
+        return _is_in_the_package(self.path)
 
     @property
     def name(self) -> str:
@@ -57,10 +58,16 @@ class Run:
     @property
     def workspace(self) -> Path:
         """Where new results go: never into the installed package."""
-        return RUNS / "shipped" / self.name if self.shipped else self.path
+        shipped_as = self.facts.retired.name if self.facts.retired else self.name
+        return RUNS / "shipped" / shipped_as if self.shipped else self.path
 
     @property
     def model_path(self) -> Path:
+        if retired := self.facts.retired:
+            raise EcocError(
+                f"{self.name} is only the record of the earlier {retired.name}, for `table` and `figures`. "
+                f"Use {retired.name}, or take those weights from the first release, commit 85e2e23."
+            )
         return self.path / "model.keras"
 
     @property
@@ -77,12 +84,15 @@ class Run:
 
     @cached_property
     def weights_hash(self) -> str:
+        if self.facts.retired:
+            return self.facts.retired.weights
         digest = files.sha256(self.model_path)[:16]
         return (self.facts.recalibrated or {}).get(digest, digest)
 
     @property
     def calibration(self) -> Choice:
-        return stored_calibration(self.model_path) or self.facts.settings.decoder
+        own = self.facts.retired.calibration if self.facts.retired else stored_calibration(self.model_path)
+        return own or self.facts.settings.decoder
 
     @property
     def decoder(self) -> str | None:
@@ -92,6 +102,11 @@ class Run:
         """The models that were kept along the way, from the earliest."""
         kept = map(open_run, run_folders(self.path / "snapshots"))
         return sorted(kept, key=lambda run: run.facts.snapshot_of_epoch or 0)
+
+    def predecessors(self) -> list["Run"]:
+        """The retired models that were shipped under this one's name."""
+        retired = map(read_run, run_folders(RETIRED) if self.shipped and not self.facts.retired else ())
+        return [run for run in retired if run.workspace == self.workspace]
 
     def as_parent(self) -> Parent:
         return Parent(run=self.name, weights=self.weights_hash)
@@ -110,9 +125,13 @@ class Run:
 RunLike = Annotated[Run | PathLike, SkipValidation]  # `open_run` checks it
 
 
+def _is_in_the_package(folder: Path) -> bool:
+    return folder.resolve().parent in (SHIPPED.resolve(), RETIRED.resolve())
+
+
 def check_destination(folder: Path) -> None:
     """A run goes into a new folder, an empty one, or one that holds a run of ours."""
-    if folder.resolve().parent == SHIPPED.resolve():
+    if _is_in_the_package(folder):
         raise EcocError(f"{folder} is inside the installed package. Choose another folder with --out.")
     if (folder / "run.json").exists():
         try:
@@ -154,14 +173,15 @@ def open_run(run: object) -> Run:
         )
     path = Path(run).expanduser()
     if not (path / "run.json").exists():
-        if os.fspath(run) not in (folder.name for folder in run_folders(SHIPPED)):
+        packaged = {folder.name: folder for root in (SHIPPED, RETIRED) for folder in run_folders(root)}
+        if os.fspath(run) not in packaged:
             state = "has no run.json" if path.exists() else "doesn't exist"
             raise EcocError(f"{run} is not a run: it {state}. `ecoc-keras list` shows runs and shipped models.")
-        path = SHIPPED / path
+        path = packaged[os.fspath(run)]
     opened = read_run(path)
     if not opened.facts.finished:
         raise EcocError(f"{path} hasn't finished training. Repeat the command that started it, to resume.")
-    if not zipfile.is_zipfile(opened.model_path):
+    if not opened.facts.retired and not zipfile.is_zipfile(opened.model_path):
         raise files.damaged(opened.model_path, "missing or cut short", _REMEDY)
     return opened
 

@@ -54,6 +54,23 @@ def proofs() -> str:
     )
 
 
+def lirpa() -> str:
+    body = [
+        [
+            r["model"],
+            r["examples"],
+            title,
+            *(r[method][key] for key in ("we_prove", "peer_proves", "only_peer_proves")),
+            *(f"{r[method][key]:.0f} s" for key in ("our_seconds", "peer_seconds")),
+            f"{r[method]['peer_seconds'] / r[method]['our_seconds']:.1f}x",
+        ]
+        for r in benchmark_records("lirpa")
+        for method, title in (("plain", "Plain linear; CROWN"), ("auto", "Default; alpha-CROWN"))
+    ]
+    proved = ["We prove", "It proves", "Only it proves"]
+    return grid(["Model", "Examples", "Ours; its", *proved, "Our time", "Its time", "Speed-up"], body)
+
+
 def plateau_by_epoch() -> str:
     [record] = benchmark_records("plateau")
     body = [
@@ -160,6 +177,7 @@ TABLES = (
     autoattack,
     effort,
     proofs,
+    lirpa,
     plateau_by_epoch,
     plateau_by_layer,
     cores,

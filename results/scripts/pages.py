@@ -8,10 +8,12 @@ import photo_tables
 import result_tables
 from cifar10_claims import cifar10_claims
 from claims import claims
+from code_or_softmax import code_or_softmax
 from kept import ROOT
 
 _MODULES = (result_tables, paper_tables, benchmark_tables, photo_tables)
-TABLES = {table.__name__: table for table in (claims, cifar10_claims, *(t for each in _MODULES for t in each.TABLES))}
+_ALONE = (claims, cifar10_claims, code_or_softmax)
+TABLES = {table.__name__: table for table in (*_ALONE, *(table for each in _MODULES for table in each.TABLES))}
 
 
 def refreshed(text: str) -> str:

@@ -21,7 +21,7 @@ HEADLINE = (
     "mnist-adversarial",
     "mnist-certified",
 )
-CONTROLS = {"mnist-adversarial": "mnist-softmaxramp-adversarial", "mnist-certified": "mnist-softmaxsteps-certified"}
+CONTROLS = {"mnist-adversarial": "mnist-softmax-deep-adversarial", "mnist-certified": "mnist-softmax-deep-certified"}
 
 
 def headline() -> str:
@@ -82,4 +82,19 @@ def error_correction() -> str:
     return f"{corrected:,} of `mnist-certified`'s {by_intervals:,} proofs by intervals allow some bit to flip."
 
 
-TABLES = (headline, other_results, probability_quality, training_runs, what_the_code_adds, error_correction)
+def smoothing() -> str:
+    [result] = (each for each in stored("mnist-tanh16-smoothed").findings.results if each.kind == "certify")
+    curve = result.record["by_radius"]
+    return grid(
+        ["L2 radius", *(f"{each['radius']:g}" for each in curve), "Abstained"],
+        [
+            [
+                "Certified",
+                *(f"{each['accuracy']:.1%}" for each in curve),
+                f"{result.record['abstained']} of {result.examples}",
+            ]
+        ],
+    )
+
+
+TABLES = (headline, other_results, probability_quality, training_runs, what_the_code_adds, error_correction, smoothing)

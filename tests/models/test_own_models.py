@@ -53,6 +53,8 @@ def test_an_ensemble_needs_separate_backbones():
         ecoc_keras.code_ensemble(lambda: one, CODE)
     with pytest.raises(EcocError, match="pass a function"):
         ecoc_keras.code_ensemble(one, CODE)
+    with pytest.raises(EcocError, match="compares all of its outputs"):
+        ecoc_keras.code_ensemble(backbone, ecoc_keras.Code.identity(4), members=2)
 
 
 class Subclassed(keras.Model):

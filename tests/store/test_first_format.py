@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ecoc_keras
+from ecoc_keras import workflows
 from ecoc_keras.attacks.contract import Perturbation
 from support import bar_images, weights_of
 
@@ -29,6 +30,18 @@ def test_it_has_the_same_figures_and_finds_its_data(name):
         if column != "notes" and now[column] != value:
             assert float(now[column]) == pytest.approx(float(value), abs=1e-12), column
     assert ecoc_keras.attack(name, "noise", sigma=0).accuracy == float(then["benign"])
+
+
+@pytest.mark.parametrize(("name", "benign"), [("mnist-adversarial", 0.9925), ("mnist-certified", 0.9762)])
+def test_results_on_weights_that_are_no_longer_shipped_open_under_another_name(name, benign, cli):
+    [file] = Path("runs/shipped", name, "results").glob("*.json")
+    [now], [then] = (workflows.rows(each, eps=0.35) for each in (name, f"{name}-v1"))
+    assert (then["pgd"]["accuracy"], then["benign"]["accuracy"]) == (json.loads(file.read_text())["accuracy"], benign)
+    assert (now["pgd"], f"`ecoc-keras table {name}-v1` has your results" in now["notes"][-1]) == (None, True)
+    assert ecoc_keras.attack(f"{name}-v1", "pgd", eps=0.35, steps=20, examples=8).arrays["images"].shape[0] == 8
+    assert "only the record of the earlier" in cli("export", f"{name}-v1", status=1).err
+    shutil.rmtree("runs")
+    assert not any("-v1" in note for note in workflows.rows(name)[0]["notes"])
 
 
 def test_an_unfinished_run_resumes(capsys):
