@@ -79,6 +79,22 @@ def test_a_linear_softmax_model_is_certified_exactly():
     assert result.outcomes["correct"].tolist() == robust[result.outcomes["indices"]].tolist()
 
 
+@settings(max_examples=10)
+@given(seed=st.integers(0, 1000), members=st.integers(2, 4))
+def test_an_averaged_softmax_leads_by_the_mean_of_its_members_exact_leads(seed, members):
+    rng = np.random.default_rng(seed)
+    kernels, image = rng.normal(size=(members, 6, 3)).astype("f"), rng.uniform(0.2, 0.8, (1, 6)).astype("f")
+    pixels = keras.Input((6,))
+    heads = [layers.Dense(3, use_bias=False, kernel_initializer=keras.initializers.Constant(k)) for k in kernels]
+    network = keras.Model(pixels, layers.Average()([head(pixels) for head in heads]))
+    margins, logits = Bounds(network).margins(pixel_box(image, 0.1), np.array([1]), Code.identity(3))
+    corners = (image + 0.1 * np.array(list(product([-1, 1], repeat=6)))).astype("f")
+    alone, together = corners @ kernels, np.asarray(network(corners))
+    np.testing.assert_allclose(margins[0], (alone[..., [1]] - alone).min(axis=1).mean(axis=0), atol=1e-3)
+    assert (np.asarray(margins) < together[:, [1]] - together).all()
+    assert ((np.asarray(logits.lower) <= together) & (together <= np.asarray(logits.upper))).all()
+
+
 def test_a_proof_can_owe_itself_to_error_correction():
     # Two bits are safely right; the third follows one pixel, and flips below 0.5.
     kernel = np.zeros((16, 3))

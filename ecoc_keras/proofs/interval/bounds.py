@@ -3,12 +3,12 @@
 from typing import Any
 
 import keras
-from keras import ops
+from keras import ops, tree
 
 from ecoc_keras.backend import Tensor
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Softmax
-from ecoc_keras.models.graph import Graph, Step, call_operation, flat_graph
+from ecoc_keras.models.graph import Graph, Step, Value, call_operation, flat_graph
 from ecoc_keras.proofs.interval.ranges import FUNCTION_ERROR, UNIT_ROUNDOFF, Arithmetic, Interval, sum_error
 from ecoc_keras.proofs.interval.rules import Unchanged, refusal, rule_for
 
@@ -24,10 +24,19 @@ class Bounds:
             raise refusal(network, "its wiring can't be read (it is subclassed), or its input isn't float32")
         self.graph, self.arithmetic = graph, Arithmetic(rounding)
         self.rules = {step: rule_for(step, self.arithmetic) for step in graph.steps}
-        head = graph.maker(graph.output)
-        while head and isinstance(self.rules[head], Unchanged):
-            head = graph.maker(head.sources[0])
-        self.head = head if head and head.kind == "Dense" and head.activation == "linear" else None
+        self.heads = self._heads()
+
+    def _last_change(self, value: Value) -> Step | None:
+        step = self.graph.maker(value)
+        return self._last_change(step.sources[0]) if step and isinstance(self.rules[step], Unchanged) else step
+
+    def _heads(self) -> list[Step]:
+        """The linear dense layers whose mean is the logits, if there are such: one, or one for each member."""
+        ends = [last := self._last_change(self.graph.output)]
+        if last and last.kind == "Average" and len(last.sources) == len(tree.flatten(last.args)):
+            ends = [self._last_change(source) for source in last.sources]
+        heads = [end for end in ends if end and end.kind == "Dense" and end.activation == "linear"]
+        return heads if heads == ends and len({head.layer.units for head in heads}) == 1 else []
 
     def logits(self, box: Interval, moments: Moments | None = None) -> Interval:
         return self._through(self.graph, box, moments or {})
@@ -52,21 +61,33 @@ class Bounds:
         return self.graph.run(images, call), moments
 
     def values_per_example(self, code: Code) -> int:
-        return self.head.layer.kernel.shape[0] * code.classes if self.head and self._subtracts(code) else 1
+        return max(head.layer.kernel.shape[0] for head in self.heads) * code.classes if self._subtracts(code) else 1
 
     def _subtracts(self, code: Code) -> bool:
-        return isinstance(code.decoding, Softmax) and bool(code.matrix.diagonal().all())
+        return bool(self.heads and isinstance(code.decoding, Softmax) and code.matrix.diagonal().all())
 
     def margins(
         self, box: Interval, labels: Tensor, code: Code, moments: Moments | None = None
     ) -> tuple[Tensor, Interval]:
         """For each class, a lower bound on the true class's lead over it; and the range of the logits."""
         rows = ops.one_hot(labels, code.classes, dtype="float32")
-        if self.head and self._subtracts(code):
-            features = self._through(self.graph.up_to(self.head.sources[0]), box, moments or {})
-            return self._logit_differences(self.head.layer, features, rows), self.rules[self.head](features)
+        if self._subtracts(code):
+            members = [self._at_head(head, box, rows, moments or {}) for head in self.heads]
+            return members[0] if len(members) == 1 else self._averaged(members, rows)
         logits = self.logits(box, moments)
         return code.decoding.margins(logits.lower, logits.upper, rows, code) - self._tie_allowance(logits, code), logits
+
+    def _at_head(self, head: Step, box: Interval, rows: Tensor, moments: Moments) -> tuple[Tensor, Interval]:
+        features = self._through(self.graph.up_to(head.sources[0]), box, moments)
+        return self._logit_differences(head.layer, features, rows), self.rules[head](features)
+
+    def _averaged(self, members: list[tuple[Tensor, Interval]], rows: Tensor) -> tuple[Tensor, Interval]:
+        """The lead of the mean is the mean of the leads, less the rounding of both means."""
+        leads, lower, upper = map(ops.stack, zip(*((lead, *logits) for lead, logits in members), strict=True))
+        share = sum_error(len(members)) if self.arithmetic.rounding else 0.0
+        error = share * ops.mean(Interval(lower, upper).size + ops.abs(leads), axis=0)
+        lead = ops.mean(leads, axis=0) - error - ops.sum(rows * error, axis=1, keepdims=True)
+        return lead, self.arithmetic.padded(Interval(ops.mean(lower, axis=0), ops.mean(upper, axis=0)), error)
 
     def _tie_allowance(self, logits: Interval, code: Code) -> Tensor:
         """The decoder's own rounding, so that a tie is never proved."""
