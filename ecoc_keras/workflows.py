@@ -98,7 +98,7 @@ def table(
         compact: One line to a model, without intervals. That is the default for Markdown and LaTeX.
 
     >>> print(table("mnist-certified", "markdown").splitlines()[2][:41])
-    | mnist-certified | 0.3 | 91.63 | 91.23 |
+    | mnist-certified | 0.3 | 92.36 | 91.69 |
     """
     return render(
         rows(runs, eps=eps, norm=norm, protocol=protocol), format, quality=quality, published=published, compact=compact

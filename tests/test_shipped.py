@@ -115,8 +115,8 @@ def test_the_certified_figure_is_as_recorded(mnist_dir):
     assert ecoc_keras.certify(model, hard.images, hard.labels, eps=0.3).record["proved"] in (9, 10)
     measured = ecoc_keras.certify(model, test.images, test.labels, eps=0.3, method="interval").accuracy
     assert measured == pytest.approx((recorded["verdict"] == "interval").mean(), abs=2e-4)
-    assert measured >= 0.9
-    assert workflows.rows("mnist-certified")[0]["benign"]["accuracy"] >= 0.975
+    assert measured >= 0.91
+    assert workflows.rows("mnist-certified")[0]["benign"]["accuracy"] >= 0.98
 
 
 def test_no_proof_of_the_certified_model_is_broken():

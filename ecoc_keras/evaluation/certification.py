@@ -42,7 +42,7 @@ def certify(
         "auto", the `record` counts those that are `proved`, `broken` and `undecided`.
 
     >>> certify("mnist-certified").accuracy
-    0.9123
+    0.9169
     """
     chosen, placement = find_certifier(method, options | {"eps": eps}), Placement(workers=workers, scheduler=scheduler)
     return measure(as_subject(target, images, labels, data_dir), Request(chosen, examples, seed), placement)

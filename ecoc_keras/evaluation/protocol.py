@@ -70,7 +70,7 @@ def evaluate(
         None if not measured. "hidden_gradients" and "notes" are lists of sentences.
 
     >>> evaluate("mnist-certified", examples=500, skip=["random", "noise", "confident"])["robust"]["accuracy"]
-    0.9163
+    0.9236
     """
     skipped, placement = skipped_parts(skip), Placement(workers=workers, scheduler=scheduler)
     if ood is not None:

@@ -205,5 +205,6 @@ def shipped_models() -> list[str]:
     >>> "mnist-certified" in shipped_models()
     True
     """
+    places = {model: place for place, model in enumerate(LISTED_MODELS)}
     runs = map(read_run, run_folders(SHIPPED))
-    return [run.name for run in sorted(runs, key=lambda run: LISTED_MODELS.index(run.facts.settings.model.lower()))]
+    return [run.name for run in sorted(runs, key=lambda run: places.get(run.facts.settings.model.lower(), len(places)))]

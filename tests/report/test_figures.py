@@ -87,6 +87,6 @@ def test_an_overlay_has_a_line_and_a_name_for_each_run():
         with_caption, without = (Image.open(canvas.save(figure, Path(), f"{c}", caption=c)[0]) for c in (True, False))
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_$a", "b"]
     at_budget = [container.lines[0].get_ydata()[3] for container in figure.axes[0].containers]
-    assert at_budget == pytest.approx([1.55, 93.65])
+    assert at_budget == pytest.approx([1.55, 94.46])
     assert (figure.get_supxlabel(), with_caption.size == without.size) == ("", False)
     assert overlays.accuracy_against_eps(runs[:1]) is None
