@@ -69,7 +69,8 @@ def evaluate(
         A dictionary. "robust", "certified", "benign" and each attack have `accuracy`, `interval` and `examples`, or are
         None if not measured. "hidden_gradients" and "notes" are lists of sentences.
 
-    >>> evaluate("mnist-certified", examples=500, skip=["random", "noise", "confident"])["robust"]["accuracy"]
+    >>> row = evaluate("mnist-certified", examples=10_000, skip=["random", "noise", "confident", "pgd", "cw", "bsa"])
+    >>> row["robust"]["accuracy"]
     0.9236
     """
     skipped, placement = skipped_parts(skip), Placement(workers=workers, scheduler=scheduler)
