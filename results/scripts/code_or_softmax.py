@@ -18,10 +18,6 @@ COLUMNS = {
 }
 
 
-def read_rows() -> list[dict[str, str]]:
-    return list(csv.DictReader(ROWS.read_text(encoding="utf-8").splitlines()))
-
-
 def _setting(row: dict[str, str]) -> tuple[str, int, str, int]:
     return row["recipe"], int(row["members"]), row["model"], int(row["parameters"])
 
@@ -32,8 +28,8 @@ def _spread(cells: list[str]) -> str:
 
 
 def code_or_softmax() -> str:
-    body = []
-    for (recipe, members, model, parameters), group in groupby(sorted(read_rows(), key=_setting), _setting):
+    rows, body = csv.DictReader(ROWS.read_text(encoding="utf-8").splitlines()), []
+    for (recipe, members, model, parameters), group in groupby(sorted(rows, key=_setting), _setting):
         seeds = list(group)
         spreads = (_spread([row[column] for row in seeds]) for column in COLUMNS)
         body.append([recipe, model, members, f"{parameters:,}", *spreads])

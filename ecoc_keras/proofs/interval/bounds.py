@@ -24,6 +24,7 @@ class Bounds:
             raise refusal(network, "its wiring can't be read (it is subclassed), or its input isn't float32")
         self.graph, self.arithmetic = graph, Arithmetic(rounding)
         self.rules = {step: rule_for(step, self.arithmetic) for step in graph.steps}
+        self.last = self._last_change(graph.output)
         self.heads = self._heads()
 
     def _last_change(self, value: Value) -> Step | None:
@@ -32,7 +33,7 @@ class Bounds:
 
     def _heads(self) -> list[Step]:
         """The linear dense layers whose mean is the logits, if there are such: one, or one for each member."""
-        ends = [last := self._last_change(self.graph.output)]
+        last, ends = self.last, [self.last]
         if last and last.kind == "Average" and len(last.sources) == len(tree.flatten(last.args)):
             ends = [self._last_change(source) for source in last.sources]
         heads = [end for end in ends if end and end.kind == "Dense" and end.activation == "linear"]
@@ -87,7 +88,8 @@ class Bounds:
         share = sum_error(len(members)) if self.arithmetic.rounding else 0.0
         error = share * ops.mean(Interval(lower, upper).size + ops.abs(leads), axis=0)
         lead = ops.mean(leads, axis=0) - error - ops.sum(rows * error, axis=1, keepdims=True)
-        return lead, self.arithmetic.padded(Interval(ops.mean(lower, axis=0), ops.mean(upper, axis=0)), error)
+        assert self.last
+        return lead, self.rules[self.last]([logits for _, logits in members])
 
     def _tie_allowance(self, logits: Interval, code: Code) -> Tensor:
         """The decoder's own rounding, so that a tie is never proved."""
