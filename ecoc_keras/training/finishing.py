@@ -44,7 +44,7 @@ def save_finished(
     run = run.but(history=history, validation_accuracy=None if inherited else _validation_curve(run, trainees))
     for snapshot, weights in snapshots.kept(run, [each.index for each in trainees]):
         saved(snapshot, weights)
-    classifier = saved(run, [each.state.best_weights or each.state.weights for each in trainees])
+    classifier = saved(run, [each.state.best_weights or each.state.model_weights for each in trainees])
     files.remove(run.path / "checkpoints")
     return classifier
 

@@ -135,12 +135,16 @@ class MemberTrainer:
     def _close_epoch(self, member: int, state: MemberState) -> MemberState:
         plan = self.job.plan
         entry = {"epoch": len(state.history) + 1, "loss": state.loss / plan.epoch_steps, "seconds": state.seconds}
+        if kept := plan.weight_averaging:
+            pairs = zip(state.model_weights, state.weights, strict=True)
+            state = replace(state, averaged_weights=[kept * old + (1 - kept) * new for old, new in pairs])
+            self.member.set_weights(state.averaged_weights)
         if self.job.validation is not None:
             entry["validation"], logits = self._validate(member, self.job.validation)
             state = replace(state, validation_logits=logits)
             best = all(entry["validation"] >= earlier["validation"] for earlier in state.history)
             if best and self.job.method.objective.robust:
-                state = replace(state, best_weights=state.weights)
+                state = replace(state, best_weights=state.model_weights)
         return replace(state, history=[*state.history, entry], loss=0.0, seconds=0.0)
 
     def _validate(self, member: int, validation: Split) -> tuple[float, np.ndarray]:

@@ -49,7 +49,7 @@ class Plain(Objective):
 class UnderAttack(Plain):
     name = "adversarial"
     robust = True
-    settings_used = ("training_eps", "eps_ramp", "attack_steps")
+    settings_used: ClassVar[tuple[str, ...]] = ("training_eps", "eps_ramp", "attack_steps")
     verdict = "survive a short attack"
 
     def default_loss(self, code: Code, *, whole: bool) -> str:
@@ -94,14 +94,23 @@ def _uphill(learner: "Learner", batch: Tensors, loss: Criterion, images: Tensor)
     return ops.sign(ops.grad(lambda points: loss(batch["signs"], learner.logits(points), learner.code))(images))
 
 
-class OnBounds(Objective):
+class OnBounds(UnderAttack):
+    """A mix of two losses: one on the interval bounds, and one on the images themselves.
+
+    With attack steps, those images are attacked first, which is MTL-IBP (De Palma et al., 2024).
+    """
+
     name = "certified"
-    robust = True
-    settings_used = ("training_eps", "eps_ramp", "clean_weight")
+    settings_used = ("training_eps", "eps_ramp", "attack_steps", "clean_weight")
     verdict = "are proved"
 
     def default_loss(self, code: Code, *, whole: bool) -> str:
         return "decoded" if whole else "cross-entropy"
+
+    def prepared(self, learner: "Learner", batch: Tensors) -> Tensors:
+        if not learner.plan.attack_steps:
+            return batch
+        return batch | {"attacked": self.attack(learner, batch, learner.plan.attack_steps, self.climbed(learner))}
 
     def worst_logits(self, learner: "Learner", batch: Tensors, moments: dict | None = None) -> Tensor:
         from ecoc_keras.proofs.interval.ranges import pixel_box
@@ -114,6 +123,6 @@ class OnBounds(Objective):
 
     def losses(self, learner: "Learner", batch: Tensors, training: bool) -> Tensor:
         share = (1 - learner.plan.clean_weight) * batch["eps"][:, 0, 0, 0] / learner.plan.training_eps
-        clean, moments = learner.bounds.forward_in_training(batch["images"], training)
+        clean, moments = learner.bounds.forward_in_training(batch.get("attacked", batch["images"]), training)
         worst = self.worst_logits(learner, batch, moments)
         return (1 - share) * learner.loss_of(batch, clean) + share * learner.loss_of(batch, worst)

@@ -83,8 +83,14 @@ class ModelOptions(TypedDict, total=False):
     eps: Annotated[PixelChange | None, _help("The L-inf budget to train and evaluate for. [default: the profile's]")]
     training_eps: Annotated[PixelChange | None, _help("Robust recipes: the budget in training, a little above eps.")]
     eps_ramp: Annotated[Share | None, _help("Robust recipes: the share of training over which the budget grows.")]
-    attack_steps: Annotated[Count | None, _help("adversarial: steps of the training attack.")]
-    clean_weight: Annotated[Share | None, _help("certified: the final weight of the loss on clean images.")]
+    attack_steps: Annotated[Count | None, _help("Robust recipes: the steps of the attack on each training image.")]
+    clean_weight: Annotated[
+        Share | None, _help("The certified recipe: the final weight of the loss on the images, beside that on bounds.")
+    ]
+    weight_averaging: Annotated[
+        Annotated[float, within(0, 0.999)] | None,
+        _help("Save a running average of the weights, of which each epoch keeps this share, such as 0.9.", "SHARE"),
+    ]
 
 
 class TrainOptions(ModelOptions, DataOptions, PlaceOptions, total=False):

@@ -56,6 +56,7 @@ class Plan(RunSettings):
     eps_ramp: Share
     attack_steps: Whole
     clean_weight: Share
+    weight_averaging: Share | None = None
 
     @classmethod
     def of(cls, run: Run) -> "Plan":
@@ -176,6 +177,7 @@ def make_plan(
         eps_ramp=chosen("eps_ramp", recipe.eps_ramp),
         attack_steps=chosen("attack_steps", math.ceil(recipe.attack_steps * architecture.attack_share)),
         clean_weight=chosen("clean_weight", recipe.clean_weight),
+        weight_averaging=chosen("weight_averaging", recipe.weight_averaging) or None,
     )
     if objective.robust and not (plan.eps and plan.training_eps):
         raise EcocError(f"The {recipe.name} recipe needs an eps above 0. For none, use --recipe quick.")

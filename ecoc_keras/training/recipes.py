@@ -58,6 +58,7 @@ class Recipe(Seam):
     eps_ramp: Share = 0.0  # the share of training over which the budget grows
     attack_steps: Whole = 0
     clean_weight: Share = 0.0
+    weight_averaging: Share = 0.0  # the share of the running average that each epoch keeps
 
     def suited(self, profile: Profile) -> Self:
         """With any settings that depend on the kind of data."""

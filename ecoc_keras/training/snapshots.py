@@ -14,7 +14,7 @@ def _path(run_folder: Path, member: int, epoch: int) -> Path:
 
 
 def keep(run_folder: Path, member: int, state: MemberState) -> None:
-    save_checkpoint(_path(run_folder, member, len(state.history)), MemberState(state.step, state.weights))
+    save_checkpoint(_path(run_folder, member, len(state.history)), MemberState(state.step, state.model_weights))
 
 
 def kept(run: Run, members: Sequence[int]) -> Iterator[tuple[Run, list[list[np.ndarray]]]]:

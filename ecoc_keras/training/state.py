@@ -18,6 +18,7 @@ class MemberState:
     weights: list[np.ndarray] = field(default_factory=list)
     optimizer: list[np.ndarray] = field(default_factory=list)
     best_weights: list[np.ndarray] = field(default_factory=list)
+    averaged_weights: list[np.ndarray] = field(default_factory=list)  # only with the plan's `weight_averaging`
     carried: list[np.ndarray] = field(default_factory=list)  # from step to step, such as the random generators
     history: list[dict[str, Any]] = field(default_factory=list)
     # Sums over the epoch under way.
@@ -25,8 +26,13 @@ class MemberState:
     seconds: float = 0.0
     validation_logits: np.ndarray | None = None  # only at the end of an epoch, and kept in a file of their own
 
+    @property
+    def model_weights(self) -> list[np.ndarray]:
+        """The weights that a model saved after this epoch would have."""
+        return self.averaged_weights or self.weights
 
-_ARRAY_LISTS = ("weights", "optimizer", "best_weights", "carried")
+
+_ARRAY_LISTS = ("weights", "optimizer", "best_weights", "averaged_weights", "carried")
 
 
 def checkpoint_path(run_folder: Path, member: int) -> Path:
