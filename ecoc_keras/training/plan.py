@@ -124,7 +124,8 @@ def make_plan(
     """`counts` are those of each class's training images."""
 
     def chosen(name: str, default: Any) -> Any:
-        return default if (value := options.get(name)) is None else value
+        """An option comes first, then a field that the user set on the recipe, and then the default."""
+        return (recipe.own_settings() | without_none(dict(options))).get(name, default)
 
     objective, optimizer = Objective.of(recipe.objective), Optimizer.of(chosen("optimizer", recipe.optimizer))
     for name in _FOR_SOME_OBJECTIVES:
@@ -181,6 +182,8 @@ def make_plan(
     )
     if objective.robust and not (plan.eps and plan.training_eps):
         raise EcocError(f"The {recipe.name} recipe needs an eps above 0. For none, use --recipe quick.")
+    if objective.robust and chosen("precision", None) == "mixed":
+        raise EcocError(f"The {recipe.name} recipe needs float32 for its attacks and bounds. Drop --precision mixed.")
     if objective.robust and not plan.validation:
         raise EcocError(f"The {recipe.name} recipe keeps the epoch that validates best. Give --validation above 0.")
     if options.get("decoder") == "calibrated" and not plan.validation:

@@ -1,7 +1,8 @@
 """Recipes: the optimiser, schedule, augmentation and objective of a way to train."""
 
+import inspect
 import math
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.criteria import Criterion
@@ -31,7 +32,10 @@ _ADVERSARIAL_IN_COLOUR = {
 
 
 class Recipe(Seam):
-    """Defaults for `train`, whose options override them. A subclass needs only a `name`.
+    """Named defaults for `train`. A subclass needs only a `name`.
+
+    An option of `train` comes first, then a field that you set on the recipe or in your subclass, and last the
+    defaults, which may depend on the data and the network.
 
     >>> class Gentle(Recipe):
     ...     name = "gentle"
@@ -60,9 +64,19 @@ class Recipe(Seam):
     clean_weight: Share = 0.0
     weight_averaging: Share = 0.0  # the share of the running average that each epoch keeps
 
+    def own_settings(self) -> dict[str, Any]:
+        """Return the fields that the user has set, on this object or in a subclass. No default replaces these."""
+        subclasses = [cls for cls in type(self).__mro__ if issubclass(cls, Recipe) and cls.__module__ != __name__]
+        names = self.model_fields_set.union(*map(inspect.get_annotations, subclasses))
+        return {name: value for name, value in self if name in names and value is not None}
+
     def suited(self, profile: Profile) -> Self:
-        """With any settings that depend on the kind of data."""
+        """Return this recipe with the defaults that suit this kind of data."""
         return self
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """Return a copy that has these values in the fields that the user hasn't set."""
+        return self.model_construct(self.model_fields_set, **dict(self) | defaults | self.own_settings())
 
     def default_epochs(self, profile: Profile, epoch_steps: int) -> int:
         return self.epochs or profile.quick_epochs
@@ -175,7 +189,7 @@ class Adversarial(Recipe):
 
     def suited(self, profile: Profile) -> Self:
         """Photographs take far more steps to learn, so each is made cheap."""
-        return self.but(**_ADVERSARIAL_IN_COLOUR) if profile.sizes == "cifar10" else self
+        return self.with_defaults(**_ADVERSARIAL_IN_COLOUR) if profile.sizes == "cifar10" else self
 
     def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
         return self.loss if whole else None

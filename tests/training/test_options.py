@@ -9,7 +9,7 @@ from keras import layers
 import ecoc_keras
 from ecoc_keras import EcocError
 from ecoc_keras.training import coordinator
-from support import bar_images, interrupt, weights_of
+from support import bar_images, interrupt, job_for, weights_of
 
 BRIEF = {"recipe": "quick", "epochs": 1}
 
@@ -149,3 +149,34 @@ def test_validation_accuracy_is_the_whole_models_on_held_out_training_images(bar
         == (ecoc_keras.load(run).predict(held.images) == held.labels).mean()
         < 1
     )
+
+
+@pytest.mark.parametrize("profile", ["grey", "colour"])
+@pytest.mark.parametrize("recipe", ["paper", "quick", "fast", "adversarial", "certified"])
+@pytest.mark.parametrize("subclassed", [False, True])
+def test_an_option_beats_a_recipes_own_field_which_beats_every_default(recipe, profile, subclassed):
+    from ecoc_keras.data.profiles import PROFILES
+
+    own = {"epochs": 3000, "batch_size": 77, "learning_rate": 0.01, "weight_decay": 0.0, "optimizer": "adamw"}
+    base = ecoc_keras.Recipe.named(recipe)
+    annotations = {"__annotations__": {name: type(value) for name, value in own.items()}}
+    made = type("Mine", (base,), own | annotations)() if subclassed else base(**own)
+    suited = ecoc_keras.Recipe.of(made).suited(PROFILES[profile])
+    small = {"architecture": "released", "examples": 200, "epochs": None}
+    plan = job_for("tanh4", suited, profile, **small).plan
+    assert {name: getattr(plan, name) for name in own} == own
+    assert job_for("tanh4", suited, profile, **small, batch_size=5).plan.batch_size == 5
+
+
+def test_a_robust_recipe_refuses_mixed_precision():
+    with pytest.raises(EcocError, match="needs float32"):
+        job_for("tanh4", "adversarial", precision="mixed")
+
+
+def test_the_saved_weights_are_the_running_average_of_the_epochs(bars):
+    options = {"recipe": "quick", "epochs": 3, "architecture": tiny, "validation": 0}
+    plain = ecoc_keras.train(bars, "tanh4", **options, snapshots=1, out="plain")
+    first, second, third = map(weights_of, (*plain.snapshots(), plain))
+    averaged = ecoc_keras.train(bars, "tanh4", **options, weight_averaging=0.75, out="averaged")
+    expected = 0.75 * (0.75 * first + 0.25 * second) + 0.25 * third
+    np.testing.assert_allclose(weights_of(averaged), expected, atol=1e-6)

@@ -30,6 +30,29 @@ def test_colour_images_get_one_noisy_step_and_it_makes_them_robust(own):
     assert ecoc_keras.attack(run, "adaptive", steps=10, queries=50, pgd_steps=0).accuracy > 0.8
 
 
+def test_the_certified_recipe_with_attack_steps_mixes_the_attacked_loss_with_the_bounded_one():
+    class Linear(ecoc_keras.Architecture):
+        name = "linear-for-mtl-ibp"
+
+        def logits(self, images, member):
+            return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
+
+    job = job_for("softmax", "certified", architecture=Linear(), attack_steps=1, clean_weight=0.7, training_eps=0.1)
+    learner, rng = MemberTrainer(job, 0).learner, np.random.default_rng(0)
+    (kernel, bias), labels = learner.member.get_weights(), np.arange(6) % 3
+    images, own = rng.uniform(0.1, 0.9, (6, 64)).astype(np.float32), np.eye(3)[labels]
+    batch = {"images": images.reshape(6, 8, 8, 1), "labels": labels, "signs": job.signs(0)[labels]}
+    batch |= {"start": np.full((6, 8, 8, 1), 0.5, np.float32), "eps": np.full((6, 1, 1, 1), 0.1, np.float32)}
+    objective = job.method.objective
+    losses = objective.losses(learner, objective.prepared(learner, batch), True)
+
+    logits = images @ kernel + bias
+    attacked = (images + 0.1 * np.sign((softmax(logits, axis=1) - own) @ kernel.T)) @ kernel + bias
+    worst = logits + 0.1 * np.abs(kernel.T[None] - kernel.T[labels, None]).sum(axis=2)
+    on_attack, on_bounds = (-np.log(softmax(each, axis=1)[own > 0]) for each in (attacked, worst))
+    np.testing.assert_allclose(losses, 0.7 * on_attack + 0.3 * on_bounds, rtol=1e-4)
+
+
 def test_the_noisy_step_starts_twice_as_far_and_goes_uphill():
     class Linear(ecoc_keras.Architecture):
         name = "linear-for-one-step"
