@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, get_args
 
 import numpy as np
@@ -17,6 +16,8 @@ from ecoc_keras.proofs.certifier import RESULT_KIND, Certifier
 from ecoc_keras.store.results import Result
 
 PAPER_COLUMNS = ("pgd", "cw", "bsa", "random", "noise")
+# A stronger method on fewer examples than this says less than a weaker one on many.
+_FAIR_SAMPLE = 100
 
 
 def maker_of(result: Result) -> type[Measurement]:
@@ -46,10 +47,9 @@ def _fits(result: Result, norm: str, eps: float) -> bool:
     return result.settings["norm"] == norm and result.settings["eps"] <= eps * (1 + 1e-6)
 
 
-def _proves_more(first: Result, second: Result) -> bool:
-    _, ours, theirs = np.intersect1d(first.outcomes["indices"], second.outcomes["indices"], return_indices=True)
-    more = first.outcomes["correct"][ours].sum() > second.outcomes["correct"][theirs].sum()
-    return bool(more) and not is_outdated(first)
+def _by_seed(result: Result) -> tuple[int, str]:
+    """Break a tie between results without looking at their outcomes, which would favour a lucky sample."""
+    return result.settings.get("seed", 0), result.path.name
 
 
 class Findings:
@@ -84,10 +84,10 @@ class Findings:
         return distances[self.protocol] > min(distances.values())
 
     def representative(self, results: Sequence[Result]) -> Result | None:
-        """The one with default settings, the current algorithm and the largest sample; then the least flattering."""
+        """Choose by settings alone: the default ones, the current algorithm, the largest sample, the lowest seed."""
 
         def rank(r: Result) -> tuple[Any, ...]:
-            return bool(self.departures(r)), is_outdated(r), -r.examples, not self.is_current(r), r.accuracy
+            return bool(self.departures(r)), is_outdated(r), -r.examples, not self.is_current(r), *_by_seed(r)
 
         return min((r for r in results if not self._is_of_another_protocol(r)), key=rank, default=None)
 
@@ -102,13 +102,17 @@ class Findings:
 
     def cascade(self, norm: str, eps: float) -> Result | None:
         strong = self.full_cascades({"norm": norm, "eps": eps})
-        return min(strong, key=lambda r: (is_outdated(r), -r.examples, r.accuracy), default=None)
+        return min(strong, key=lambda r: (is_outdated(r), -r.examples, *_by_seed(r)), default=None)
 
     def certificate(self, norm: str, eps: float) -> Result | None:
-        """That of the largest sample, unless another proves more of the examples that both have."""
-        proofs = (result for result in self.at(RESULT_KIND, norm, eps) if result.facts.evidence == "proofs")
-        ranked = sorted(proofs, key=lambda r: (is_outdated(r), -r.examples, -r.accuracy))
-        return reduce(lambda best, other: other if _proves_more(other, best) else best, ranked) if ranked else None
+        """Choose the strongest method that had a fair sample, and then its largest sample and lowest seed."""
+        proofs = [result for result in self.at(RESULT_KIND, norm, eps) if result.facts.evidence == "proofs"]
+
+        def rank(r: Result) -> tuple[Any, ...]:
+            method = Certifier.known().get(r.settings["method"], Certifier)
+            return is_outdated(r), -min(r.examples, _FAIR_SAMPLE), -method.strength, -r.examples, *_by_seed(r)
+
+        return min(proofs, key=rank, default=None)
 
     def chosen(self, norm: str, eps: float) -> dict[str, Result | None]:
         """The result that stands for each kind of measurement."""

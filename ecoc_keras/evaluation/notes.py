@@ -58,7 +58,8 @@ def notes(findings: Findings, chosen: Chosen, norm: str, eps: float) -> list[str
     for result in (each for each in findings.results if each.settings.get("method") == RandomisedSmoothing.name):
         found.append(
             f"Smoothed at sigma {result.settings['sigma']:g}, it has a certified accuracy of {result.accuracy:.1%} at "
-            f"L2 {result.settings['eps']:g} (n={result.examples:,})."
+            f"L2 {result.settings['eps']:g} (n={result.examples:,}, {result.settings['samples']:,} noisy copies of "
+            f"each image). Each certificate is wrong with a probability of at most {result.settings['alpha']:g}."
         )
     for earlier in findings.subject.run.predecessors() if findings.subject.run else ():
         if any(result.path.is_relative_to(earlier.workspace) for result in Store.of(earlier).all()):

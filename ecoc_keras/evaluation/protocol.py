@@ -79,7 +79,15 @@ def evaluate(
     subject = as_subject(target, images, labels, data_dir)
     eps = Adaptive(norm=norm, eps=eps).suited(subject).budget
     parts = [part for part in PARTS if part not in skipped and (norm == "linf" or part not in ("pgd", "certify"))]
-    if ood is not None and "ood" in parts:
+    swept = [name for name in ("adaptive", "pgd") if name in parts]
+    idle = {
+        "--sweep": sweep and not swept,
+        "--effort": effort != "standard" and "adaptive" not in parts,
+        "--ood": (ood or ood_dir) and "ood" not in parts,
+    }
+    if option := next((option for option, is_idle in idle.items() if is_idle), None):
+        raise EcocError(f"{option} is for measurements that --skip leaves out. Drop one of the two options.")
+    if ood is not None:
         # A data set that the user names must be there. The customary one is used if it can be had.
         measure(subject, Request(OutOfDistribution(dataset=ood, data_dir=ood_dir or data_dir)), placement)
     requests = {Request(Benign()): "benign"}
@@ -90,7 +98,7 @@ def evaluate(
     attacks = [part for part in parts if part in Perturbation.known()]
     requests |= {_attack(name, examples, seed, norm, eps, effort, protocol): name for name in attacks}
     if sweep:
-        requests |= sweep_requests([name for name in ("adaptive", "pgd") if name in parts], examples, seed, norm, eps)
+        requests |= sweep_requests(swept, examples, seed, norm, eps, effort, protocol)
     notes = measure_parts(subject, requests, placement)
     row = summarise(subject, norm, eps, protocol)
     row["notes"] += notes
@@ -121,10 +129,18 @@ def _attack(
     return Request(kind(**budget), min(examples or most, most) if most else examples, seed)
 
 
-def sweep_requests(names: Sequence[str], examples: int | None, seed: int, norm: str, eps: float) -> dict[Request, str]:
+def sweep_requests(
+    names: Sequence[str],
+    examples: int | None,
+    seed: int,
+    norm: str,
+    eps: float,
+    effort: Level = "standard",
+    protocol: Protocol = "supplement",
+) -> dict[Request, str]:
     count = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)
     budgets = [min(round(eps * fraction, 9), 1 if norm == "linf" else 1e9) for fraction in SWEEP_FRACTIONS]
-    return {_attack(name, count, seed, norm, budget): name for budget in budgets for name in names}
+    return {_attack(name, count, seed, norm, budget, effort, protocol): name for budget in budgets for name in names}
 
 
 def _certificates(subject: Subject, examples: int | None, seed: int, eps: float) -> dict[Request, str]:

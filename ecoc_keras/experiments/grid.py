@@ -139,7 +139,8 @@ def _is_name(key: str, value: str) -> bool:
 
 def _entries(shared: Table, block: Table, measures: list[Table], beside: Path) -> Iterator[Entry]:
     own = _tables(block.get("measure", []), "measure")
-    steps = tuple(Step.of(each, _located(each, beside)) for table in (*own, *measures) for each in _combinations(table))
+    tables = [each for table in (*own, *measures) for each in _combinations(table)]
+    steps = tuple(Step.of(each, _located(each, beside), tables) for each in tables)
     block = {key: value for key, value in block.items() if key != "measure"}
     # An extended run has its parent's settings.
     merged = {k: v for k, v in shared.items() if k == "data_dir"} | block if "extend" in block else shared | block

@@ -1,5 +1,6 @@
 """The measurements of an experiment, and the figures that each adds to a run's row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +26,8 @@ from ecoc_keras.report.table import ACCURACY_TITLES
 from ecoc_keras.settings import Amount, Count, Settings, Whole
 
 _DAMAGE = {kind.name: kind for kind in (LostMember, WeightNoise)}
-_NOT_IN_LABELS = ("name", "examples", "seed", "skip", "sweep", "data_dir", "ood", "ood_dir")
+# These settings appear in a column's title only where two measurements differ in nothing else.
+_RARELY_IN_TITLES = ("examples", "seed", "skip", "sweep", "data_dir", "ood", "ood_dir")
 
 
 class _Sample(Settings):
@@ -48,6 +50,10 @@ class _Evaluation(_Sample):
         return "evaluate"
 
 
+def _titled(written: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in written.items() if key not in _RARELY_IN_TITLES}
+
+
 @dataclass(frozen=True)
 class Step:
     name: str
@@ -55,10 +61,14 @@ class Step:
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, written: dict[str, Any], located: dict[str, Any]) -> "Step":
+    def of(cls, written: dict[str, Any], located: dict[str, Any], others: Sequence[dict[str, Any]] = ()) -> "Step":
+        """`written` is the file's table, `located` has its paths resolved, and `others` are the run's other tables."""
         if not isinstance(name := written.get("name"), str):
             raise EcocError('Each [[measure]] needs a name, such as "evaluate", "certify" or "pgd".')
-        suffix = "".join(f" {key}={value}" for key, value in written.items() if key not in _NOT_IN_LABELS)
+        twins = [other for other in others if _titled(other) == _titled(written)]
+        differing = [key for key in _RARELY_IN_TITLES if any(twin.get(key) != written.get(key) for twin in twins)]
+        shown = _titled(written) | {key: written[key] for key in differing if key in written}
+        suffix = "".join(f" {key}={value}" for key, value in shown.items() if key != "name")
         step = cls(name.lower(), suffix, {key: value for key, value in located.items() if key != "name"})
         if step.name == "evaluate":
             protocol.skipped_parts(_Evaluation(**step.options).skip)

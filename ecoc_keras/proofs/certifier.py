@@ -34,6 +34,8 @@ class Certifier(Measurement):
     measure = "certified accuracy"
     evidence: ClassVar[Evidence | None] = "proofs"
     needs_fixed_answers = True
+    # A table shows the method of the highest strength. Ours have 1 to 4, and one of your own comes before them.
+    strength: ClassVar[int] = 5
 
     norm: Literal["linf"] = Field(default="linf", description="Each has one: l2 for smoothing, and else linf.")
     eps: PixelChange | None = None

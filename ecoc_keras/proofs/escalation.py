@@ -24,6 +24,7 @@ _UNSUITED = "unsuited"
 
 class Escalating(Branch):
     name = "auto"
+    strength = 4
     description = "intervals, an attack, linear bounds, and branch and bound, in turn"
 
     def prove(self, batch: Batch) -> Arrays:

@@ -178,3 +178,45 @@ def test_damaged_and_newer_results_are_named(run):
     result.path.write_text("{")
     with pytest.raises(EcocError, match=r"noise-\w+\.json is damaged"):
         ecoc_keras.table(run)
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"),
+    [
+        ([("interval", 50, seed, share) for seed, share in enumerate([0.5, 0.4, 0.5, 0.7])], 0.5),
+        ([("interval", 2000, 0, 0.9), ("auto", 3, 1, 1.0)], 0.9),
+        ([("interval", 2000, 0, 0.9), ("auto", 500, 0, 0.8), ("linear", 1000, 0, 0.95)], 0.8),
+    ],
+)
+def test_the_certificate_of_a_row_is_chosen_without_looking_at_outcomes(run, stored, shown):
+    store = as_subject(run).store
+    for method, examples, seed, share in stored:
+        settings = {"method": method, "norm": "linf", "eps": 0.1, "examples": examples, "seed": seed}
+        outcomes = {"indices": np.arange(examples), "correct": np.arange(examples) < share * examples}
+        key = Key("certify", ecoc_keras.Certifier.named(method).revision, settings)
+        store.save(key, "proofs", {"accuracy": share, "examples": examples, "interval": [0, 1]}, outcomes)
+    assert workflows.rows(run, eps=0.1)[0]["certified"]["accuracy"] == shown
+
+
+def test_a_sweep_follows_the_protocol_and_the_effort(run, monkeypatch):
+    from ecoc_keras.evaluation import protocol
+
+    asked = []
+    monkeypatch.setattr(protocol, "measure_parts", lambda _, requests, __: asked.extend(requests) or [])
+    ecoc_keras.evaluate(run, sweep=True, protocol="released", effort="thorough")
+    attacks = [request.measurement for request in asked]
+    assert [each.protocol for each in attacks if each.name == "pgd"] == ["released"] * 4
+    assert [each.effort for each in attacks if each.name == "adaptive"] == ["thorough"] * 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sweep": True, "skip": "adaptive,pgd"},
+        {"effort": "thorough", "skip": "adaptive"},
+        {"ood": "mnist-sample", "skip": "ood"},
+    ],
+)
+def test_an_option_for_a_skipped_measurement_is_refused(run, options):
+    with pytest.raises(EcocError, match="that --skip leaves out"):
+        ecoc_keras.evaluate(run, **options)

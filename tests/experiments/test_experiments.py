@@ -133,3 +133,11 @@ def test_slices_reach_what_one_go_does(write, cli, monkeypatch):
     assert ([bool(each.unfinished) for each in slices[::4]], slices[-1].rows) == ([True, False], whole.rows)
     assert (weights_of(slices[-1].runs[0]) == weights_of(whole.runs[0])).all()
     assert slices[-1].runs[0].facts.history[0].epochs[0].loss == whole.runs[0].facts.history[0].epochs[0].loss
+
+
+def test_measurements_that_differ_only_in_seed_or_sample_each_get_a_column(write):
+    text = GRID.split("learning-rate")[0] + '[[measure]]\nname = "noise"\nexamples = 10\nseed = [0, 1, 2]'
+    outcome = ecoc_keras.experiment(write(text))
+    for seed in range(3):
+        expected = ecoc_keras.attack(outcome.runs[0], "noise", examples=10, seed=seed).accuracy
+        assert outcome.rows[0][f"noise seed={seed}"] == expected

@@ -46,6 +46,7 @@ def _compile_bounds(classifier: "Classifier") -> tuple[Callable[..., list[np.nda
 
 class Intervals(Certifier):
     name = "interval"
+    strength = 1
     description = "interval bounds: quick, and tight only on a model that was trained on them"
     revision = 2
 

@@ -27,6 +27,7 @@ def _network(classifier: "Classifier") -> "Network":
 
 class Linear(Certifier):
     name = "linear"
+    strength = 2
     description = "linear bounds with optimised slopes (CROWN), where intervals fail"
     batch_size = 250
 
@@ -65,6 +66,7 @@ class Linear(Certifier):
 
 class Branch(Linear):
     name = "branch"
+    strength = 3
     description = "branch and bound, where linear bounds fail too"
 
     subproblems: Whole = Field(default=2000, description="The most that one example may be cut into. [default: 2000]")
