@@ -16,7 +16,9 @@ from ecoc_keras.progress import printable
     help="[default: tflite if --out ends in that, else savedmodel]",
 )
 @click.option("--out", metavar="PATH", help="[default: under exports/]")
-@click.option("--overwrite", is_flag=True, help="Replace the export that is there.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace the export that is there. Files of your own in its folder stay."
+)
 @options.as_json
 def command(run: str, as_json: bool, **settings: Any) -> None:
     """Write RUN as a SavedModel or a TFLite file, with its decoder and class names, and check it."""

@@ -1,7 +1,8 @@
 """A run as a model that needs neither this package nor Keras."""
 
 import json
-import os
+import shutil
+import tempfile
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,12 @@ from ecoc_keras.store.runs import Run, RunLike, open_run
 Format = Literal["savedmodel", "tflite"]
 _DESCRIPTION = "ecoc-keras.json"
 _ASSETS = "assets.extra"  # where a SavedModel keeps files that it doesn't read itself
+# The number of these files can differ between exports. Every other file of ours has a fixed name.
+_WEIGHT_FILES = "variables/variables.data-?????-of-?????"
+# A name with one of these endings promises a kind of file that `export` doesn't write.
+_OTHER_ENDINGS = {".keras", ".h5", ".hdf5", ".pb", ".pbtxt", ".ckpt", ".pt", ".pth", ".pte", ".safetensors", ".gguf"}
+_OTHER_ENDINGS |= {".onnx", ".ort", ".mlmodel", ".mlpackage", ".engine", ".trt", ".xml", ".json", ".js", ".npz", ".pkl"}
+_OTHER_ENDINGS |= {".zip", ".tar", ".gz", ".tgz"}
 _PROBES = 32
 _TOLERANCE = 2e-3
 
@@ -49,22 +56,24 @@ def export(
         run: A finished run.
         format: By default "tflite" if `out` ends in that, else "savedmodel".
         out: A new file or folder. By default under `exports/`.
-        overwrite: Replace an earlier export.
+        overwrite: Replace an earlier export. Files of your own in its folder are kept.
 
     >>> export("mnist-tanh16-quick", out="digits.tflite").description["class_names"][:3]  # doctest: +SKIP
     ['0', '1', '2']
     """
     opened = open_run(run)
-    lite = format == "tflite" or (format is None and os.fspath(out or "").lower().endswith(".tflite"))
+    lite = _chosen_format(format, Path(out or "")) == "tflite"
     path = Path(out or Path("exports", opened.name + ".tflite" * lite)).expanduser()
-    _require_free(path, overwrite)
+    _require_free(path, lite, overwrite)
     backend.require_tensorflow("Export")
     classifier, description, images = load(opened), _describe(opened), _probes(opened)
     notes = {
         _DESCRIPTION: json.dumps(description, indent=1),
         "labels.txt": "".join(f"{printable(name)}\n" for name in opened.class_names),
     }
-    with files.staged(path, files.remove) as staging:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=files.TEMPORARY_PREFIX, dir=path.parent) as folder:
+        staging = Path(folder, "export")
         theirs = _written_and_run(classifier.model, opened.class_names, notes, staging, images, lite)
         difference = float(np.abs(theirs - classifier.forward(images).probabilities).max())
         if not difference <= _TOLERANCE:
@@ -72,10 +81,46 @@ def export(
                 f"The export's probabilities differ from the run's by up to {difference:.2g}, so it is not kept. "
                 f"A layer may be random, or may not survive conversion. Use {opened.model_path} with Keras."
             )
+        _put_in_place(staging, path)
     return Export(path, "tflite" if lite else "savedmodel", description, len(images), difference)
 
 
-def _require_free(path: Path, overwrite: bool) -> None:
+def _chosen_format(format: Format | None, out: Path) -> Format:
+    """The format that was asked for, by name or by the ending of `out`. The two must not contradict each other."""
+    ending = out.suffix.lower()
+    if ending in _OTHER_ENDINGS:
+        kind = "ONNX" if ending == ".onnx" else ending
+        remedy = "The run's folder already has a model.keras." if ending in (".keras", ".h5", ".hdf5") else ""
+        raise EcocError(
+            f"`export` doesn't write {kind} files, which is what the name {out.name} asks for. Give --out a name that "
+            f"ends in .tflite, or the name of a folder for a SavedModel. {remedy}".strip()
+        )
+    named = {".tflite": "tflite", ".lite": "tflite", ".savedmodel": "savedmodel"}.get(ending)
+    if format and named and format != named:
+        raise EcocError(f"--format is {format}, but the name {out.name} stands for {named}. Change one of the two.")
+    return "tflite" if (format or named) == "tflite" else "savedmodel"
+
+
+def _put_in_place(staging: Path, path: Path) -> None:
+    """An existing folder is updated file by file, so that whatever else its owner keeps there stays."""
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+        staging.rename(path)
+        return
+    for earlier in list(path.glob(_WEIGHT_FILES)):
+        earlier.unlink()
+    for new in sorted(staging.rglob("*")):
+        target = path / new.relative_to(staging)
+        if new.is_dir():
+            target.mkdir(exist_ok=True)
+        else:
+            target.unlink(missing_ok=True)
+            shutil.move(new, target)
+
+
+def _require_free(path: Path, lite: bool, overwrite: bool) -> None:
+    if lite and path.is_dir():
+        raise EcocError(f"{path} is a folder, and a TFLite export is one file. Pass --out {path / 'model.tflite'}.")
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     ours = (path / _ASSETS / _DESCRIPTION).is_file()

@@ -55,3 +55,37 @@ def test_an_export_replaces_only_an_export_and_only_with_a_right_one(run, monkey
     with pytest.raises(EcocError, match="differ from the run's"):
         ecoc_keras.export(run, "tflite", overwrite=True)
     assert [path.read_bytes() for path in Path("exports").iterdir()] == [Path("kept").read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("format", "out", "words"),
+    [
+        (None, "p.onnx", "doesn't write ONNX"),
+        ("tflite", "p.ONNX", "doesn't write ONNX"),
+        (None, "p.keras", "already has a model.keras"),
+        ("savedmodel", "p.h5", r"doesn't write \.h5"),
+        (None, "saved_model.pb", r"doesn't write \.pb"),
+        ("savedmodel", "p.tflite", "stands for tflite"),
+        ("tflite", "runs", "is a folder"),
+    ],
+)
+def test_a_name_that_promises_another_format_is_refused(run, format, out, words):
+    with pytest.raises(EcocError, match=words):
+        ecoc_keras.export(run, format, out)
+    assert [path.name for path in Path().iterdir()] == ["runs"]
+
+
+def test_overwriting_keeps_the_users_files_at_any_depth(run):
+    folder = ecoc_keras.export(run, out="model.v2").path
+    ours = set(folder.rglob("*"))
+    theirs = [folder / place / "mine.txt" for place in (".", "variables", "assets", "assets.extra")]
+    for path in theirs:
+        path.write_text("mine")
+    (folder / "saved_model.pb").write_text("earlier")
+    (folder / "variables/variables.data-00001-of-00002").write_text("earlier")
+    ecoc_keras.export(run, out=folder, overwrite=True)
+    assert set(folder.rglob("*")) == ours | set(theirs)
+    assert {path.read_text() for path in theirs} == {"mine"}
+    images = bar_images(3)[0].astype(np.float32) / 255
+    expected = ecoc_keras.load(run).decide(images).probabilities
+    np.testing.assert_allclose(exporting.run_saved_model(folder, images), expected, atol=1e-5)
