@@ -1,7 +1,7 @@
 """Keras layers for output codes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -149,13 +149,24 @@ class LogOdds(keras.layers.Layer):
         return ops.log(values + 1e-37) - ops.log(1 - values + 1e-37)
 
 
-@keras.saving.register_keras_serializable("ecoc_keras")
-class WithoutActivation(keras.layers.Layer):
-    """Another layer up to its activation. It is that very layer, so further training changes both."""
+class Wrapper(keras.layers.Layer):
+    """Calls another layer in a special way. It holds that very layer, so further training changes both."""
 
     def __init__(self, layer: keras.Layer, **kwargs: Any) -> None:
         super().__init__(**{"name": layer.name, "dtype": layer.dtype_policy.compute_dtype, **kwargs})
         self.layer = layer
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "layer": keras.saving.serialize_keras_object(self.layer)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{**config, "layer": keras.saving.deserialize_keras_object(config["layer"])})
+
+
+@keras.saving.register_keras_serializable("ecoc_keras")
+class WithoutActivation(Wrapper):
+    """Another layer up to its activation."""
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if not self.layer.built:
@@ -168,9 +179,16 @@ class WithoutActivation(keras.layers.Layer):
         finally:
             self.layer.activation = activation
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "layer": keras.saving.serialize_keras_object(self.layer)}
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "WithoutActivation":
-        return cls(**{**config, "layer": keras.saving.deserialize_keras_object(config["layer"])})
+@keras.saving.register_keras_serializable("ecoc_keras")
+class InferenceByDefault(Wrapper):
+    """Another layer, which runs with `training=False` unless its caller or `fit` says otherwise."""
+
+    def __init__(self, layer: keras.Layer, **kwargs: Any) -> None:
+        super().__init__(layer, **{"autocast": False, **kwargs})
+
+    def call(self, inputs: Tensor, *args: Any, training: bool = False, **kwargs: Any) -> Tensor:
+        return self.layer(inputs, *args, training=bool(training), **kwargs)
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        return self.layer(*args, **kwargs)

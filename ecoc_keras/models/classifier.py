@@ -1,10 +1,12 @@
 """A network together with its code."""
 
 import copy
+import operator
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import keras
 import numpy as np
@@ -22,16 +24,28 @@ from ecoc_keras.models.bypass import hidden_dense_layers
 from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.models.features import with_features
 from ecoc_keras.models.footprint import working_size
-from ecoc_keras.models.inputs import Inlet, declared_shape
+from ecoc_keras.models.graph import all_layers, inference_by_default
+from ecoc_keras.models.inputs import Inlet, declared_shape, divides_bytes, likely_pixel_scale
 from ecoc_keras.models.logits import agree, derive, outputs_of
 from ecoc_keras.models.ramps import Ramp, live_range, pixel_ramps
 from ecoc_keras.settings import Positive, Settings, described
 
 T = TypeVar("T")
+_MODEL_NAME, _INPUT_NAME = "classifier", "images"
+# `adapt` puts new constants in these attributes of Normalization and Discretization layers.
+_ADAPTED = ("mean", "variance", "bin_boundaries")
 
 
 class _Scale(Settings):
     pixel_scale: Positive
+
+
+class _Kept(NamedTuple):
+    """Something made from a network, and the state that the network was in."""
+
+    value: Any
+    constants: list[Any]
+    weights_checksum: int | None  # None if the value reads the weights anew at each use
 
 
 class Classifier:
@@ -43,7 +57,8 @@ class Classifier:
         code: A `Code` or its matrix, if the network's outputs are bits and it carries no code itself.
         class_names: One for each class, in the model's order. By default those that the model carries.
         image_shape: (height, width, channels), where the model's input shape leaves that open.
-        pixel_scale: 255 for a model that expects pixels from 0 to 255. Ours are always in [0, 1].
+        pixel_scale: 255 for a model that expects pixels from 0 to 255, or 1 for [0, 1]. By default 1, unless the
+            model's first layers divide by about 255. The images that you pass are in [0, 1] either way.
 
     Attributes:
         network: From images (batch, height, width, channels) to logits (batch, bits).
@@ -73,13 +88,19 @@ class Classifier:
         probe = np.random.default_rng(0).uniform(0, scale, (4, *self.inlet.input_shape)).astype(np.float32)
         self._derived = derive(network, None if code is None else Code.of(code), probe)
         self.code: Code = self._derived.code
-        self.network: keras.Model = self._fitted(self._derived.network)
+        # A model that `_decoding` made takes [0, 1], whatever its first layers are.
+        is_ours = self._derived.decoder and (network.name, network.inputs[0].name) == (_MODEL_NAME, _INPUT_NAME)
+        if pixel_scale is None and not is_ours and divides_bytes(network):
+            scale = likely_pixel_scale(lambda x: outputs_of(self._derived.network, self.inlet(x)), self.image_shape)
+            self.inlet = replace(self.inlet, pixel_scale=scale)
+        self.network: keras.Model = self._fitted(inference_by_default(self._derived.network))
         self.working_size = working_size(self.network, self.image_shape)
         decoder = self._derived.decoder
         self.calibration: Choice = decoder.calibration if decoder else None
         self.familiarity: Familiarity | None = decoder.familiarity() if decoder else None
         self._name_classes(decoder.class_names if decoder and class_names is None else class_names)
-        self._kept: dict[object, Any] = {}
+        self._kept: dict[object, _Kept] = {}
+        self._adaptable = [layer for layer in all_layers(self.network) if hasattr(layer, "adapt")]
 
     def _name_classes(self, class_names: Iterable[str] | None) -> None:
         if isinstance(class_names, str) or not isinstance(class_names, Iterable | None):
@@ -124,9 +145,9 @@ class Classifier:
         other._name_classes(class_names)
         return other
 
-    def _fitted(self, network: keras.Model) -> keras.Model:
+    def _fitted(self, network: keras.Layer) -> keras.Model:
         """With our images as its one input, and a bare tensor as its output."""
-        bare = isinstance(getattr(network, "output", None), keras.KerasTensor)
+        bare = isinstance(network, keras.Model) and isinstance(getattr(network, "output", None), keras.KerasTensor)
         if self.inlet.changes_nothing and declared_shape(network) == self.image_shape and bare:
             return network
         images = keras.Input(self.image_shape)
@@ -145,10 +166,24 @@ class Classifier:
         return live_range(self.ramps)
 
     def kept(self, make: Callable[["Classifier"], T]) -> T:
-        """`make(self)`, made once: compiled functions are costly, and belong to one model."""
-        if make not in self._kept:
-            self._kept[make] = make(self)
-        return self._kept[make]
+        """`make(self)`, which is costly, and so is made again only when the network has changed under it.
+
+        A function must read the weights at each call, as those of `backend.compile_batched` do. It is made again only
+        after `adapt`, whose constants compiling copies. Anything else is also made again when a weight changes.
+        """
+        constants = [getattr(layer, name, None) for layer in self._adaptable for name in _ADAPTED]
+        old = self._kept.get(make)
+        if (
+            old is None
+            or not all(map(operator.is_, old.constants, constants))
+            or (old.weights_checksum is not None and old.weights_checksum != self._weights_checksum())
+        ):
+            value = make(self)
+            self._kept[make] = _Kept(value, constants, None if callable(value) else self._weights_checksum())
+        return self._kept[make].value
+
+    def _weights_checksum(self) -> int:
+        return hash(tuple(zlib.crc32(weight.tobytes()) for weight in self.network.get_weights()))
 
     def logits(self, images: backend.Tensor) -> backend.Tensor:
         return keras.ops.cast(self.network(images, training=False), "float32")
@@ -212,8 +247,8 @@ def _compile_with_features(classifier: Classifier) -> Callable[[np.ndarray], lis
 
 def _decoding(network: keras.Model, decoder: Decoder) -> keras.Model:
     """The form in which a model is saved: from images to probabilities, with its code."""
-    images = keras.Input(network.input_shape[1:], name="images")
-    return keras.Model(images, decoder(network(images)), name="classifier")
+    images = keras.Input(network.input_shape[1:], name=_INPUT_NAME)
+    return keras.Model(images, decoder(network(images)), name=_MODEL_NAME)
 
 
 def of_logits(network: keras.Model, code: Code, class_names: Iterable[str] | None = None) -> Classifier:

@@ -1,14 +1,16 @@
 """What a Keras model really runs: its operations, with their constants and call arguments."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
 from typing import Any
 
 import keras
 from keras import tree
 
-from ecoc_keras.coding.layers import WithoutActivation
+from ecoc_keras.coding.layers import InferenceByDefault, WithoutActivation
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,11 @@ class Step:
 
     @property
     def layer(self) -> Any:
-        """The operation, or the layer inside one that only leaves its activation out."""
-        return self.operation.layer if type(self.operation) is WithoutActivation else self.operation
+        """The operation, or the layer inside it if it is one of our wrappers."""
+        layer = self.operation
+        while type(layer) in (WithoutActivation, InferenceByDefault):
+            layer = layer.layer
+        return layer
 
     @property
     def kind(self) -> str | None:
@@ -149,3 +154,40 @@ def flat_graph(model: Any) -> Graph | None:
     first = replace(graph.input, number=next(numbers))
     output = graph.run(first, note)
     return Graph(first, steps, output)
+
+
+def all_layers(layer: keras.Layer, *, not_inside: tuple[type, ...] = ()) -> list[keras.Layer]:
+    """The layer and every layer within it. Only models list theirs, so this looks through each layer's attributes."""
+    found, waiting = {}, [layer]
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, keras.Layer) and id(each) not in found:
+            found[id(each)] = each
+            for value in () if isinstance(each, not_inside) else vars(each).values():
+                waiting += value if isinstance(value, list | tuple) else [value]
+    return list(found.values())
+
+
+def trains_by_default(layer: keras.Layer) -> bool:
+    """Whether a call without `training` runs any part of the layer as in training, as it does Keras's `RandomFlip`."""
+    for each in all_layers(layer, not_inside=(InferenceByDefault,)):
+        argument = inspect.signature(each.call).parameters.get("training")
+        # These two have the same default as the augmenting layers, but ignore it.
+        if argument and argument.default is True and type(each) not in (keras.layers.Resizing, keras.layers.CenterCrop):
+            return True
+    return False
+
+
+def inference_by_default(model: keras.Model) -> keras.Layer:
+    """The model on the same weights, augmenting only with `training=True`. Most models are returned as they are."""
+
+    @cache  # A layer that is called twice must get one wrapper, because names are unique within a model.
+    def converted(operation: Any) -> Any:
+        if not trains_by_default(operation):
+            return operation
+        if (graph := read_graph(operation)) is None:
+            return InferenceByDefault(operation)
+        steps = [replace(step, operation=converted(step.operation)) for step in graph.steps]
+        return replace(graph, steps=steps).as_model(operation.name)
+
+    return converted(model)

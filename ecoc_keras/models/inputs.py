@@ -1,7 +1,7 @@
 """From our images, channels last in [0, 1], to whatever a user's model takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import keras
@@ -9,12 +9,20 @@ import numpy as np
 from keras import layers
 
 from ecoc_keras.backend import Tensor
+from ecoc_keras.data.images import prepare_pixels, with_channels
 from ecoc_keras.errors import EcocError, require_whole
-from ecoc_keras.models.graph import flat_graph
+from ecoc_keras.models.graph import all_layers, flat_graph
+from ecoc_keras.progress import say
 
 Shape = tuple[int | None, ...]
 _SCALING = {"Rescaling", "Normalization", "ops.Multiply", "ops.Divide", "ops.TrueDivide", "ops.Subtract", "ops.Add"}
-_MOVING = ("Random", "Resizing", "CenterCrop", "Flatten", "Reshape", "Permute", "Identity", "ZeroPadding", "Gaussian")
+# At inference, the steps whose names start with one of these only move pixels about, or leave them as they are.
+_MOVING: tuple[str, ...] = ("Rand", "Resizing", "CenterCrop", "Cropping", "Flatten", "Reshape", "Permute", "Identity")
+_MOVING += ("ZeroPadding", "Gaussian", "Dropout", "AugMix", "CutMix", "MixUp", "Solarization")
+_MOVING += ("ops.Cast", "ops.Flip", "ops.Reshape", "ops.Transpose", "ops.ExpandDims")
+# These are standard deviations of a logit over made-up images. In trials, models that had learnt from bytes gave up to
+# 0.02 on [0, 1] and up to 8 on bytes. Those that had learnt well from [0, 1] gave at least 0.25 and 44.
+_FAINT_RESPONSE, _WILD_RESPONSE = 0.2, 30
 
 
 def declared_shape(model: keras.Model) -> Shape | None:
@@ -91,17 +99,60 @@ class Inlet:
 
 def divides_bytes(model: keras.Model) -> bool:
     """Whether the model's first steps shrink pixels as only one that expects 0 to 255 would."""
+    return 0 < _first_slope(model) < 0.05
+
+
+def _first_slope(model: keras.Model) -> float:
+    """The factor by which the model's first steps multiply a pixel."""
     graph = flat_graph(model)
     if graph is None:
-        return False
+        return _rescaling_inside(model)
     value, slope = graph.input, 1.0
     for step in graph.steps:
-        if step.sources != [value] or not (step.kind in _SCALING or (step.kind or "").startswith(_MOVING)):
+        if step.sources != [value]:
             break
-        if step.kind in _SCALING:
+        if step.kind in _SCALING or (step.kind == "Lambda" and step.outputs[0].shape == value.shape):
             shape = (1, *(side or 1 for side in value.shape[1:]))
             ends = [step.filled(lambda _, v=v, s=shape: keras.ops.full(s, v, "float32")) for v in (0, 1)]  # type: ignore[misc]
             black, white = (np.asarray(step.operation(*args, **kwargs), np.float32) for args, kwargs in ends)
             slope *= float(np.abs(white - black).max())
+        elif step.kind in (None, "Pipeline"):
+            slope *= _rescaling_inside(step.layer)
+            if getattr(step.layer, "trainable_weights", None):
+                break
+        elif not (step.kind or "").startswith(_MOVING):
+            break
         value = step.outputs[0]
-    return slope < 0.05
+    return slope
+
+
+def _rescaling_inside(layer: keras.Layer) -> float:
+    """The product of the factors of the `Rescaling` layers in a layer whose wiring can't be read."""
+    return math.prod(float(np.abs(each.scale).max()) for each in all_layers(layer) if type(each) is layers.Rescaling)
+
+
+def likely_pixel_scale(logits: Callable[[np.ndarray], np.ndarray], image_shape: tuple[int, ...]) -> float:
+    """The value of white, 255 or 1, for a model that divides its pixels by about 255.
+
+    Such a model usually learnt from bytes, and then all images in [0, 1] look black to it. But it may have learnt from
+    [0, 1] in spite of its first layer, and then bytes drive its logits far out of their range.
+    """
+    height, width, channels = image_shape
+    rng = np.random.default_rng(0)
+    coarse = (rng.integers(0, 256, (side, side, 3), np.uint8) for side in (2, 3, 4, 6, 8, 12, 16, 32))
+    images = np.stack(
+        [with_channels(prepare_pixels(each, (height, width)), 1 if channels != 3 else 3) for each in coarse]
+    )
+    images = np.broadcast_to(images, (len(images), *image_shape)).astype(np.float32)
+    on_fractions, on_bytes = (logits(images / white).std(axis=0).mean() for white in (255, 1))
+    if on_fractions < _FAINT_RESPONSE and on_bytes < _WILD_RESPONSE:
+        say("The model scales its input down itself, so it gets pixels from 0 to 255. A pixel scale overrides this.")
+        return 255
+    if on_fractions >= _FAINT_RESPONSE and on_bytes >= _WILD_RESPONSE:
+        say("The model scales its input down, but seems to have learnt from [0, 1]. A pixel scale overrides this.")
+        return 1
+    raise EcocError(
+        "The model divides its pixels by about 255, but its answers don't show which range it learnt from. If that "
+        "was 0 to 255, pass pixel_scale=255 to `Classifier` or `load`, or --pixel-scale 255 to `adopt`. If it was 0 "
+        "to 1, pass 1."
+    )

@@ -1,6 +1,7 @@
 """What every figure assumes about a model, checked on the images that it is measured on."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,58 @@ from ecoc_keras.data.dataset import Split, draw
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.classifier import Classifier
-from ecoc_keras.models.inputs import divides_bytes
+from ecoc_keras.models.inputs import Inlet
 from ecoc_keras.models.logits import agree, outputs_of
 
 _EXAMPLES = 32
 _SCALE_EXAMPLES = 300
+# Each round scores the input conventions on so many images, and passes at most so many of them to the next.
+_ROUNDS = ((40, 4), (120, 2), (_SCALE_EXAMPLES, 1))
 _CLEARLY_BETTER = 0.1
 _BEYOND_GUESSING = 0.2
+
+
+@dataclass(frozen=True)
+class _Convention:
+    """A usual way to prepare a model's input: `(white * pixel - mean) / deviation`, for RGB pixels in [0, 1]."""
+
+    name: str
+    white: float = 1
+    mean: tuple[float, ...] = (0,)
+    deviation: tuple[float, ...] = (1,)
+    bgr: bool = False
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        prepared = (self.white * images - np.float32(self.mean)) / np.float32(self.deviation)
+        return prepared[..., ::-1] if self.bgr else prepared
+
+    def remedy(self, inlet: Inlet) -> str:
+        if self.mean == (0,) and not self.bgr:
+            return f"Pass --pixel-scale {self.white}, or use Classifier(model, pixel_scale={self.white})."
+        order = slice(None, None, -1 if self.bgr else 1)
+        scale, offset = (np.divide(each, self.deviation)[order] for each in (self.white, np.negative(self.mean)))
+        factors = ", ".join(str((each if len(each) > 1 else each[0]).round(4).tolist()) for each in (scale, offset))
+        steps = f"keras.layers.Rescaling({factors})({'keras.ops.flip(x, -1)' if self.bgr else 'x'})"
+        if inlet.input_shape != inlet.image_shape:
+            arranging = "Permute((3, 1, 2))" if len(inlet.input_shape) == 3 else f"Reshape({inlet.input_shape})"
+            steps = f"keras.layers.{arranging}({steps})"
+        return (
+            "Put that preparation in front of it, and give the new model no pixel scale: "
+            f"x = keras.Input({inlet.image_shape}); model = keras.Model(x, model({steps}))"
+        )
+
+
+_RANGES = (
+    _Convention("pixels from 0 to 1"),
+    _Convention("pixels from 0 to 255", 255),
+    _Convention("pixels from -1 to 1", 2, (1,)),
+)
+_IN_RGB = (
+    *_RANGES,
+    _Convention("ImageNet's mean and standard deviation", 1, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    _Convention("pixels from 0 to 255 less Caffe's means", 255, (123.68, 116.779, 103.939), (1, 1, 1)),
+)
+_IN_COLOUR = (*_IN_RGB, *(replace(each, name=f"{each.name}, in BGR order", bgr=True) for each in _IN_RGB))
 
 
 def seed_variables(model: Model) -> list[Any]:
@@ -61,23 +107,27 @@ def require_same_logits(saved: Classifier, classifier: Classifier) -> None:
 
 
 def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
-    """Refuse a model that does clearly better on pixels of another usual range than on those it is given."""
+    """Refuse a model that does clearly better under another usual input convention than on the pixels it is given."""
     sample = examples.take(draw(len(examples), _SCALE_EXAMPLES, 0))
-    images, scale = as_floats(sample.images), classifier.inlet.pixel_scale
-    now = classifier.forward(images).correct(sample.labels)
-    guess = np.bincount(sample.labels).max() / len(sample)
-    for low, high in ((0, 255), (0, 1), (-1, 1)):
-        if (low, high) == (0, scale):
-            continue
-        then = classifier.forward((low + (high - low) * images) / np.float32(scale)).correct(sample.labels)
+    images, labels, scale = sample.images, sample.labels, classifier.inlet.pixel_scale
+    now = classifier.forward(images).correct(labels)
+    if now.mean() > 1 - _CLEARLY_BETTER:
+        return
+    conventions = _IN_COLOUR if classifier.image_shape[2] == 3 else _RANGES
+    correct = {each: now[:0] for each in conventions if each != _Convention(each.name, scale)}
+    start = 0
+    for stop, places in _ROUNDS:
+        for each in correct if start < len(labels) else ():
+            decisions = classifier.forward(each(as_floats(images[start:stop])) / np.float32(scale))
+            correct[each] = np.concatenate([correct[each], decisions.correct(labels[start:stop])])
+        ranked = sorted(correct.items(), key=lambda item: -item[1].sum())[:places]
+        correct, start = {each: then for each, then in ranked if then.sum() >= now[:stop].sum()}, stop
+    guess = np.bincount(labels).max() / len(labels)
+    for best, then in correct.items():
         gained, lost = (then & ~now).sum(), (now & ~then).sum()
-        clear = gained - lost >= max(_CLEARLY_BETTER * len(sample), 3 * math.sqrt(gained + lost))
-        # Without biases a network decides alike at any scale, but its first layer can still show what it expects.
-        built_for_it = (high, scale) == (255, 1) and gained >= lost and divides_bytes(classifier.original)
-        if (clear or built_for_it) and then.mean() > guess + _BEYOND_GUESSING * (1 - guess):
-            remedy = f"Pass --pixel-scale {high}, or use Classifier(model, pixel_scale={high})."
+        clear = gained - lost >= max(_CLEARLY_BETTER * len(labels), 3 * math.sqrt(gained + lost))
+        if clear and then.mean() > guess + _BEYOND_GUESSING * (1 - guess):
             raise EcocError(
-                f"The model seems to expect pixels from {low} to {high}: it gets {then.mean():.0%} of {len(sample)} "
-                f"images right that way, and {now.mean():.0%} from 0 to {scale:g}. "
-                + ("Put keras.layers.Rescaling(2, offset=-1) in front of it." if low else remedy)
+                f"The model seems to expect {best.name}: it gets {then.mean():.0%} of {len(labels)} images right that "
+                f"way, and {now.mean():.0%} on pixels from 0 to {scale:g}. {best.remedy(classifier.inlet)}"
             )

@@ -42,7 +42,8 @@ def adopted(cli, model, *arguments):
 
 
 def test_a_model_of_bytes_is_refused_until_its_scale_is_named(cli, data):
-    model = reader_of_spots(before=[layers.Rescaling(1 / 255)])
+    model = reader_of_spots()
+    model.set_weights([model.get_weights()[0] / 255, model.get_weights()[1]])
     model.save("model.keras")
     assert "Pass --pixel-scale 255" in cli("adopt", "model.keras", data, "--out", "run", status=1).err
     with pytest.raises(EcocError, match="pixel_scale=255"):
@@ -51,11 +52,8 @@ def test_a_model_of_bytes_is_refused_until_its_scale_is_named(cli, data):
     assert adopted(cli, model, data, "--pixel-scale", 255)["accuracy"] == 1
 
 
-def test_a_first_layer_shows_the_scale_where_the_decisions_do_not(data):
-    model = reader_of_spots(before=[layers.Rescaling(1 / 255)])
-    model.set_weights([model.get_weights()[0], np.zeros(10)])
-    with pytest.raises(EcocError, match="--pixel-scale 255"):
-        ecoc_keras.save_run(model, data, "run")
+def test_a_model_that_divides_by_255_itself_needs_no_option(cli, data):
+    assert adopted(cli, reader_of_spots(before=[layers.Rescaling(1 / 255)]), data)["accuracy"] == 1
 
 
 def test_numbered_folders_need_the_models_order(cli):

@@ -1,0 +1,146 @@
+"""A model gets the pixels that it learnt from, or is refused with the way to give it those."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import ecoc_keras
+from ecoc_keras import Classifier, Code, EcocError
+from ecoc_keras.data.dataset import Split
+from ecoc_keras.models.inspection import require_pixel_scale
+from support import bar_images
+
+IMAGES, LABELS = bar_images(60)
+FLOATS = (IMAGES / 255).astype(np.float32)
+CODE = Code.hadamard(3, 8)
+
+
+class OwnScaling(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.scaling = layers.Rescaling(1 / 255)
+
+    def call(self, images):
+        return self.scaling(images)
+
+
+def model_after(*first, gain=1):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((8, 8, 1)), *first, layers.Flatten(), layers.Dense(3, "softmax")])
+    model.set_weights([gain * weight for weight in model.get_weights()])
+    return model
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        lambda: [layers.Rescaling(1 / 255)],
+        lambda: [layers.RandomFlip(), layers.Rescaling(1 / 127.5, -1)],
+        lambda: [layers.Normalization(mean=120, variance=3600)],
+        lambda: [layers.Pipeline([layers.RandomFlip(), layers.Rescaling(1 / 255)])],
+        lambda: [layers.Lambda(lambda x: x / 255)],
+        lambda: [OwnScaling()],
+    ],
+)
+def test_a_model_that_divides_by_255_gets_bytes(first):
+    model = model_after(*first())
+    np.testing.assert_allclose(Classifier(model).decide(IMAGES).probabilities, model(IMAGES, training=False), atol=1e-5)
+
+
+def test_a_code_head_that_divides_by_255_gets_bytes_once():
+    network = ecoc_keras.code_head(
+        keras.Sequential([keras.Input((8, 8, 1)), *model_after(layers.Rescaling(1 / 255)).layers[:-1]]), CODE
+    )
+    network.save("mine.keras")
+    scores = np.tanh(network(IMAGES)) @ CODE.matrix.T
+    classifier = ecoc_keras.load("mine.keras")
+    np.testing.assert_array_equal(classifier.predict(IMAGES), scores.argmax(axis=1))
+    np.testing.assert_allclose(classifier.network(FLOATS), network(IMAGES), atol=1e-5)
+    classifier.model.save("again.keras")
+    np.testing.assert_allclose(ecoc_keras.load("again.keras").network(FLOATS), network(IMAGES), atol=1e-5)
+
+
+def test_an_explicit_scale_wins_and_stays_in_the_saved_model():
+    model = model_after(layers.Rescaling(1 / 255))
+    classifier = Classifier(model, pixel_scale=1)
+    np.testing.assert_allclose(classifier.model(FLOATS), model(FLOATS), atol=1e-6)
+    classifier.model.save("saved.keras")
+    np.testing.assert_allclose(ecoc_keras.load("saved.keras").model(FLOATS), model(FLOATS), atol=1e-6)
+
+
+def test_a_model_that_learnt_from_fractions_in_spite_of_its_first_layer_still_gets_them():
+    model = model_after(layers.Rescaling(1 / 255), gain=255 * 10)
+    np.testing.assert_allclose(Classifier(model).model(FLOATS), model(FLOATS), atol=1e-5)
+
+
+def test_a_model_that_responds_to_both_ranges_is_asked_about():
+    with pytest.raises(EcocError, match="pass pixel_scale=255"):
+        Classifier(model_after(layers.Rescaling(1 / 255), layers.LayerNormalization((1, 2), 1e-12)))
+
+
+@pytest.mark.parametrize("option", [{"pixel_scale": 255}, {"image_shape": (4, 4, 1)}])
+def test_a_run_refuses_the_options_for_a_file(reference_run, option):
+    with pytest.raises(EcocError, match="Leave out image_shape and pixel_scale"):
+        ecoc_keras.load(reference_run, **option)
+
+
+COLOURS = np.random.default_rng(0).uniform(0.25, 0.75, (40, 3))
+CLASSES = np.arange(400) % 40
+PATCHES = np.broadcast_to(COLOURS[CLASSES, None, None], (400, 4, 4, 3)).astype(np.float32)
+PREPARATIONS = {
+    "0 to 1": lambda x: x,
+    "0 to 255": lambda x: 255 * x,
+    "-1 to 1": lambda x: keras.applications.mobilenet.preprocess_input(255 * x),
+    "ImageNet": lambda x: keras.applications.densenet.preprocess_input(255 * x),
+    "Caffe": lambda x: keras.applications.resnet.preprocess_input(255 * x)[..., ::-1],
+}
+
+
+def nearest_colour(prepared, shape=(4, 4, 3)):
+    """A model that picks the class whose prepared colour is nearest to the image's."""
+    pooling = layers.GlobalAveragePooling2D("channels_first" if shape[0] == 3 else "channels_last")
+    model = keras.Sequential([keras.Input(shape), pooling, layers.Dense(len(prepared))])
+    model.set_weights([2 * prepared.T, -np.square(prepared).sum(axis=1)])
+    return model
+
+
+def with_remedy(model, message):
+    if "pixel_scale=255" in message:
+        return Classifier(model, pixel_scale=255)
+    names = {"keras": keras, "model": model}
+    exec(message.partition("no pixel scale: ")[2], names)
+    return Classifier(names["model"])
+
+
+@pytest.mark.parametrize(
+    ("name", "bgr"), [(name, bgr) for name in PREPARATIONS for bgr in (False, True) if bgr or name != "0 to 1"]
+)
+def test_each_convention_is_named_and_its_remedy_works(name, bgr):
+    model = nearest_colour(PREPARATIONS[name](COLOURS.copy())[:, :: -1 if bgr else 1])
+    with pytest.raises(EcocError, match=f"seems to expect [^:]*{name}") as refusal:
+        ecoc_keras.attack(model, "noise", PATCHES, CLASSES)
+    assert ("BGR" in str(refusal.value)) == bgr
+    np.testing.assert_array_equal(with_remedy(model, str(refusal.value)).predict(PATCHES), CLASSES)
+
+
+def test_adopt_takes_a_bgr_model_with_channels_first_after_the_remedy():
+    np.savez("patches.npz", images=PATCHES + np.random.default_rng(0).normal(0, 0.003, PATCHES.shape), labels=CLASSES)
+    model = nearest_colour(255 * COLOURS[:, ::-1], (3, 4, 4))
+    with pytest.raises(EcocError, match="0 to 255, in BGR order") as refusal:
+        ecoc_keras.save_run(model, "patches.npz", "run", pixel_scale=255)
+    run = ecoc_keras.save_run(with_remedy(model, str(refusal.value)), "patches.npz", "run")
+    np.testing.assert_array_equal(ecoc_keras.load(run).predict(PATCHES), CLASSES)
+
+
+@pytest.mark.parametrize(("wrong_labels", "most_images"), [(0, 300), (0.5, 700), (1, 1340)])
+def test_a_weak_model_raises_no_false_alarm_and_the_check_is_short(monkeypatch, wrong_labels, most_images):
+    classifier, counts = Classifier(nearest_colour(COLOURS)), []
+    forward = classifier.forward
+    monkeypatch.setattr(classifier, "forward", lambda images: counts.append(len(images)) or forward(images))
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        labels = np.where(rng.random(400) < wrong_labels, rng.integers(40, size=400), CLASSES)
+        counts.clear()
+        require_pixel_scale(classifier, Split(PATCHES, labels))
+        assert sum(counts) <= most_images
