@@ -1,21 +1,20 @@
 """Decoding image files."""
 
 import hashlib
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import loky
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from ecoc_keras.data import colour
-from ecoc_keras.data.heif_boxes import main_properties
+from ecoc_keras.data.image_metadata import orientation, refuse_hdr, reported_orientation
 from ecoc_keras.data.images import prepare
 from ecoc_keras.data.pixels import require_range, unclear_range
 from ecoc_keras.data.reading import Reading, Size
@@ -29,7 +28,7 @@ _WORTH_THREADS_BYTES = 10_000
 _FILES_AT_A_TIME = 128
 _SIXTEEN_BITS = 65535
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
-# What makes a picture upright, for each value of EXIF's orientation.
+# For each value of EXIF's orientation, this is the change that makes the picture upright.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -39,8 +38,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-# The numbers that ITU-T H.273 gives to the transfer functions of HDR pictures.
-_HDR = {16: "PQ", 18: "HLG"}
 
 
 @cache
@@ -74,67 +71,16 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 def file_size(path: Path) -> Size:
     with _quietly(), _opened(path) as image:
         # TIFF reports its size already turned.
-        turned = image.format != "TIFF" and _orientation(image, path) in (5, 6, 7, 8)
+        turned = image.format != "TIFF" and orientation(image, path) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def _tagged_orientation(image: Image.Image) -> Any:
-    """The orientation as Pillow reports it, or 1 (upright) if the metadata can't be read."""
-    try:
-        return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except Exception:  # Damaged metadata fails with many types of error, and the picture itself may be fine.
-        return 1
-
-
-def _orientation(image: Image.Image, path: Path) -> Any:
-    """The EXIF orientation that is still to be applied to the decoded picture.
-
-    The readers of HEIC and AVIF follow the container's rotation and hide EXIF's, which normally repeats it. Some
-    programs set EXIF's alone, so that one counts where the container doesn't turn the picture.
-    """
-    tagged = _tagged_orientation(image)
-    if tagged != 1 or image.format not in ("HEIF", "AVIF") or not image.info.get("exif"):
-        return tagged
-    content = path.read_bytes()
-    if any(kind == b"imir" or (kind == b"irot" and any(angle)) for kind, angle in main_properties(content)):
-        return 1
-    with suppress(Exception):  # Damaged metadata is ignored here too.
-        exif, hidden = image.getexif(), image.info.get("original_orientation")
-        if image.format == "AVIF" and (before := re.search(rb"(Exif|\0\0)\0\0(?=II\*\0|MM\0\*)", content)):
-            exif = Image.Exif()
-            exif.load(content[before.end() :])
-            hidden = exif.get(ExifTags.Base.Orientation)
-        # A converter may turn the pixels and copy the old tags. Then the sides that EXIF records are swapped.
-        details = exif.get_ifd(ExifTags.IFD.Exif)
-        swapped = details.get(ExifTags.Base.ExifImageHeight), details.get(ExifTags.Base.ExifImageWidth)
-        if hidden and (swapped != image.size or image.width == image.height):
-            return hidden
-    return 1
-
-
-def _upright(image: Image.Image, path: Path, *, first_format: bool) -> Image.Image:
-    """Pillow's `exif_transpose` isn't used because it also rewrites the metadata, and fails on any odd tag."""
+def _upright(image: Image.Image, path: Path, *, first_format: bool = False) -> Image.Image:
+    """Decode the picture and turn it. Pillow's `exif_transpose` would also rewrite the tags, and fail on an odd one."""
     image.load()  # This turns a TIFF, and removes its tag.
-    turn = _TURNS.get(_tagged_orientation(image) if first_format else _orientation(image, path))
+    # Runs of format 1 recognise their data by its pixels, so those must come out as they did then.
+    turn = _TURNS.get(reported_orientation(image) if first_format else orientation(image, path))
     return image if turn is None else image.transpose(turn)
-
-
-def _refuse_hdr(image: Any, path: Path) -> None:
-    """The values of an HDR picture look grey and dull as sRGB, and none of our readers converts them."""
-    transfers = []
-    if image.format == "PNG" and image.tile:
-        with path.open("rb") as file:
-            transfers = re.findall(rb"(?s)\0\0\0\x04cICP.(.)", file.read(image.tile[0].offset))
-    elif image.format in ("HEIF", "AVIF"):
-        colours = (inside for kind, inside in main_properties(path.read_bytes()) if kind == b"colr")
-        transfers = [inside[6:8] for inside in colours if inside.startswith(b"nclx")]
-    # A HEIC that is made of tiles may state its colours only on those, which its reader reports.
-    reported = image.info.get("nclx_profile", {}).get("transfer_characteristics") if image.format == "HEIF" else None
-    if name := next(filter(None, map(_HDR.get, [*map(int.from_bytes, transfers), reported])), None):
-        raise EcocError(
-            f"{path} is an HDR picture ({name}), whose colours would be read wrongly. Export it from a photo editor "
-            "as an ordinary (SDR) JPEG or PNG in sRGB, or remove it."
-        )
 
 
 def _raw_mode(image: Image.Image) -> str:
@@ -152,14 +98,14 @@ def _low_bytes(path: Path) -> np.ndarray:
             tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
             for tile in image.tile  # type: ignore[attr-defined]
         ]
-        return np.asarray(_upright(image, path, first_format=False))
+        return np.asarray(_upright(image, path))
 
 
 def _file_digest(image: Any, path: Path) -> int:
     """Of a JPEG that is not decoded yet, only what follows the header, so that tagging it changes nothing."""
     tables = getattr(image, "quantization", None)
     content = path.read_bytes()[image.fp.tell() if image.format == "JPEG" else 0 :]
-    content += repr([image.size, tables, _tagged_orientation(image)]).encode()
+    content += repr([image.size, tables, reported_orientation(image)]).encode()
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
 
@@ -189,7 +135,7 @@ class ImageReader:
                 raise EcocError(f"{path} has {frames} frames. Save the one to use as a file of its own.")
             to_srgb = None
             if not self.reading.first_format:
-                _refuse_hdr(image, path)
+                refuse_hdr(image, path)
                 if isinstance(profile := image.info.get("icc_profile"), bytes) and image.mode in ("RGB", "RGBA"):
                     to_srgb = colour.to_srgb(profile)
                 if image.format in _INEXACT or to_srgb:
@@ -197,9 +143,8 @@ class ImageReader:
                 image.draft(None, (2 * max(self.size),) * 2)  # a JPEG can leave out detail that resizing would
             deep_colour = not image.mode.startswith("I") and _raw_mode(image)[-4:] in (";16B", ";16L", ";16N")
             upright = _upright(image, path, first_format=self.reading.first_format)
-            pixels = prepare(
-                self._eight_bit(upright, path, deep_colour), self.size, always_white=self.reading.first_format
-            )
+            eight_bit = self._eight_bit(upright, path, deep_colour)
+            pixels = prepare(eight_bit, self.size, always_white=self.reading.first_format)
             return colour.converted(pixels, to_srgb) if to_srgb and pixels.shape[-1] == 3 else pixels
 
     def white(self) -> float | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageCms, PngImagePlugin
 
 from ecoc_keras import EcocError
 from ecoc_keras.data import image_files
@@ -113,6 +113,38 @@ def test_hdr_is_refused_by_name_and_srgb_is_read(name):
             distance_from_scene(name)
     save_with_transfer(name, 13)
     assert distance_from_scene(name) < 3
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tiff", "a.heic", "a.avif"])
+def test_hdr_is_found_in_a_colour_profile(name):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+    def profile(transfer):
+        """The tag that names the transfer function takes the place of the optional one for chromaticity."""
+        entry = srgb.index(b"chrm")
+        start = int.from_bytes(srgb[entry + 4 : entry + 8])
+        content = bytearray(srgb)
+        content[entry : entry + 4] = b"cicp"
+        content[start : start + 12] = b"cicp" + bytes([0, 0, 0, 0, 1, transfer, 0, 1])
+        return bytes(content)
+
+    options = {} if name.endswith("tiff") else {"quality": 95}
+    SCENE.save(name, icc_profile=profile(16), **options)
+    with pytest.raises(EcocError, match=rf"{name} is an HDR picture \(PQ\)"):
+        distance_from_scene(name)
+    SCENE.save(name, icc_profile=profile(13), **options)
+    assert distance_from_scene(name) < 3
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png", "webp", "tiff", "gif", "heic", "avif"])
+def test_a_file_that_is_cut_short_is_named(ending):
+    path = Path(f"a.{ending}")
+    SCENE.save(path)
+    content = path.read_bytes()
+    for length in (0, 20, len(content) // 2):
+        path.write_bytes(content[:length])
+        with pytest.raises(EcocError, match=rf"Can't read a\.{ending}"):
+            distance_from_scene(path)
 
 
 def test_only_the_main_picture_decides_on_hdr_and_rotation():
