@@ -13,7 +13,11 @@ from ecoc_keras.settings import without_none
 @click.argument("model", type=click.Path(exists=True, dir_okay=False))
 @click.argument("dataset")
 @click.option("--out", metavar="RUN", required=True, help="The new run.")
-@click.option("--pixel-scale", type=NUMBER, help="255 if the model expects that for white. [default: 1]")
+@click.option(
+    "--pixel-scale",
+    type=NUMBER,
+    help="The value that the model expects for white. [default: 255 if the model divides by that itself, otherwise 1]",
+)
 @click.option("--class-names", metavar="FILE", help="The model's classes in its own order, one on each line.")
 @click.option("--all-test", is_flag=True, help="The model saw none of DATASET, so all of it is the test set.")
 @options.reading

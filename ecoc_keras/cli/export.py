@@ -13,7 +13,7 @@ from ecoc_keras.progress import printable
 @click.option(
     "--format",
     type=click.Choice(get_args(Format), case_sensitive=False),
-    help="[default: tflite if --out ends in that, else savedmodel]",
+    help="[default: tflite if --out ends in .tflite or .lite, else savedmodel]",
 )
 @click.option("--out", metavar="PATH", help="[default: under exports/]")
 @click.option(

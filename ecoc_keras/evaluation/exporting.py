@@ -54,7 +54,7 @@ def export(
 
     Args:
         run: A finished run.
-        format: By default "tflite" if `out` ends in that, else "savedmodel".
+        format: By default "tflite" if `out` ends in .tflite or .lite, else "savedmodel".
         out: A new file or folder. By default under `exports/`.
         overwrite: Replace an earlier export. Files of your own in its folder are kept.
 
@@ -107,6 +107,7 @@ def _put_in_place(staging: Path, path: Path) -> None:
         path.unlink(missing_ok=True)
         staging.rename(path)
         return
+    # The old weights go first, so that an interrupted update can't load as a mixture of two models.
     for earlier in list(path.glob(_WEIGHT_FILES)):
         earlier.unlink()
     for new in sorted(staging.rglob("*")):

@@ -45,7 +45,7 @@ class _Kept(NamedTuple):
 
     value: Any
     constants: list[Any]
-    weights_checksum: int | None  # None if the value reads the weights anew at each use
+    weights_checksum: int | None  # This is None for a function, which reads the weights anew at each call.
 
 
 class Classifier:
@@ -53,7 +53,8 @@ class Classifier:
 
     Args:
         network: A network with the logits of `code`, a model that ends in `Codewords` or `Decoder`, or any plain Keras
-            classifier. Its layers are shared, so training it further changes this too.
+            classifier. Its layers are shared, so training it further changes this too. A calibration is not fitted
+            again, and holds only for the weights that it was fitted to.
         code: A `Code` or its matrix, if the network's outputs are bits and it carries no code itself.
         class_names: One for each class, in the model's order. By default those that the model carries.
         image_shape: (height, width, channels), where the model's input shape leaves that open.
@@ -88,9 +89,7 @@ class Classifier:
         probe = np.random.default_rng(0).uniform(0, scale, (4, *self.inlet.input_shape)).astype(np.float32)
         self._derived = derive(network, None if code is None else Code.of(code), probe)
         self.code: Code = self._derived.code
-        # A model that `_decoding` made takes [0, 1], whatever its first layers are.
-        is_ours = self._derived.decoder and (network.name, network.inputs[0].name) == (_MODEL_NAME, _INPUT_NAME)
-        if pixel_scale is None and not is_ours and divides_bytes(network):
+        if pixel_scale is None and not _is_our_saved_form(network, self._derived.decoder) and divides_bytes(network):
             scale = likely_pixel_scale(lambda x: outputs_of(self._derived.network, self.inlet(x)), self.image_shape)
             self.inlet = replace(self.inlet, pixel_scale=scale)
         self.network: keras.Model = self._fitted(inference_by_default(self._derived.network))
@@ -166,7 +165,7 @@ class Classifier:
         return live_range(self.ramps)
 
     def kept(self, make: Callable[["Classifier"], T]) -> T:
-        """`make(self)`, which is costly, and so is made again only when the network has changed under it.
+        """Return `make(self)`, which is costly, and so is made again only when the network has changed.
 
         A function must read the weights at each call, as those of `backend.compile_batched` do. It is made again only
         after `adapt`, whose constants compiling copies. Anything else is also made again when a weight changes.
@@ -249,6 +248,11 @@ def _decoding(network: keras.Model, decoder: Decoder) -> keras.Model:
     """The form in which a model is saved: from images to probabilities, with its code."""
     images = keras.Input(network.input_shape[1:], name=_INPUT_NAME)
     return keras.Model(images, decoder(network(images)), name=_MODEL_NAME)
+
+
+def _is_our_saved_form(model: keras.Model, decoder: Decoder | None) -> bool:
+    """Say whether `_decoding` made the model. Then it takes pixels in [0, 1], whatever its first layers are."""
+    return decoder is not None and (model.name, model.inputs[0].name) == (_MODEL_NAME, _INPUT_NAME)
 
 
 def of_logits(network: keras.Model, code: Code, class_names: Iterable[str] | None = None) -> Classifier:

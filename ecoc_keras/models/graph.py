@@ -157,33 +157,42 @@ def flat_graph(model: Any) -> Graph | None:
 
 
 def all_layers(layer: keras.Layer, *, not_inside: tuple[type, ...] = ()) -> list[keras.Layer]:
-    """The layer and every layer within it. Only models list theirs, so this looks through each layer's attributes."""
-    found, waiting = {}, [layer]
+    """Return the layer and every layer within it, without looking inside layers of the types in `not_inside`."""
+    found: dict[int, keras.Layer] = {}
+    waiting = [layer]
     while waiting:
         each = waiting.pop()
-        if isinstance(each, keras.Layer) and id(each) not in found:
-            found[id(each)] = each
-            for value in () if isinstance(each, not_inside) else vars(each).values():
+        if not isinstance(each, keras.Layer) or id(each) in found:
+            continue
+        found[id(each)] = each
+        if not isinstance(each, not_inside):
+            # Only a model has a public list of its layers, so we look through the attributes.
+            for value in vars(each).values():
                 waiting += value if isinstance(value, list | tuple) else [value]
     return list(found.values())
 
 
-def trains_by_default(layer: keras.Layer) -> bool:
-    """Whether a call without `training` runs any part of the layer as in training, as it does Keras's `RandomFlip`."""
-    for each in all_layers(layer, not_inside=(InferenceByDefault,)):
-        argument = inspect.signature(each.call).parameters.get("training")
-        # These two have the same default as the augmenting layers, but ignore it.
-        if argument and argument.default is True and type(each) not in (keras.layers.Resizing, keras.layers.CenterCrop):
-            return True
-    return False
+def _may_train_by_default(layer: keras.Layer) -> bool:
+    """Say whether this layer's own `call` may act as in training when it isn't given `training`."""
+    argument = inspect.signature(layer.call).parameters.get("training")
+    if argument is None or argument.default is False:
+        return False
+    if not type(layer).__module__.startswith(("keras.", "ecoc_keras.")):
+        return True  # A user's own layer may take None to mean training, as Keras 2's augmenting layers did.
+    # These two layers have the same default as Keras's augmenting layers, but ignore it.
+    return argument.default is True and type(layer) not in (keras.layers.Resizing, keras.layers.CenterCrop)
 
 
 def inference_by_default(model: keras.Model) -> keras.Layer:
-    """The model on the same weights, augmenting only with `training=True`. Most models are returned as they are."""
+    """Return the model on the same weights, with layers such as `RandomFlip` acting only when `training` is True.
+
+    Keras runs its augmenting layers as in training unless it is told otherwise. A model that has no such layer is
+    returned as it is.
+    """
 
     @cache  # A layer that is called twice must get one wrapper, because names are unique within a model.
     def converted(operation: Any) -> Any:
-        if not trains_by_default(operation):
+        if not any(map(_may_train_by_default, all_layers(operation, not_inside=(InferenceByDefault,)))):
             return operation
         if (graph := read_graph(operation)) is None:
             return InferenceByDefault(operation)

@@ -14,11 +14,14 @@ from ecoc_keras.errors import EcocError
 from ecoc_keras.models.classifier import Classifier
 from ecoc_keras.models.inputs import Inlet
 from ecoc_keras.models.logits import agree, outputs_of
+from ecoc_keras.progress import say
 
 _EXAMPLES = 32
 _SCALE_EXAMPLES = 300
-# Each round scores the input conventions on so many images, and passes at most so many of them to the next.
-_ROUNDS = ((40, 4), (120, 2), (_SCALE_EXAMPLES, 1))
+# Every input convention is tried on a few images first, and only the most promising ones are tried on the rest.
+_SCREENING_EXAMPLES, _FINALISTS = 40, 3
+# A gain in accuracy of this many standard errors is not put down to luck.
+_SIGNIFICANT = 3
 _CLEARLY_BETTER = 0.1
 _BEYOND_GUESSING = 0.2
 
@@ -38,12 +41,13 @@ class _Convention:
         return prepared[..., ::-1] if self.bgr else prepared
 
     def remedy(self, inlet: Inlet) -> str:
+        """Tell the user how to give the model its input in this convention."""
         if self.mean == (0,) and not self.bgr:
             return f"Pass --pixel-scale {self.white}, or use Classifier(model, pixel_scale={self.white})."
-        order = slice(None, None, -1 if self.bgr else 1)
-        scale, offset = (np.divide(each, self.deviation)[order] for each in (self.white, np.negative(self.mean)))
-        factors = ", ".join(str((each if len(each) > 1 else each[0]).round(4).tolist()) for each in (scale, offset))
-        steps = f"keras.layers.Rescaling({factors})({'keras.ops.flip(x, -1)' if self.bgr else 'x'})"
+        scale, offset = self.white / np.array(self.deviation), -np.array(self.mean) / np.array(self.deviation)
+        steps = f"keras.layers.Rescaling({scale.squeeze().round(4).tolist()}, {offset.squeeze().round(4).tolist()})(x)"
+        if self.bgr:
+            steps = f"keras.ops.flip({steps}, -1)"
         if inlet.input_shape != inlet.image_shape:
             arranging = "Permute((3, 1, 2))" if len(inlet.input_shape) == 3 else f"Reshape({inlet.input_shape})"
             steps = f"keras.layers.{arranging}({steps})"
@@ -107,27 +111,52 @@ def require_same_logits(saved: Classifier, classifier: Classifier) -> None:
 
 
 def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
-    """Refuse a model that does clearly better under another usual input convention than on the pixels it is given."""
+    """Refuse a model that does clearly better under another usual input convention than on the pixels it is given.
+
+    A gain that is small, but too large to be luck, gets a notice instead.
+    """
     sample = examples.take(draw(len(examples), _SCALE_EXAMPLES, 0))
-    images, labels, scale = sample.images, sample.labels, classifier.inlet.pixel_scale
-    now = classifier.forward(images).correct(labels)
-    if now.mean() > 1 - _CLEARLY_BETTER:
+    now = classifier.forward(sample.images).correct(sample.labels)
+    if (~now).sum() < _SIGNIFICANT**2:
+        return  # Putting all of so few mistakes right would still not be significant.
+    tried = _promising_conventions(classifier, sample, now)
+    if not tried:
         return
+    best, then = max(tried.items(), key=lambda item: item[1].sum())
+    guess = np.bincount(sample.labels).max() / len(sample)
+    if _gain_in_standard_errors(now, then) < _SIGNIFICANT or then.mean() <= guess + _BEYOND_GUESSING * (1 - guess):
+        return
+    evidence = (
+        f"it gets {then.mean():.0%} of {len(sample)} images right that way, and {now.mean():.0%} on pixels from 0 to "
+        f"{classifier.inlet.pixel_scale:g}. {best.remedy(classifier.inlet)}"
+    )
+    if then.sum() - now.sum() >= _CLEARLY_BETTER * len(sample):
+        raise EcocError(f"The model seems to expect {best.name}: {evidence}")
+    say(f"The figures may be too low, because the model may expect {best.name}: {evidence}")
+
+
+def _promising_conventions(classifier: Classifier, sample: Split, now: np.ndarray) -> dict[_Convention, np.ndarray]:
+    """Return which images the model gets right under each convention that might beat its present answers, `now`."""
+    scale, count = classifier.inlet.pixel_scale, _SCREENING_EXAMPLES
+
+    def correct(convention: _Convention, start: int, stop: int) -> np.ndarray:
+        if start >= len(sample):
+            return np.zeros(0, bool)
+        # The classifier multiplies its input by its pixel scale, which the convention is to replace.
+        images = convention(as_floats(sample.images[start:stop])) / np.float32(scale)
+        return classifier.forward(images).correct(sample.labels[start:stop])
+
     conventions = _IN_COLOUR if classifier.image_shape[2] == 3 else _RANGES
-    correct = {each: now[:0] for each in conventions if each != _Convention(each.name, scale)}
-    start = 0
-    for stop, places in _ROUNDS:
-        for each in correct if start < len(labels) else ():
-            decisions = classifier.forward(each(as_floats(images[start:stop])) / np.float32(scale))
-            correct[each] = np.concatenate([correct[each], decisions.correct(labels[start:stop])])
-        ranked = sorted(correct.items(), key=lambda item: -item[1].sum())[:places]
-        correct, start = {each: then for each, then in ranked if then.sum() >= now[:stop].sum()}, stop
-    guess = np.bincount(labels).max() / len(labels)
-    for best, then in correct.items():
-        gained, lost = (then & ~now).sum(), (now & ~then).sum()
-        clear = gained - lost >= max(_CLEARLY_BETTER * len(labels), 3 * math.sqrt(gained + lost))
-        if clear and then.mean() > guess + _BEYOND_GUESSING * (1 - guess):
-            raise EcocError(
-                f"The model seems to expect {best.name}: it gets {then.mean():.0%} of {len(labels)} images right that "
-                f"way, and {now.mean():.0%} on pixels from 0 to {scale:g}. {best.remedy(classifier.inlet)}"
-            )
+    screened = {each: correct(each, 0, count) for each in conventions if each != _Convention(each.name, white=scale)}
+    finalists = sorted(screened, key=lambda each: -screened[each].sum())[:_FINALISTS]
+    return {
+        each: np.concatenate([screened[each], correct(each, count, len(sample))])
+        for each in finalists
+        if _gain_in_standard_errors(now[:count], screened[each]) > -2  # Anything lower is plainly worse already.
+    }
+
+
+def _gain_in_standard_errors(before: np.ndarray, after: np.ndarray) -> float:
+    """Compare two sets of right and wrong answers on the same images, as McNemar's test does."""
+    gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    return (gained - lost) / math.sqrt(max(gained + lost, 1))

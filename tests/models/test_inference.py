@@ -1,5 +1,8 @@
 """A wrapped model gives its own inference answer on every path, and keeps up with changes to its layers."""
 
+import inspect
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -28,6 +31,12 @@ class OwnAugmentation(layers.Layer):
         return self.flip(images)
 
 
+@keras.saving.register_keras_serializable("tests")
+class FlipsUnlessToldNotTo(layers.Layer):
+    def call(self, images, training=None):
+        return images if training is False else keras.ops.flip(images, 1)
+
+
 class Subclassed(keras.Model):
     def __init__(self):
         super().__init__()
@@ -53,6 +62,8 @@ AUGMENTING = {
     "nested": lambda: model_after(keras.Sequential([layers.RandomFlip(), layers.RandomRotation(0.2)])),
     "pipeline": lambda: model_after(layers.Pipeline([layers.RandomFlip()])),
     "own layer": lambda: model_after(OwnAugmentation()),
+    "own layer that takes None for training": lambda: model_after(FlipsUnlessToldNotTo()),
+    "dropout": lambda: model_after(layers.SpatialDropout2D(0.5), layers.Dropout(0.5), layers.GaussianNoise(1.0)),
     "shared layer": flipped_twice,
     "subclassed": Subclassed,
 }
@@ -72,6 +83,23 @@ def test_augmentation_runs_in_training_alone(kind):
         reopened = keras.saving.load_model("saved.keras")
         np.testing.assert_allclose(reopened(FLOATS), expected, atol=1e-5)
         assert np.abs(reopened(FLOATS, training=True) - expected).max() > 0.01
+
+
+def test_none_of_kerass_random_image_layers_acts_outside_training():
+    arguments = {"factor": 0.5, "height_factor": 0.3, "width_factor": 0.3, "height": 8, "width": 8, "rate": 0.5}
+    arguments |= {"stddev": 1.0}
+    names = [name for name in dir(layers) if re.match("Rand|Gaussian|.*Dropout(2D)?$|AugMix|CutMix|MixUp|Solar", name)]
+    assert {"RandomZoom", "RandomErasing", "RandAugment", "AlphaDropout"} <= set(names)
+    random_layers = []
+    for kind in (getattr(layers, name) for name in names):
+        needed = [name for name, each in inspect.signature(kind).parameters.items() if each.default is each.empty]
+        given = {name: arguments[name] for name in needed if name in arguments}
+        random_layers.append(kind(**given | ({"factor": 4} if kind is layers.RandomPosterization else {})))
+    body = keras.Sequential([keras.Input((8, 8, 3)), layers.Conv2D(4, 3), layers.Flatten(), layers.Dense(3, "softmax")])
+    classifier = Classifier(keras.Sequential([keras.Input((8, 8, 3)), *random_layers, body]))
+    images = np.random.default_rng(0).random((6, 8, 8, 3), np.float32)
+    np.testing.assert_allclose(classifier.model(images), body(images), atol=1e-5)
+    np.testing.assert_allclose(classifier.forward(images, features=True).probabilities, body(images), atol=1e-5)
 
 
 def test_a_file_that_an_earlier_release_saved_is_not_random():

@@ -133,8 +133,8 @@ def test_adopt_takes_a_bgr_model_with_channels_first_after_the_remedy():
     np.testing.assert_array_equal(ecoc_keras.load(run).predict(PATCHES), CLASSES)
 
 
-@pytest.mark.parametrize(("wrong_labels", "most_images"), [(0, 300), (0.5, 700), (1, 1340)])
-def test_a_weak_model_raises_no_false_alarm_and_the_check_is_short(monkeypatch, wrong_labels, most_images):
+@pytest.mark.parametrize(("wrong_labels", "most_images"), [(0, 300), (0.5, 1440), (1, 1440)])
+def test_a_weak_model_raises_no_false_alarm_and_the_check_is_short(monkeypatch, capsys, wrong_labels, most_images):
     classifier, counts = Classifier(nearest_colour(COLOURS)), []
     forward = classifier.forward
     monkeypatch.setattr(classifier, "forward", lambda images: counts.append(len(images)) or forward(images))
@@ -144,3 +144,15 @@ def test_a_weak_model_raises_no_false_alarm_and_the_check_is_short(monkeypatch, 
         counts.clear()
         require_pixel_scale(classifier, Split(PATCHES, labels))
         assert sum(counts) <= most_images
+    assert not capsys.readouterr().err
+
+
+def test_a_bgr_model_that_loses_only_a_few_points_gets_a_notice(capsys):
+    # Only the last two of the 25 classes differ in red and blue, so the wrong order costs 8 points.
+    colours = np.array([*([grey] * 3 for grey in np.linspace(0.1, 0.9, 23)), [0.8, 0.5, 0.2], [0.2, 0.5, 0.8]])
+    labels = np.arange(300) % 25
+    images = np.broadcast_to(colours[labels, None, None], (300, 4, 4, 3)).astype(np.float32)
+    require_pixel_scale(Classifier(nearest_colour(colours[:, ::-1])), Split(images, labels))
+    assert "may expect pixels from 0 to 1, in BGR order: it gets 100% of 300 images right that way, and 92%" in (
+        capsys.readouterr().err
+    )
