@@ -37,7 +37,7 @@ class _Convention:
     bgr: bool = False
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        prepared = (self.white * images - np.float32(self.mean)) / np.float32(self.deviation)
+        prepared = (self.white * images - np.array(self.mean, np.float32)) / np.array(self.deviation, np.float32)
         return prepared[..., ::-1] if self.bgr else prepared
 
     def remedy(self, inlet: Inlet) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,7 +13,7 @@ import ecoc_keras
 from ecoc_keras import Batch, Classifier, Code, Decoder
 from ecoc_keras.measures.damage import LostMember
 from ecoc_keras.models.members import split_members
-from support import bar_images, needs_tensorflow
+from support import bar_images, needs_tensorflow, save_folder
 
 IMAGES, LABELS = bar_images(60)
 FLOATS = (IMAGES / 255).astype(np.float32)
@@ -125,6 +126,17 @@ def test_a_run_with_an_augmenting_backbone_gives_one_answer_everywhere(bars):
     np.testing.assert_array_equal(once["correct"], again["correct"])
     assert ecoc_keras.export(run, "tflite").largest_difference < 1e-4
     assert ecoc_keras.certify(run, eps=0, workers=1).accuracy == ecoc_keras.attack(run, "noise", sigma=0).accuracy
+
+
+def test_abstaining_is_repeatable_and_training_goes_on_from_such_a_run(bars, cli):
+    run = ecoc_keras.train(bars, "tanhens8", architecture=AUGMENTING["plain"](), members=2, epochs=1, workers=1)
+    save_folder(Path("new"), IMAGES, LABELS, ["0", "1", "2"])
+    first, second = (cli("predict", run.path, "new", "--abstain", 0.5, "--json").out for _ in range(2))
+    assert first == second
+    longer = ecoc_keras.load(ecoc_keras.extend(run, 16, "longer", workers=1))
+    np.testing.assert_allclose(longer.network(FLOATS)[:, :8], ecoc_keras.load(run).network(FLOATS), atol=1e-5)
+    further = ecoc_keras.load(ecoc_keras.train(bars, "tanhens8", start_from=run.path, epochs=1, out="more", workers=1))
+    np.testing.assert_allclose(further.model(FLOATS), further.decide(FLOATS).probabilities, atol=1e-5)
 
 
 def test_answers_follow_adapt():
