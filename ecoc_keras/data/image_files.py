@@ -142,9 +142,9 @@ class ImageReader:
                     self.file_digests[path] = _file_digest(image, path)
                 image.draft(None, (2 * max(self.size),) * 2)  # a JPEG can leave out detail that resizing would
             deep_colour = not image.mode.startswith("I") and _raw_mode(image)[-4:] in (";16B", ";16L", ";16N")
-            upright = _upright(image, path, first_format=self.reading.first_format)
-            eight_bit = self._eight_bit(upright, path, deep_colour)
-            pixels = prepare(eight_bit, self.size, always_white=self.reading.first_format)
+            turned = _upright(image, path, first_format=self.reading.first_format)
+            upright = self._eight_bit(turned, path, deep_colour)
+            pixels = prepare(upright, self.size, always_white=self.reading.first_format)
             return colour.converted(pixels, to_srgb) if to_srgb and pixels.shape[-1] == 3 else pixels
 
     def white(self) -> float | None:

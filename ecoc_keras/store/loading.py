@@ -4,10 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ecoc_keras import backend
-from ecoc_keras.errors import EcocError
 from ecoc_keras.models.storage import load_model
 from ecoc_keras.store.runs import RunLike, open_run
 
@@ -36,10 +33,4 @@ def load(
     if opened is None:
         model = load_model(Path(str(run)).expanduser())
         return Classifier(model, image_shape=image_shape, pixel_scale=pixel_scale)
-    classifier = of_run(load_model(opened.model_path), opened.class_names, opened.calibration)
-    if pixel_scale not in (None, 1) or not (image_shape is None or np.array_equal(image_shape, classifier.image_shape)):
-        raise EcocError(
-            f"The model of {opened.name} takes images of shape {classifier.image_shape}, with pixels in [0, 1]. "
-            "Leave out image_shape and pixel_scale, which are for a .keras file."
-        )
-    return classifier
+    return of_run(load_model(opened.model_path), opened.class_names, opened.calibration)

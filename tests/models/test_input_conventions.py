@@ -79,12 +79,6 @@ def test_a_model_that_responds_to_both_ranges_is_asked_about():
         Classifier(model_after(layers.Rescaling(1 / 255), layers.LayerNormalization((1, 2), 1e-12)))
 
 
-@pytest.mark.parametrize("option", [{"pixel_scale": 255}, {"image_shape": (4, 4, 1)}])
-def test_a_run_refuses_the_options_for_a_file(reference_run, option):
-    with pytest.raises(EcocError, match="Leave out image_shape and pixel_scale"):
-        ecoc_keras.load(reference_run, **option)
-
-
 COLOURS = np.random.default_rng(0).uniform(0.25, 0.75, (40, 3))
 CLASSES = np.arange(400) % 40
 PATCHES = np.broadcast_to(COLOURS[CLASSES, None, None], (400, 4, 4, 3)).astype(np.float32)
