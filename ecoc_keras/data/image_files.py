@@ -11,9 +11,10 @@ from typing import Any
 
 import loky
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
 from ecoc_keras.data import colour
+from ecoc_keras.data.image_metadata import orientation, refuse_hdr, reported_orientation
 from ecoc_keras.data.images import prepare
 from ecoc_keras.data.pixels import require_range, unclear_range
 from ecoc_keras.data.reading import Reading, Size
@@ -27,6 +28,16 @@ _WORTH_THREADS_BYTES = 10_000
 _FILES_AT_A_TIME = 128
 _SIXTEEN_BITS = 65535
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+# For each value of EXIF's orientation, this is the change that makes the picture upright.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @cache
@@ -52,7 +63,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except EcocError:
         raise
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+    except Exception as error:  # A damaged file can make a decoder fail with any type of error.
         cause = "it is not a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise EcocError(f"Can't read {path}: {cause}. Save it again as PNG or JPEG, or remove it.") from error
 
@@ -60,8 +71,16 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 def file_size(path: Path) -> Size:
     with _quietly(), _opened(path) as image:
         # TIFF reports its size already turned.
-        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        turned = image.format != "TIFF" and orientation(image, path) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
+
+
+def _upright(image: Image.Image, path: Path, *, first_format: bool = False) -> Image.Image:
+    """Decode the picture and turn it. Pillow's `exif_transpose` would also rewrite the tags, and fail on an odd one."""
+    image.load()  # This turns a TIFF, and removes its tag.
+    # Runs of format 1 recognise their data by its pixels, so those must come out as they did then.
+    turn = _TURNS.get(reported_orientation(image) if first_format else orientation(image, path))
+    return image if turn is None else image.transpose(turn)
 
 
 def _raw_mode(image: Image.Image) -> str:
@@ -79,14 +98,14 @@ def _low_bytes(path: Path) -> np.ndarray:
             tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
             for tile in image.tile  # type: ignore[attr-defined]
         ]
-        return np.asarray(ImageOps.exif_transpose(image))
+        return np.asarray(_upright(image, path))
 
 
 def _file_digest(image: Any, path: Path) -> int:
     """Of a JPEG that is not decoded yet, only what follows the header, so that tagging it changes nothing."""
     tables = getattr(image, "quantization", None)
     content = path.read_bytes()[image.fp.tell() if image.format == "JPEG" else 0 :]
-    content += repr([image.size, tables, image.getexif().get(ExifTags.Base.Orientation, 1)]).encode()
+    content += repr([image.size, tables, reported_orientation(image)]).encode()
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
 
@@ -116,13 +135,15 @@ class ImageReader:
                 raise EcocError(f"{path} has {frames} frames. Save the one to use as a file of its own.")
             to_srgb = None
             if not self.reading.first_format:
-                if (profile := image.info.get("icc_profile")) and image.mode in ("RGB", "RGBA"):
+                refuse_hdr(image, path)
+                if isinstance(profile := image.info.get("icc_profile"), bytes) and image.mode in ("RGB", "RGBA"):
                     to_srgb = colour.to_srgb(profile)
                 if image.format in _INEXACT or to_srgb:
                     self.file_digests[path] = _file_digest(image, path)
                 image.draft(None, (2 * max(self.size),) * 2)  # a JPEG can leave out detail that resizing would
             deep_colour = not image.mode.startswith("I") and _raw_mode(image)[-4:] in (";16B", ";16L", ";16N")
-            upright = self._eight_bit(ImageOps.exif_transpose(image), path, deep_colour)
+            turned = _upright(image, path, first_format=self.reading.first_format)
+            upright = self._eight_bit(turned, path, deep_colour)
             pixels = prepare(upright, self.size, always_white=self.reading.first_format)
             return colour.converted(pixels, to_srgb) if to_srgb and pixels.shape[-1] == 3 else pixels
 

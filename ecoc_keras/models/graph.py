@@ -1,14 +1,16 @@
 """What a Keras model really runs: its operations, with their constants and call arguments."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
 from typing import Any
 
 import keras
 from keras import tree
 
-from ecoc_keras.coding.layers import WithoutActivation
+from ecoc_keras.coding.layers import InferenceByDefault, WithoutActivation
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,11 @@ class Step:
 
     @property
     def layer(self) -> Any:
-        """The operation, or the layer inside one that only leaves its activation out."""
-        return self.operation.layer if type(self.operation) is WithoutActivation else self.operation
+        """The operation, or the layer inside it if it is one of our wrappers."""
+        layer = self.operation
+        while type(layer) in (WithoutActivation, InferenceByDefault):
+            layer = layer.layer
+        return layer
 
     @property
     def kind(self) -> str | None:
@@ -149,3 +154,49 @@ def flat_graph(model: Any) -> Graph | None:
     first = replace(graph.input, number=next(numbers))
     output = graph.run(first, note)
     return Graph(first, steps, output)
+
+
+def all_layers(layer: keras.Layer, *, not_inside: tuple[type, ...] = ()) -> list[keras.Layer]:
+    """Return the layer and every layer within it, without looking inside layers of the types in `not_inside`."""
+    found: dict[int, keras.Layer] = {}
+    waiting = [layer]
+    while waiting:
+        each = waiting.pop()
+        if not isinstance(each, keras.Layer) or id(each) in found:
+            continue
+        found[id(each)] = each
+        if not isinstance(each, not_inside):
+            # Only a model has a public list of its layers, so we look through the attributes.
+            for value in vars(each).values():
+                waiting += value if isinstance(value, list | tuple) else [value]
+    return list(found.values())
+
+
+def _may_train_by_default(layer: keras.Layer) -> bool:
+    """Say whether this layer's own `call` may act as in training when it isn't given `training`."""
+    argument = inspect.signature(layer.call).parameters.get("training")
+    if argument is None or argument.default is False:
+        return False
+    if not type(layer).__module__.startswith(("keras.", "ecoc_keras.")):
+        return True  # A user's own layer may take None to mean training, as Keras 2's augmenting layers did.
+    # These two layers have the same default as Keras's augmenting layers, but ignore it.
+    return argument.default is True and type(layer) not in (keras.layers.Resizing, keras.layers.CenterCrop)
+
+
+def inference_by_default(model: keras.Model) -> keras.Layer:
+    """Return the model on the same weights, with layers such as `RandomFlip` acting only when `training` is True.
+
+    Keras runs its augmenting layers as in training unless it is told otherwise. A model that has no such layer is
+    returned as it is.
+    """
+
+    @cache  # A layer that is called twice must get one wrapper, because names are unique within a model.
+    def converted(operation: Any) -> Any:
+        if not any(map(_may_train_by_default, all_layers(operation, not_inside=(InferenceByDefault,)))):
+            return operation
+        if (graph := read_graph(operation)) is None:
+            return InferenceByDefault(operation)
+        steps = [replace(step, operation=converted(step.operation)) for step in graph.steps]
+        return replace(graph, steps=steps).as_model(operation.name)
+
+    return converted(model)

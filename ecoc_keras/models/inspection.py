@@ -1,6 +1,7 @@
 """What every figure assumes about a model, checked on the images that it is measured on."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,62 @@ from ecoc_keras.data.dataset import Split, draw
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.classifier import Classifier
-from ecoc_keras.models.inputs import divides_bytes
+from ecoc_keras.models.inputs import Inlet
 from ecoc_keras.models.logits import agree, outputs_of
+from ecoc_keras.progress import say
 
 _EXAMPLES = 32
 _SCALE_EXAMPLES = 300
+# Every input convention is tried on a few images first, and only the most promising ones are tried on the rest.
+_SCREENING_EXAMPLES, _FINALISTS = 40, 3
+# A gain in accuracy of this many standard errors is not put down to luck.
+_SIGNIFICANT = 3
 _CLEARLY_BETTER = 0.1
 _BEYOND_GUESSING = 0.2
+
+
+@dataclass(frozen=True)
+class _Convention:
+    """A usual way to prepare a model's input: `(white * pixel - mean) / deviation`, for RGB pixels in [0, 1]."""
+
+    name: str
+    white: float = 1
+    mean: tuple[float, ...] = (0,)
+    deviation: tuple[float, ...] = (1,)
+    bgr: bool = False
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        prepared = (self.white * images - np.array(self.mean, np.float32)) / np.array(self.deviation, np.float32)
+        return prepared[..., ::-1] if self.bgr else prepared
+
+    def remedy(self, inlet: Inlet) -> str:
+        """Tell the user how to give the model its input in this convention."""
+        if self.mean == (0,) and not self.bgr:
+            return f"Pass --pixel-scale {self.white}, or use Classifier(model, pixel_scale={self.white})."
+        scale, offset = self.white / np.array(self.deviation), -np.array(self.mean) / np.array(self.deviation)
+        steps = f"keras.layers.Rescaling({scale.squeeze().round(4).tolist()}, {offset.squeeze().round(4).tolist()})(x)"
+        if self.bgr:
+            steps = f"keras.ops.flip({steps}, -1)"
+        if inlet.input_shape != inlet.image_shape:
+            arranging = "Permute((3, 1, 2))" if len(inlet.input_shape) == 3 else f"Reshape({inlet.input_shape})"
+            steps = f"keras.layers.{arranging}({steps})"
+        return (
+            "Put that preparation in front of it, and give the new model no pixel scale: "
+            f"x = keras.Input({inlet.image_shape}); model = keras.Model(x, model({steps}))"
+        )
+
+
+_RANGES = (
+    _Convention("pixels from 0 to 1"),
+    _Convention("pixels from 0 to 255", 255),
+    _Convention("pixels from -1 to 1", 2, (1,)),
+)
+_IN_RGB = (
+    *_RANGES,
+    _Convention("ImageNet's mean and standard deviation", 1, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    _Convention("pixels from 0 to 255 less Caffe's means", 255, (123.68, 116.779, 103.939), (1, 1, 1)),
+)
+_IN_COLOUR = (*_IN_RGB, *(replace(each, name=f"{each.name}, in BGR order", bgr=True) for each in _IN_RGB))
 
 
 def seed_variables(model: Model) -> list[Any]:
@@ -61,23 +111,52 @@ def require_same_logits(saved: Classifier, classifier: Classifier) -> None:
 
 
 def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
-    """Refuse a model that does clearly better on pixels of another usual range than on those it is given."""
+    """Refuse a model that does clearly better under another usual input convention than on the pixels it is given.
+
+    A gain that is small, but too large to be luck, gets a notice instead.
+    """
     sample = examples.take(draw(len(examples), _SCALE_EXAMPLES, 0))
-    images, scale = as_floats(sample.images), classifier.inlet.pixel_scale
-    now = classifier.forward(images).correct(sample.labels)
+    now = classifier.forward(sample.images).correct(sample.labels)
+    if (~now).sum() < _SIGNIFICANT**2:
+        return  # Putting all of so few mistakes right would still not be significant.
+    tried = _promising_conventions(classifier, sample, now)
+    if not tried:
+        return
+    best, then = max(tried.items(), key=lambda item: item[1].sum())
     guess = np.bincount(sample.labels).max() / len(sample)
-    for low, high in ((0, 255), (0, 1), (-1, 1)):
-        if (low, high) == (0, scale):
-            continue
-        then = classifier.forward((low + (high - low) * images) / np.float32(scale)).correct(sample.labels)
-        gained, lost = (then & ~now).sum(), (now & ~then).sum()
-        clear = gained - lost >= max(_CLEARLY_BETTER * len(sample), 3 * math.sqrt(gained + lost))
-        # Without biases a network decides alike at any scale, but its first layer can still show what it expects.
-        built_for_it = (high, scale) == (255, 1) and gained >= lost and divides_bytes(classifier.original)
-        if (clear or built_for_it) and then.mean() > guess + _BEYOND_GUESSING * (1 - guess):
-            remedy = f"Pass --pixel-scale {high}, or use Classifier(model, pixel_scale={high})."
-            raise EcocError(
-                f"The model seems to expect pixels from {low} to {high}: it gets {then.mean():.0%} of {len(sample)} "
-                f"images right that way, and {now.mean():.0%} from 0 to {scale:g}. "
-                + ("Put keras.layers.Rescaling(2, offset=-1) in front of it." if low else remedy)
-            )
+    if _gain_in_standard_errors(now, then) < _SIGNIFICANT or then.mean() <= guess + _BEYOND_GUESSING * (1 - guess):
+        return
+    evidence = (
+        f"it gets {then.mean():.0%} of {len(sample)} images right that way, and {now.mean():.0%} on pixels from 0 to "
+        f"{classifier.inlet.pixel_scale:g}. {best.remedy(classifier.inlet)}"
+    )
+    if then.sum() - now.sum() >= _CLEARLY_BETTER * len(sample):
+        raise EcocError(f"The model seems to expect {best.name}: {evidence}")
+    say(f"The figures may be too low, because the model may expect {best.name}: {evidence}")
+
+
+def _promising_conventions(classifier: Classifier, sample: Split, now: np.ndarray) -> dict[_Convention, np.ndarray]:
+    """Return which images the model gets right under each convention that might beat its present answers, `now`."""
+    scale, count = classifier.inlet.pixel_scale, _SCREENING_EXAMPLES
+
+    def correct(convention: _Convention, start: int, stop: int) -> np.ndarray:
+        if start >= len(sample):
+            return np.zeros(0, bool)
+        # The classifier multiplies its input by its pixel scale, which the convention is to replace.
+        images = convention(as_floats(sample.images[start:stop])) / np.float32(scale)
+        return classifier.forward(images).correct(sample.labels[start:stop])
+
+    conventions = _IN_COLOUR if classifier.image_shape[2] == 3 else _RANGES
+    screened = {each: correct(each, 0, count) for each in conventions if each != _Convention(each.name, white=scale)}
+    finalists = sorted(screened, key=lambda each: -screened[each].sum())[:_FINALISTS]
+    return {
+        each: np.concatenate([screened[each], correct(each, count, len(sample))])
+        for each in finalists
+        if _gain_in_standard_errors(now[:count], screened[each]) > -2  # Anything lower is plainly worse already.
+    }
+
+
+def _gain_in_standard_errors(before: np.ndarray, after: np.ndarray) -> float:
+    """Compare two sets of right and wrong answers on the same images, as McNemar's test does."""
+    gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    return (gained - lost) / math.sqrt(max(gained + lost, 1))
