@@ -10,8 +10,8 @@ import numpy as np
 
 from ecoc_keras.attacks.cascade import Cascade
 from ecoc_keras.attacks.surrogates import nearest_rivals
+from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.coding.decodings import LINEAR, WEAKEST_FIRST
-from ecoc_keras.proofs.interval import proved_cheaply
 
 # Shares of the full effort's steps and queries.
 _GLANCE, _SECOND_LOOK = (0.1, 0.04), (0.3, 0.16)
@@ -48,7 +48,9 @@ def _look(cascade: Cascade, step_share: float, query_share: float, *, skip_prove
     steps, queries = math.ceil(step_share * effort.steps), math.ceil(query_share * effort.queries)
     cascade.climb("untargeted", cascade.rivals, LINEAR, steps=2 * steps)
     if skip_proved and cascade.region.norm == "linf" and len(rows := cascade.by_closeness()):
-        cascade.focus = np.sort(rows[~proved_cheaply(cascade.batch.take(rows), cascade.region.eps)])
+        batch = cascade.batch.take(rows)
+        proved = Verifier.of(batch.classifier).prove_cheaply(batch.images, batch.labels, cascade.region.eps, batch.rng)
+        cascade.focus = np.sort(rows[~proved])
     cascade.bypass_stage(steps)
     rivals = nearest_rivals(cascade.batch, effort.targets)
     cascade.crossing_stage(rivals, steps)

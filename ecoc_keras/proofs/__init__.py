@@ -1,1 +1,1 @@
-"""Proofs that no image within a budget is misclassified."""
+"""The measurements that certify a model: they prove that no image within a budget is misclassified."""

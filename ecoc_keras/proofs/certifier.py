@@ -1,4 +1,4 @@
-"""What every way of proving has in common, and the check that backs each proof up."""
+"""The base class of every way of certifying. It also tries to refute each proof."""
 
 from typing import Any, ClassVar, Literal, Self
 
@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from ecoc_keras import backend
+from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.errors import EcocError, UnsuitedModelError
 from ecoc_keras.measures.measurement import Batch, Figures, Measurement, Selection
 from ecoc_keras.measures.statistics import share
@@ -35,11 +36,14 @@ class Certifier(Measurement):
     evidence: ClassVar[Evidence | None] = "proofs"
     needs_fixed_answers = True
 
-    norm: Literal["linf"] = Field(default="linf", description="Each has one: l2 for smoothing, and else linf.")
+    norm: Literal["linf"] = Field(default="linf", description="Smoothing uses l2, and other methods use linf.")
     eps: PixelChange | None = None
 
     def prove(self, batch: Batch) -> np.ndarray | Arrays:
-        """Whether each example is proved, of shape (count,); or that as "correct", beside notes of its own."""
+        """Return whether each example is proved, as booleans of shape (count,).
+
+        To store more about each example, return a dict of arrays that has those booleans under "correct".
+        """
         raise NotImplementedError
 
     def suited(self, subject: Subject) -> Self:
@@ -55,19 +59,13 @@ class Certifier(Measurement):
             proved = outcomes["correct"]
             if proved.dtype != bool or proved.shape != batch.labels.shape:
                 raise EcocError(f"{self.title()} must return True or False for each example of the batch.")
-            self._try_to_refute(batch.take(np.flatnonzero(proved)))
-        return outcomes
-
-    def _try_to_refute(self, proved: Batch) -> None:
-        step = np.float32((self.eps or 0) * (1 - 1e-4)) * proved.rng.choice(
-            np.array([-1, 1], np.float32), proved.images.shape
-        )
-        for points in (proved.images, np.clip(proved.images + step, 0, 1)) if len(proved.labels) else ():
-            if not proved.classifier.forward(points).correct(proved.labels).all():
+            verifier = Verifier.of(batch.classifier)
+            if verifier.finds_mistake(batch.images[proved], batch.labels[proved], self.eps or 0, batch.rng):
                 raise UnsuitedModelError(
                     f"{self.title()} proved an image that the model gets wrong, so it doesn't understand this model "
                     "and gives no figure. Use the adaptive attack instead."
                 )
+        return outcomes
 
     def summarise(self, outcomes: Arrays) -> Figures:
         return share(outcomes["correct"]) | {"proved": int(outcomes["correct"].sum())}

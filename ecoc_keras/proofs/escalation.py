@@ -1,4 +1,4 @@
-"""The default way to certify: ever dearer methods, each on what is neither proved nor broken."""
+"""The default way to certify. It tries ever costlier methods, each on the examples not yet proved or broken."""
 
 import math
 from collections import Counter
@@ -12,22 +12,24 @@ from ecoc_keras.coding.decodings import LINEAR
 from ecoc_keras.errors import NoRuleError
 from ecoc_keras.measures.measurement import Batch, Figures
 from ecoc_keras.proofs.interval import Intervals
-from ecoc_keras.proofs.linear import Branch
+from ecoc_keras.proofs.linear import BranchCertifier
 from ecoc_keras.store.results import Arrays
 
 _FIRST_ATTACK_STEPS = 20
-# Examples are tried from the safest, so after so many failures in a row the rest are left: before any proof, and after.
-_PATIENCE = (3, 12)
-_ATTACKED_AGAIN = 0.1  # of a batch, at most
+# The safest examples are tried first, so after this many failures in a row the rest are left undecided.
+_PATIENCE, _PATIENCE_WITHOUT_PROOFS = 12, 3
+# At most this share of a batch gets a second, longer attack.
+_ATTACKED_AGAIN = 0.1
+# This is the verdict on an undecided example if linear bounds refuse the model.
 _UNSUITED = "unsuited"
 
 
-class Escalating(Branch):
+class Escalating(BranchCertifier):
     name = "auto"
     description = "intervals, an attack, linear bounds, and branch and bound, in turn"
 
     def prove(self, batch: Batch) -> Arrays:
-        """`verdict` is the method that proved an example, "broken", or else undecided."""
+        """Also return each example's `verdict`: the method that proved it, "broken", or else "" or "unsuited"."""
         found = Intervals(eps=self.eps).prove(batch)
         verdicts = np.where(found["correct"], "interval", "").astype("U8")
         if len(left := np.flatnonzero(~found["correct"])):
@@ -38,6 +40,10 @@ class Escalating(Branch):
         return {"correct": proved, "doubtful_bits": found["doubtful_bits"] * found["correct"], "verdict": verdicts}
 
     def _verdicts(self, batch: Batch, attacked_again: int, has_proofs: bool) -> np.ndarray:
+        """Return the verdicts on the examples that intervals didn't prove.
+
+        At most `attacked_again` of them get the longer attack. `has_proofs` says whether intervals proved any others.
+        """
         attack, verdicts = Adaptive(eps=self.eps), np.full(len(batch.labels), "", "U8")
         cascade = Cascade(batch, attack.region(batch), attack.full_effort)
         cascade.climb("untargeted", cascade.rivals, LINEAR, steps=_FIRST_ATTACK_STEPS)
@@ -48,7 +54,8 @@ class Escalating(Branch):
         try:
             for row, method in self.proofs(batch, rows[np.argsort(cascade.nearest.value[rows], kind="stable")]):
                 verdicts[row], failures = method, 0 if method else failures + 1
-                if failures == _PATIENCE[has_proofs or bool((verdicts != "").any())]:
+                has_proofs = has_proofs or bool(method)
+                if failures == (_PATIENCE if has_proofs else _PATIENCE_WITHOUT_PROOFS):
                     break
         except NoRuleError:
             verdicts[rows] = _UNSUITED

@@ -8,10 +8,10 @@ from keras import ops
 
 from ecoc_keras import backend
 from ecoc_keras.backend import Tensor
+from ecoc_keras.bounds.interval_bounds import IntervalBounds
 from ecoc_keras.models.footprint import training_parts
 from ecoc_keras.models.logits import agree
 from ecoc_keras.models.ramps import Ramp, live_range, pixel_ramps
-from ecoc_keras.proofs.interval.bounds import Bounds
 from ecoc_keras.training.job import Job
 
 
@@ -62,8 +62,8 @@ class Learner:
         return live_range(pixel_ramps(self.member))
 
     @cached_property
-    def bounds(self) -> Bounds:
-        return Bounds(self.member, rounding=False)
+    def bounds(self) -> IntervalBounds:
+        return IntervalBounds(self.member, rounding=False)
 
     @property
     def pieces(self) -> int:

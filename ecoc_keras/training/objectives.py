@@ -104,7 +104,7 @@ class OnBounds(Objective):
         return "decoded" if whole else "cross-entropy"
 
     def worst_logits(self, learner: "Learner", batch: Tensors, moments: dict | None = None) -> Tensor:
-        from ecoc_keras.proofs.interval.ranges import pixel_box
+        from ecoc_keras.bounds.interval_arithmetic import pixel_box
 
         box = pixel_box(batch["images"], batch["eps"])
         if learner.code.decoding.joint:

@@ -9,9 +9,9 @@ from keras import layers, ops
 
 import ecoc_keras
 from ecoc_keras import Classifier, EcocError
-from ecoc_keras.proofs.interval import certifier
-from ecoc_keras.proofs.interval.bounds import Bounds
-from ecoc_keras.proofs.interval.ranges import pixel_box
+from ecoc_keras.bounds.interval_arithmetic import pixel_box
+from ecoc_keras.bounds.interval_bounds import IntervalBounds
+from ecoc_keras.bounds.verifier import Verifier
 from model_blocks import BLOCKS, HEADS, IMAGES, around, composed
 
 
@@ -29,7 +29,7 @@ def check_soundness(model, code, eps):
     labels = own_decisions(model, code, IMAGES)
     np.testing.assert_array_equal(classifier.predict(IMAGES), labels)
     box = pixel_box(IMAGES, eps)
-    lower, upper = map(np.asarray, Bounds(classifier.network).logits(box))
+    lower, upper = map(np.asarray, IntervalBounds(classifier.network).logits(box))
     slope = np.sign(ops.grad(lambda x: classifier.network(x)[:, -1])(ops.array(IMAGES)))
     result = ecoc_keras.certify(classifier, IMAGES, labels, eps=eps, method="interval")
     proved = result.outcomes["correct"][np.argsort(result.outcomes["indices"])]
@@ -108,7 +108,7 @@ def test_ranges_that_overflow_prove_nothing():
     for _ in range(6):
         model.add(layers.Dense(2, "relu", kernel_initializer=keras.initializers.Constant([[1e9, -1e9], [-1e9, 1e9]])))
     model.add(layers.Dense(2, bias_initializer=keras.initializers.Constant([1, 0])))
-    model.layers[1].set_weights([np.ones((72, 2))])  # the real values cancel, and only their ranges grow
+    model.layers[1].set_weights([np.ones((72, 2))])  # The real values cancel, and only their ranges grow.
     assert (
         ecoc_keras.certify(Classifier(model), 0 * IMAGES, np.zeros(12, int), eps=1e-3, method="interval").accuracy == 0
     )
@@ -116,7 +116,7 @@ def test_ranges_that_overflow_prove_nothing():
 
 def test_a_thousand_classes_are_certified_in_small_batches():
     model = keras.Sequential([keras.Input((32, 32, 2)), layers.Flatten(), layers.Dense(1000, "softmax")])
-    _, size = certifier._compile_bounds(Classifier(model))
+    size = Verifier.of(Classifier(model)).batch_size
     assert 1 <= size * 2048 * 1000 * 4 < 100e6
 
 

@@ -1,4 +1,7 @@
-"""One example's network, cut down to its doubtful neurons: within the budget all others are linear, and fold away."""
+"""Cutting a network down to the neurons that are doubtful for one example.
+
+Within the example's box every other neuron is linear, so it can be folded into the weights of the layers that read it.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,26 +9,38 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ecoc_keras.bounds.affine import Affine
+from ecoc_keras.bounds.curves import Curve
+from ecoc_keras.bounds.interval_arithmetic import UNIT_ROUNDOFF
+from ecoc_keras.bounds.linear.dual import lower_bounds
+from ecoc_keras.bounds.linear.network import AffineNetwork, CurveLayer
+from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
+from ecoc_keras.bounds.linear.relaxation import Relaxation
 from ecoc_keras.limits import MOST_NEURONS
-from ecoc_keras.proofs.interval.ranges import UNIT_ROUNDOFF
-from ecoc_keras.proofs.linear.affine import Affine
-from ecoc_keras.proofs.linear.curves import Curve
-from ecoc_keras.proofs.linear.dual import lower_bounds
-from ecoc_keras.proofs.linear.network import Layer, Network
-from ecoc_keras.proofs.linear.problem import Problem, Rows
-from ecoc_keras.proofs.linear.relaxation import Relaxation
 
-# Following one neuron back costs about a pass through the network, so a larger network can keep fewer.
+# Following one neuron back costs about a pass through the network, so a larger network keeps fewer neurons.
+# Their number times the products in one pass may be at most this.
 _PRODUCTS = 1e10
+# A matrix is stored densely if at least this share of it is filled, and it has at most this many entries.
 _DENSE_SHARE, _MOST_DENSE = 0.03, 2**22
+# A neuron that stays this close to a line is not doubtful.
 _STRAIGHT = 1e-9
-# Of a bound's own sums, as shares of the sizes of their terms. Those over the pixels are in float32.
+# A bound's own sums err by at most these shares of their terms' sizes. The sums over the pixels are in float32.
 _FLOAT64_ERROR, _FLOAT32_ERROR = 2.0**-36, 1.1 * MOST_NEURONS * UNIT_ROUNDOFF
 
 
 @dataclass(frozen=True)
-class _Activation:
-    """Its `varying` neurons are first those that are folded, and then those that the problem has, at `span`."""
+class _ReducedActivation:
+    """What is known about the outputs of one layer within the box.
+
+    Attributes:
+        lower, upper, magnitude: The range of each output, and its largest absolute value.
+        constants: The value of each output that doesn't vary, and zero for the others.
+        varying: The indices of the other outputs. The folded neurons come first, and then the doubtful ones.
+        span: The doubtful neurons' rows in the problem.
+        folded, bias, error: Each folded neuron as a column of weights on the varying neurons of earlier activations,
+            with its bias and the most by which it differs from that linear function.
+    """
 
     lower: np.ndarray
     upper: np.ndarray
@@ -33,27 +48,27 @@ class _Activation:
     constants: np.ndarray
     varying: np.ndarray
     span: slice
-    # The folded ones, each as a column on the varying neurons of earlier activations.
     folded: dict[int, Any]
     bias: np.ndarray
     error: np.ndarray
 
 
 def _outward(ends: np.ndarray, direction: float) -> np.ndarray:
-    """In float32, which the search keeps its ranges in."""
+    """Round towards `direction`, an infinity, to values that float32 holds, since the search uses float32 ranges."""
     rounded = ends.astype(np.float32)
     return np.where(
         np.sign(ends - rounded) == np.sign(direction), np.nextafter(rounded, np.float32(direction)), rounded
     ).astype(float)
 
 
-def _ranges(problem: Problem, rows: Rows, steps: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def _ranges(problem: ReducedProblem, rows: LinearForms, steps: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lower and upper end of each row by linear bounds."""
     lower, upper = (lower_bounds(problem, each, steps)[0] for each in (rows, -rows))
     return _outward(lower, -np.inf), _outward(-upper, np.inf)
 
 
-def _rough_ranges(problem: Problem, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """With each doubtful neuron's output free within its range."""
+def _rough_ranges(problem: ReducedProblem, rows: LinearForms) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends of each row quickly, by letting each doubtful neuron's output move freely within its range."""
     ends = np.zeros((2, len(problem.rows)))
     for span, curve in problem.layers:
         ends[:, span] = curve(problem.lower[span]), curve(problem.upper[span])
@@ -62,8 +77,8 @@ def _rough_ranges(problem: Problem, rows: Rows) -> tuple[np.ndarray, np.ndarray]
     return _outward(centre - radius, -np.inf), _outward(centre + radius, np.inf)
 
 
-def tightened(problem: Problem, steps: int) -> Problem:
-    """With slopes that are optimised for each end of each neuron's range."""
+def tightened(problem: ReducedProblem, steps: int) -> ReducedProblem:
+    """Return the problem with narrower ranges, found by optimising the slopes for each end of each neuron's range."""
     problem = replace(problem, lower=problem.lower.copy(), upper=problem.upper.copy())
     for index, (span, _) in list(enumerate(problem.layers))[1:]:
         lower, upper = _ranges(problem.before(index), problem.rows.take(span), steps)
@@ -72,8 +87,8 @@ def tightened(problem: Problem, steps: int) -> Problem:
     return problem
 
 
-def _quota(network: Network, neurons: int | None) -> int:
-    """The most that each layer may keep. What a narrow one leaves goes to the others."""
+def _quota(network: AffineNetwork, neurons: int | None) -> int:
+    """Return the most doubtful neurons that a layer may keep. What a narrow layer can't use goes to the others."""
     products = sum(part.nnz for layer in network.layers for part in layer.inputs.weights.values())
     total = neurons or min(MOST_NEURONS, int(_PRODUCTS / max(products, 1)))
     widths = np.array([len(layer.inputs) for layer in network.layers])
@@ -81,15 +96,20 @@ def _quota(network: Network, neurons: int | None) -> int:
 
 
 class Reduction:
-    """Beyond so many `neurons`, those that bend least are folded too, and their bend counts as an error."""
+    """Builds the `problem` for the inputs from `lower` to `upper`, one layer after another.
 
-    def __init__(self, network: Network, lower: np.ndarray, upper: np.ndarray, neurons: int | None = None) -> None:
+    If more than `neurons` are doubtful, those that bend least are folded too, and their bend counts as an error.
+    """
+
+    def __init__(
+        self, network: AffineNetwork, lower: np.ndarray, upper: np.ndarray, neurons: int | None = None
+    ) -> None:
         free = np.flatnonzero(upper > lower)
         self.radius, self.sizes, nothing = (upper - lower)[free] / 2, np.zeros(0), np.zeros(0)
         magnitude, centre = np.maximum(-lower, upper), (lower + upper) / 2
-        self.activations = [_Activation(lower, upper, magnitude, centre, free, slice(0), {}, nothing, nothing)]
-        self.problem = Problem(
-            Rows(np.zeros((0, len(free)), np.float32), np.zeros((0, 0)), nothing, nothing), (), nothing, nothing
+        self.activations = [_ReducedActivation(lower, upper, magnitude, centre, free, slice(0), {}, nothing, nothing)]
+        self.problem = ReducedProblem(
+            LinearForms(np.zeros((0, len(free)), np.float32), np.zeros((0, 0)), nothing, nothing), (), nothing, nothing
         )
         self.errors = [0.0, *(layer.curve.error for layer in network.layers)]
         self.quota = _quota(network, neurons)
@@ -97,7 +117,7 @@ class Reduction:
             self._add(layer)
 
     def _intervals(self, values: Affine) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Both ends, the part that doesn't vary, and the rounding error."""
+        """Return the values' lower and upper ends by intervals, their constant part, and their rounding error."""
         error = values.error([each.magnitude for each in self.activations], self.errors)
         centre, radius, fixed = values.bias, error, values.bias
         for number, weights in values.weights.items():
@@ -108,6 +128,7 @@ class Reduction:
         return _outward(centre - radius, -np.inf), _outward(centre + radius, np.inf), fixed, error
 
     def _columns(self, values: Affine, neurons: np.ndarray, slopes: np.ndarray | None = None) -> dict[int, Any]:
+        """Return these neurons' weights on each activation's varying outputs, as columns, times any `slopes`."""
         found = {}
         for number, weights in values.weights.items():
             part = weights[neurons][:, self.activations[number].varying]
@@ -116,8 +137,8 @@ class Reduction:
             found[number] = part.toarray(order="C") if is_dense else part.tocsr()
         return found
 
-    def _rows(self, columns: dict[int, np.ndarray], bias: np.ndarray, error: np.ndarray) -> Rows:
-        """Followed back through the folded neurons, to the pixels and the doubtful ones."""
+    def _rows(self, columns: dict[int, np.ndarray], bias: np.ndarray, error: np.ndarray) -> LinearForms:
+        """Follow these columns back through the folded neurons, until they read only pixels and doubtful neurons."""
         on_neurons = np.zeros((len(bias), len(self.problem.rows)))
         for number, source in reversed(list(enumerate(self.activations))[1:]):
             if number in columns:
@@ -129,16 +150,19 @@ class Reduction:
         on_pixels = np.multiply(columns.get(0, np.zeros((1, len(bias)))).T, self.radius, order="C")
         reach = np.abs(on_pixels).sum(axis=1)
         error = error + _FLOAT64_ERROR * (np.abs(bias) + np.abs(on_neurons) @ self.sizes) + _FLOAT32_ERROR * reach
-        return Rows(on_pixels.astype(np.float32), on_neurons, bias, error)
+        return LinearForms(on_pixels.astype(np.float32), on_neurons, bias, error)
 
-    def rows(self, values: Affine) -> Rows:
+    def rows(self, values: Affine) -> LinearForms:
+        """Express these values in terms of the pixels and the doubtful neurons."""
         _, _, fixed, error = self._intervals(values)
         return self._rows(self._columns(values, np.arange(len(values))), fixed, error)
 
     def ranges(self, values: Affine) -> tuple[np.ndarray, np.ndarray]:
+        """Return a quick lower and upper bound on each of these values."""
         return _rough_ranges(self.problem, self.rows(values))
 
-    def _add(self, layer: Layer) -> None:
+    def _add(self, layer: CurveLayer) -> None:
+        """Find the ranges of the next layer's neurons, keep those that stay doubtful, and fold the others."""
         curve, (lower, upper, fixed, error) = layer.curve, self._intervals(layer.inputs)
         if not np.isfinite([lower, upper]).all():
             raise OverflowError
@@ -156,7 +180,7 @@ class Reduction:
         folded, start = np.setdiff1d(np.flatnonzero(varies), kept), len(self.problem.rows)
         ends = curve(lower), curve(upper)
         self.activations.append(
-            _Activation(
+            _ReducedActivation(
                 *ends,
                 np.maximum(-ends[0], ends[1]),
                 np.where(varies, 0, offset),
@@ -169,12 +193,15 @@ class Reduction:
         )
         self._keep(rows, curve, lower[kept], upper[kept])
 
-    def _keep(self, rows: Rows, curve: Curve, lower: np.ndarray, upper: np.ndarray) -> None:
+    def _keep(self, rows: LinearForms, curve: Curve, lower: np.ndarray, upper: np.ndarray) -> None:
+        """Append the newest layer's doubtful neurons to the problem."""
         if len(rows):
             old = self.problem
             before, added = (
                 replace(r, on_neurons=np.pad(r.on_neurons, ((0, 0), (0, len(rows))))) for r in (old.rows, rows)
             )
             layers = (*old.layers, (self.activations[-1].span, curve))
-            self.problem = Problem(before | added, layers, np.append(old.lower, lower), np.append(old.upper, upper))
+            self.problem = ReducedProblem(
+                before | added, layers, np.append(old.lower, lower), np.append(old.upper, upper)
+            )
             self.sizes = np.append(self.sizes, 1 + sum(map(np.abs, (lower, upper, curve(lower), curve(upper)))))

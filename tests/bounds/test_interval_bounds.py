@@ -10,8 +10,8 @@ from keras import layers
 
 import ecoc_keras
 from ecoc_keras import Code, EcocError
-from ecoc_keras.proofs.interval.bounds import Bounds
-from ecoc_keras.proofs.interval.ranges import pixel_box
+from ecoc_keras.bounds.interval_arithmetic import pixel_box
+from ecoc_keras.bounds.interval_bounds import IntervalBounds
 from support import bar_images, linear_classifier
 
 MODELS = [("softmax", 3), ("logistic", 1), ("tanhens8", 1), ("logisticens", 1), ("madry", 1), ("tanhsteps8", 1)]
@@ -35,7 +35,7 @@ def test_sampled_and_attacked_points_stay_inside_the_bounds(name, channels, seed
     network, rng = random_model(name, channels).network, np.random.default_rng(seed)
     image = rng.random((1, 8, 8, channels), np.float32)
     box = pixel_box(image, eps)
-    lower, upper = map(np.asarray, Bounds(network).logits(box))
+    lower, upper = map(np.asarray, IntervalBounds(network).logits(box))
     slope = np.sign(keras.ops.grad(lambda x: network(x)[:, 0])(keras.ops.array(image)))
     shape = (8, *image.shape[1:])
     moves = np.concatenate([rng.uniform(-1, 1, shape), rng.choice([-1, 1], shape), slope, -slope])
@@ -48,7 +48,7 @@ def test_sampled_and_attacked_points_stay_inside_the_bounds(name, channels, seed
 def test_eps_zero_gives_the_forward_pass(name, channels):
     network = random_model(name, channels).network
     images = np.random.default_rng(0).random((3, 8, 8, channels), np.float32)
-    for end in Bounds(network, rounding=False).logits(pixel_box(images, 0)):
+    for end in IntervalBounds(network, rounding=False).logits(pixel_box(images, 0)):
         np.testing.assert_allclose(end, network(images), atol=1e-4)
 
 
@@ -87,7 +87,7 @@ def test_an_averaged_softmax_leads_by_the_mean_of_its_members_exact_leads(seed, 
     pixels = keras.Input((6,))
     heads = [layers.Dense(3, use_bias=False, kernel_initializer=keras.initializers.Constant(k)) for k in kernels]
     network = keras.Model(pixels, layers.Average()([head(pixels) for head in heads]))
-    margins, logits = Bounds(network).margins(pixel_box(image, 0.1), np.array([1]), Code.identity(3))
+    margins, logits = IntervalBounds(network).margins(pixel_box(image, 0.1), np.array([1]), Code.identity(3))
     corners = (image + 0.1 * np.array(list(product([-1, 1], repeat=6)))).astype("f")
     alone, together = corners @ kernels, np.asarray(network(corners))
     np.testing.assert_allclose(margins[0], (alone[..., [1]] - alone).min(axis=1).mean(axis=0), atol=1e-3)
@@ -102,7 +102,8 @@ def test_a_proof_can_owe_itself_to_error_correction():
     classifier = linear_classifier(kernel, np.array([3, 3, -5]), Code([[1, 1, 1], [-1, -1, -1]]))
     images = np.stack([np.full((4, 4, 1), value) for value in (0.6, 0.9, 0.9)])
     record = ecoc_keras.certify(classifier, images, [0, 0, 1], eps=0.2, method="interval").record
-    assert (record["proved"], record["by_error_correction"]) == (2, 1)
+    assert record["proved"] == 2
+    assert record["by_error_correction"] == 1
 
 
 def test_a_tie_from_saturation_is_not_proved():

@@ -14,15 +14,15 @@ from scipy.optimize import LinearConstraint, milp
 
 import ecoc_keras
 from ecoc_keras import Classifier, Code, EcocError
+from ecoc_keras.bounds.curves import CURVES, ClippedCurve, EluCurve
+from ecoc_keras.bounds.interval_arithmetic import pixel_box
+from ecoc_keras.bounds.interval_bounds import IntervalBounds
+from ecoc_keras.bounds.linear import reduction
+from ecoc_keras.bounds.linear.dual import lower_bounds
+from ecoc_keras.bounds.linear.network import AffineNetwork
+from ecoc_keras.bounds.linear.relaxation import Relaxation
 from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.measures.subject import as_subject
-from ecoc_keras.proofs.interval.bounds import Bounds
-from ecoc_keras.proofs.interval.ranges import pixel_box
-from ecoc_keras.proofs.linear import reduction
-from ecoc_keras.proofs.linear.curves import CURVES, Clipped, Elu
-from ecoc_keras.proofs.linear.dual import lower_bounds
-from ecoc_keras.proofs.linear.network import Network
-from ecoc_keras.proofs.linear.relaxation import Relaxation
 from model_blocks import BLOCKS, HEADS, IMAGES, around, composed
 from support import linear_classifier
 
@@ -39,7 +39,9 @@ def test_a_curve_is_kerass(name):
     np.testing.assert_allclose(CURVES[name](z), keras.activations.get(name)(z), atol=1e-6)
 
 
-@pytest.mark.parametrize("curve", [*CURVES.values(), Clipped(-1, 0.5), Clipped(high=2, leak=1.5), Elu(3)], ids=str)
+@pytest.mark.parametrize(
+    "curve", [*CURVES.values(), ClippedCurve(-1, 0.5), ClippedCurve(high=2, leak=1.5), EluCurve(3)], ids=str
+)
 @given(st.floats(-30, 30), st.sampled_from([0, 1e-7, 0.01, 1, 5, 60]), st.floats(0, 1), st.booleans())
 def test_a_line_of_any_slope_touches_the_curve_and_never_crosses_it(curve, lower, width, turn, under):
     z = np.union1d(np.linspace(lower, lower + width, 4001), np.clip(curve.bends, lower, lower + width))
@@ -49,7 +51,7 @@ def test_a_line_of_any_slope_touches_the_curve_and_never_crosses_it(curve, lower
 
 
 def reduced(classifier, image, eps, neurons=None):
-    network = Network(Bounds(classifier.network), classifier.code)
+    network = AffineNetwork(IntervalBounds(classifier.network), classifier.code)
     [lower], [upper] = network.input_box(pixel_box(image[None], eps))
     return network, reduction.Reduction(network, lower, upper, neurons)
 
@@ -175,7 +177,8 @@ def test_the_bits_are_bounded_together():
     kernel[0] = [10, 10, -10, -10]
     classifier = linear_classifier(kernel, np.array([-4.5, -4.5, 5.5, 5.5]), Code([[1] * 4, [-1] * 4]))
     images = np.full((1, 4, 4, 1), 0.5)
-    assert [verdicts(classifier, images, [0], eps=0.15, method=m)[0] for m in ("interval", "branch")] == [False, True]
+    assert not verdicts(classifier, images, [0], eps=0.15, method="interval")[0]
+    assert verdicts(classifier, images, [0], eps=0.15, method="branch")[0]
 
 
 def test_rounding_and_saturation_prove_nothing():
@@ -190,10 +193,8 @@ def test_rounding_and_saturation_prove_nothing():
     kernel = np.zeros((16, 2))
     kernel[0, 1] = -50
     tied = linear_classifier(kernel, np.array([40, 30]), Code([[1, -1], [-1, 1]]))
-    assert [verdicts(tied, np.full((1, 4, 4, 1), 0.6), [0], eps=e, method="branch")[0] for e in (0.01, 0.3)] == [
-        True,
-        False,
-    ]
+    assert verdicts(tied, np.full((1, 4, 4, 1), 0.6), [0], eps=0.01, method="branch")[0]
+    assert not verdicts(tied, np.full((1, 4, 4, 1), 0.6), [0], eps=0.3, method="branch")[0]
 
 
 def test_a_model_without_a_rule_keeps_its_intervals():
@@ -203,7 +204,8 @@ def test_a_model_without_a_rule_keeps_its_intervals():
         ecoc_keras.certify(model, IMAGES, labels, eps=0.05, method="linear")
     deep = composed(["gate", "residual", "difference", "residual"], "logits", 0)
     record = ecoc_keras.certify(deep, IMAGES, np.asarray(deep(IMAGES)).argmax(axis=1), eps=0.05).record
-    assert (record["only_intervals"], record["proved_by"]["linear"]) == (True, 0)
+    assert record["only_intervals"]
+    assert record["proved_by"]["linear"] == 0
     assert record["proved"] + record["broken"] + record["undecided"] == len(IMAGES)
 
 
@@ -211,7 +213,8 @@ def test_the_row_takes_the_better_proof_and_counts_what_certifying_broke(run, cl
     loose = ecoc_keras.certify(run, eps=0.02, method="interval")
     printed = cli("certify", run, "--eps", 0.02, "--examples", 2).out
     [row] = json.loads(cli("table", run, "--eps", 0.02, "--json").out)
-    assert (loose.accuracy, row["certified"]["accuracy"]) == (0, 1)
+    assert loose.accuracy == 0
+    assert row["certified"]["accuracy"] == 1
     assert "Proved 2 (interval 0, linear 2, branch 0), broken 0, undecided 0." in printed
     found = ecoc_keras.certify(run, eps=0.9, examples=4)
     assert sorted(Findings(as_subject(run)).broken("linf", 1)) == sorted(found.outcomes["indices"])

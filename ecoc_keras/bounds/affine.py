@@ -1,24 +1,36 @@
-"""A tensor as a sparse matrix on earlier activations, with a bound on how float32 may miss its exact value."""
+"""A tensor written as an affine function of earlier activations, with a bound on its float32 rounding error."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from ecoc_keras.proofs.interval.ranges import UNIT_ROUNDOFF
+from ecoc_keras.backend import Tensor, ops
+from ecoc_keras.bounds.interval_arithmetic import UNIT_ROUNDOFF
 
-Matrices = dict[int, sparse.csr_array]  # by the number of the activation that each reads; the pixels are number 0
-# For the roundings in an operation's constants and its bias.
+# Each matrix is stored under the number of the activation that it multiplies. The pixels are activation 0.
+Matrices = dict[int, sparse.csr_array]
+# Besides its products, an operation is allowed this many roundings in its constants and its bias.
 _FURTHER_TERMS = 8
+# A layer's matrix is found by passing it each input alone, so its inputs times its outputs must stay below this.
+_MOST_ENTRIES = 1e9
+_VALUES_PER_BATCH = 2**23
 
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """`sizes` and `bias_size` are the same sum with nothing cancelled, and `terms` the most roundings on any path."""
+    """The flattened values of one example's tensor, as `bias` plus the sum of `weights[k] @ activation[k]`.
 
-    shape: tuple[int, ...]  # of one example
+    Attributes:
+        shape: The tensor's shape, without the batch axis.
+        sizes, bias_size: The weights and the bias as they would be if every term were positive, so that nothing
+            cancelled. Rounding errors grow with these.
+        terms: The largest number of roundings between an activation and one of the values.
+    """
+
+    shape: tuple[int, ...]
     weights: Matrices
     sizes: Matrices
     bias: np.ndarray
@@ -27,6 +39,7 @@ class Affine:
 
     @classmethod
     def activation(cls, number: int, shape: tuple[int, ...]) -> "Affine":
+        """Return the activation with this number itself."""
         same, nothing = {number: sparse.eye_array(math.prod(shape), format="csr")}, np.zeros(math.prod(shape))
         return cls(shape, same, same, nothing, nothing)
 
@@ -38,6 +51,7 @@ class Affine:
         return len(self.bias)
 
     def mapped(self, matrix: sparse.csr_array, shape: tuple[int, ...], *, rounds: bool = True) -> "Affine":
+        """Return `matrix` times these values, in this shape. Pass `rounds=False` if the matrix only copies them."""
         size = abs(matrix)
         weights = {number: matrix @ part for number, part in self.weights.items()}
         sizes = {number: size @ part for number, part in self.sizes.items()}
@@ -53,12 +67,12 @@ class Affine:
         return replace(self, bias=self.bias + flat, bias_size=self.bias_size + np.abs(flat), terms=self.terms + 2)
 
     def picked(self, places: np.ndarray) -> "Affine":
-        """The values at these flat places, in their shape. Place -1 is a zero."""
+        """Return the values at these flat indices, in the shape of `places`. An index of -1 gives a zero."""
         rows = np.flatnonzero(places >= 0)
         matrix = sparse.csr_array((np.ones(len(rows)), (rows, places.ravel()[rows])), (places.size, len(self)))
         return self.mapped(matrix, places.shape, rounds=False)
 
-    def spread_to(self, shape: tuple[int, ...]) -> "Affine":
+    def broadcast_to(self, shape: tuple[int, ...]) -> "Affine":
         return self.picked(np.broadcast_to(np.arange(len(self)).reshape(self.shape), shape))
 
     def __add__(self, other: "Affine") -> "Affine":
@@ -67,8 +81,11 @@ class Affine:
         return Affine(self.shape, weights, sizes, self.bias + other.bias, self.bias_size + other.bias_size, terms)
 
     def error(self, magnitudes: Sequence[np.ndarray], errors: Sequence[float]) -> np.ndarray:
-        """For activations of at most these sizes, which each err by their share of one plus that size."""
-        # Our own arithmetic is in float64, so one more rounding of float32 covers it.
+        """Return the most by which the network's float32 result can differ from each exact value.
+
+        Activation k has absolute values of at most `magnitudes[k]`, and errs by `errors[k]` times one plus that.
+        """
+        # The bound itself is computed in float64, so one more float32 rounding covers its errors.
         share = 1 / (1 - (self.terms + 1) * UNIT_ROUNDOFF) - 1
         own = {k: share * magnitudes[k] + (1 + share) * errors[k] * (1 + magnitudes[k]) for k in self.sizes}
         return sum((part @ own[number] for number, part in self.sizes.items()), share * self.bias_size)
@@ -79,7 +96,7 @@ def _added(first: Matrices, second: Matrices) -> Matrices:
 
 
 def joined(parts: Sequence[Affine]) -> Affine:
-    """All their values in one row."""
+    """Return the values of all parts, one after the other, as one flat tensor."""
     if len(parts) == 1:
         return parts[0]
     widths = {number: matrix.shape[1] for part in parts for number, matrix in part.weights.items()}
@@ -93,3 +110,22 @@ def joined(parts: Sequence[Affine]) -> Affine:
     weights, sizes = stacked([part.weights for part in parts]), stacked([part.sizes for part in parts])
     bias, bias_size = (np.concatenate([getattr(part, name) for part in parts]) for name in ("bias", "bias_size"))
     return Affine(bias.shape, weights, sizes, bias, bias_size, max(part.terms for part in parts))
+
+
+def size_objection(input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> str | None:
+    """Object to a layer with these shapes if `matrix_of` would take too long to read it."""
+    return "it is too large" if math.prod((*input_shape, *output_shape)) > _MOST_ENTRIES else None
+
+
+def matrix_of(
+    linear: Callable[[Tensor], Tensor], input_shape: tuple[int, ...], output_shape: tuple[int, ...]
+) -> sparse.csr_array:
+    """Return the matrix of a linear function on batches, by running it on each unit vector."""
+    count, columns = math.prod(input_shape), []
+    size = max(2, _VALUES_PER_BATCH // max(count, math.prod(output_shape)))
+    for start in range(0, count, size):
+        units = np.eye(min(size, count - start), count, start, np.float32)
+        found = np.asarray(linear(ops.convert_to_tensor(units.reshape(-1, *input_shape)))).reshape(len(units), -1)
+        places = np.flatnonzero(found != 0).astype(np.int32)
+        columns.append(sparse.csr_array((found.ravel()[places], np.divmod(places, found.shape[1])), found.shape))
+    return sparse.vstack(columns).T.tocsr().astype(float)

@@ -1,4 +1,4 @@
-"""The activations that linear bounds understand. None ever falls."""
+"""The activation functions that can be bounded, in NumPy. Each is continuous and never falls."""
 
 import math
 from dataclasses import dataclass
@@ -7,36 +7,38 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit
 
-from ecoc_keras.proofs.interval.ranges import FUNCTION_ERROR
+from ecoc_keras.bounds.interval_arithmetic import FUNCTION_ERROR
 
 _TINY = 1e-30
 
 
 @dataclass(frozen=True)
 class Curve:
+    """An activation function, with what is needed to find the lines that touch it."""
+
     is_smooth: ClassVar[bool] = True
 
     @property
     def bends(self) -> tuple[float, ...]:
-        """Where it has a corner, or turns from convex to concave."""
+        """The inputs at which the curve has a corner, or turns from convex to concave."""
         return (0.0,)
 
     @property
     def error(self) -> float:
-        """Of computing it in float32, as a share of one plus its size."""
+        """The most by which the curve errs in float32, as a share of one plus its absolute value."""
         return FUNCTION_ERROR
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def tangents(self, slopes: np.ndarray) -> list[np.ndarray]:
-        """All points at which it has these slopes, outside its straight parts. Further points do no harm."""
+        """Return all inputs at which a curved part has these slopes. Returning further inputs does no harm."""
         return []
 
 
 @dataclass(frozen=True)
-class Clipped(Curve):
-    """ReLU, and its capped and leaky forms."""
+class ClippedCurve(Curve):
+    """The input clipped to [low, high], with a slope of `leak` below `low`. The defaults give a ReLU."""
 
     is_smooth = False
     low: float = 0.0
@@ -57,9 +59,14 @@ class Clipped(Curve):
 
 
 @dataclass(frozen=True)
-class Elu(Curve):
+class EluCurve(Curve):
     alpha: float = 1.0
     scale: float = 1.0
+
+    @property
+    def error(self) -> float:
+        # A backend may compute exp(z) - 1, whose error near zero is then multiplied by alpha.
+        return FUNCTION_ERROR * max(1.0, self.scale * self.alpha / 2)
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return self.scale * (np.maximum(z, 0) + self.alpha * np.expm1(np.minimum(z, 0)))
@@ -68,7 +75,7 @@ class Elu(Curve):
         return [np.log(np.maximum(slopes, _TINY) / max(self.scale * self.alpha, 1e-6))]
 
 
-class Tanh(Curve):
+class TanhCurve(Curve):
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return np.tanh(z)
 
@@ -77,15 +84,15 @@ class Tanh(Curve):
         return [-reach, reach]
 
 
-class Sigmoid(Curve):
+class SigmoidCurve(Curve):
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return expit(z)
 
     def tangents(self, slopes: np.ndarray) -> list[np.ndarray]:
-        return [2 * point for point in Tanh().tangents(4 * slopes)]
+        return [2 * point for point in TanhCurve().tangents(4 * slopes)]
 
 
-class Softplus(Curve):
+class SoftplusCurve(Curve):
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return np.logaddexp(z, 0)
 
@@ -93,7 +100,7 @@ class Softplus(Curve):
         return [np.log(np.maximum(slopes, _TINY)) - np.log(np.maximum(1 - slopes, _TINY))]
 
 
-class Softsign(Curve):
+class SoftsignCurve(Curve):
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return z / (1 + np.abs(z))
 
@@ -102,15 +109,15 @@ class Softsign(Curve):
         return [-reach, reach]
 
 
-# By the names of Keras's activations.
+# Each curve is listed under its name in `keras.activations`.
 CURVES = {
-    "relu": Clipped(),
-    "relu6": Clipped(high=6.0),
-    "leaky_relu": Clipped(leak=0.2),
-    "elu": Elu(),
-    "selu": Elu(1.6732632423543772, 1.0507009873554805),
-    "tanh": Tanh(),
-    "sigmoid": Sigmoid(),
-    "softplus": Softplus(),
-    "softsign": Softsign(),
+    "relu": ClippedCurve(),
+    "relu6": ClippedCurve(high=6.0),
+    "leaky_relu": ClippedCurve(leak=0.2),
+    "elu": EluCurve(),
+    "selu": EluCurve(1.6732632423543772, 1.0507009873554805),
+    "tanh": TanhCurve(),
+    "sigmoid": SigmoidCurve(),
+    "softplus": SoftplusCurve(),
+    "softsign": SoftsignCurve(),
 }

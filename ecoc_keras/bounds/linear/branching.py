@@ -5,33 +5,38 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ecoc_keras.proofs.linear.dual import Ascent, Dual, Duals
-from ecoc_keras.proofs.linear.problem import Problem, Rows
+from ecoc_keras.bounds.linear.dual import Ascent, DualBound, DualVariables
+from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
 
+# Each round splits _BATCH parts, compares _TRIED neurons for each split, and gives each half _STEPS steps of ascent.
 _BATCH, _STEPS, _TRIED = 32, 6, 4
-_TRIAL_SHARE = 1 / 16  # of the budget, before the progress is judged
+# This share of the budget is spent before the search may be given up as hopeless.
+_TRIAL_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)
-class _Parts(Ascent):
+class _Subproblems(Ascent):
+    """Parts of the problem, one for each row, with their best bounds and the ranges of their neurons."""
+
     lower: np.ndarray
     upper: np.ndarray
 
 
-class Tree:
-    """For one objective."""
+class BranchTree:
+    """The search for a proof that one goal is positive. `open` holds the unproved parts, and `spent` counts all."""
 
-    def __init__(self, problem: Problem, goal: Rows, duals: Duals) -> None:
+    def __init__(self, problem: ReducedProblem, goal: LinearForms, duals: DualVariables) -> None:
         self.problem, self.goal, self.spent = problem, goal, 0
         lower, upper = (ends[None].astype(np.float32) for ends in (problem.lower, problem.upper))
         self.open = self._unproved(lower, upper, duals.astype(np.float32))
 
-    def _dual(self, lower: np.ndarray, upper: np.ndarray, *, exact: bool = False) -> Dual:
-        return Dual(self.problem, self.goal.take(np.zeros(len(lower), int)), lower, upper, exact=exact)
+    def _dual(self, lower: np.ndarray, upper: np.ndarray, *, exact: bool = False) -> DualBound:
+        return DualBound(self.problem, self.goal.take(np.zeros(len(lower), int)), lower, upper, exact=exact)
 
-    def _unproved(self, lower: np.ndarray, upper: np.ndarray, duals: Duals) -> _Parts:
+    def _unproved(self, lower: np.ndarray, upper: np.ndarray, duals: DualVariables) -> _Subproblems:
+        """Bound the parts that have these ranges, and return those that aren't proved."""
         self.spent += len(lower)
-        parts = _Parts(**vars(self._dual(lower, upper).ascend(duals, _STEPS, enough=0)), lower=lower, upper=upper)
+        parts = _Subproblems(**vars(self._dual(lower, upper).ascend(duals, _STEPS, enough=0)), lower=lower, upper=upper)
         proved = parts.bound > 0
         if proved.any():
             hopeful = parts.take(proved)
@@ -39,8 +44,8 @@ class Tree:
             proved[proved] = exact.bound > 0
         return parts.take(~proved)
 
-    def _candidates(self, parts: _Parts) -> tuple[np.ndarray, np.ndarray]:
-        """For each part, the neurons whose lines give most away, and where to cut every neuron."""
+    def _candidates(self, parts: _Subproblems) -> tuple[np.ndarray, np.ndarray]:
+        """Return for each part the neurons whose lines cost its bound most, and the point to cut each neuron at."""
         costs, cuts = np.zeros_like(parts.lower), (parts.lower + parts.upper) / 2
         for span, relaxation in self._dual(parts.lower, parts.upper).parts:
             for bend in relaxation.curve.bends:
@@ -51,13 +56,13 @@ class Tree:
             costs[:, span] = np.abs(parts.weights[:, span]) * sum(gaps) + 1e-6 * relaxation.band()[1]
         return np.argsort(-costs, axis=1)[:, :_TRIED], cuts
 
-    def _halves(self, parts: _Parts, neurons: np.ndarray, cuts: np.ndarray) -> _Parts:
+    def _halves(self, parts: _Subproblems, neurons: np.ndarray, cuts: np.ndarray) -> _Subproblems:
         halves, rows = parts | parts, np.arange(len(parts))
         halves.upper[rows, neurons] = halves.lower[rows + len(rows), neurons] = cuts[rows, neurons]
         return halves
 
-    def _split(self, parts: _Parts) -> _Parts:
-        """Of a few candidates, at the one whose halves have the best bounds as they stand."""
+    def _split(self, parts: _Subproblems) -> _Subproblems:
+        """Cut each part in two, at the candidate neuron whose halves have the best bounds before any ascent."""
         candidates, cuts = self._candidates(parts)
         merits = []
         for neurons in candidates.T:
@@ -67,13 +72,16 @@ class Tree:
         return self._halves(parts, candidates[np.arange(len(parts)), np.argmax(merits, axis=0)], cuts)
 
     def _is_hopeless(self, first: float, budget: int) -> bool:
-        """The worst bound rises about equally with each doubling of the work, and would need twice that pace."""
+        """Say whether the worst bound, which began at `first`, would miss zero even at twice its pace so far.
+
+        That bound rises by about the same amount with each doubling of the work.
+        """
         worst = self.open.bound.min()
         reach = 2 * (worst - first) * math.log(budget / self.spent) / math.log(self.spent + 1)
         return self.spent > budget * _TRIAL_SHARE and not worst + reach > 0
 
     def close(self, budget: int) -> bool:
-        """Whether all of it was proved, with bounds on no more than so many parts."""
+        """Split parts until all are proved, and say whether that succeeded after bounding at most `budget` parts."""
         first = self.open.bound.min(initial=0)
         while len(self.open):
             if (

@@ -1,0 +1,132 @@
+"""Interval bound propagation: the range of each logit over a box of images, and the true class's least lead there."""
+
+from typing import Any
+
+import keras
+from keras import ops, tree
+
+from ecoc_keras.backend import Tensor
+from ecoc_keras.bounds.interval_arithmetic import FUNCTION_ERROR, UNIT_ROUNDOFF, Interval, IntervalArithmetic, sum_error
+from ecoc_keras.bounds.rules import read_rules
+from ecoc_keras.bounds.rules.moving import IdentityRule
+from ecoc_keras.bounds.rules.weighted import BatchNormalizationRule, DenseRule
+from ecoc_keras.coding.codes import Code
+from ecoc_keras.coding.decodings import Softmax
+from ecoc_keras.models.graph import Graph, Step, Value, call_operation
+
+# The mean and the variance of a training batch, at each batch normalisation.
+Moments = dict[Step, tuple[Tensor, Tensor]]
+
+
+class IntervalBounds:
+    """Differentiable bounds on a network at inference. A network with a layer that no rule covers is refused.
+
+    With `rounding`, the bounds allow for the errors of float32 arithmetic. A proof needs that, and training doesn't.
+    """
+
+    def __init__(self, network: keras.Model, *, rounding: bool = True) -> None:
+        self.arithmetic = IntervalArithmetic(rounding)
+        self.graph, self.rules = read_rules(network, self.arithmetic)
+        self.last = self._last_change(self.graph.output)
+        self.heads = self._heads()
+
+    def _last_change(self, value: Value) -> Step | None:
+        """Return the step that computes this value, looking back past those that only pass it on."""
+        step = self.graph.maker(value)
+        return self._last_change(step.sources[0]) if step and isinstance(self.rules[step], IdentityRule) else step
+
+    def _heads(self) -> list[DenseRule]:
+        """Return the dense layer that gives the logits, or the several whose mean does. Otherwise return nothing."""
+        last, ends = self.last, [self.last]
+        if last and last.kind == "Average" and len(last.sources) == len(tree.flatten(last.args)):
+            ends = [self._last_change(source) for source in last.sources]
+        rules = [self.rules[end] for end in ends if end]
+        heads = [rule for rule in rules if isinstance(rule, DenseRule) and rule.activation == "linear"]
+        return heads if len(heads) == len(ends) and len({head.output_shape for head in heads}) == 1 else []
+
+    def logits(self, box: Interval, moments: Moments | None = None) -> Interval:
+        """Return the range of each logit over this box of images. `moments` come from `forward_in_training`."""
+        return self._propagate(self.graph, box, moments or {})
+
+    def _propagate(self, graph: Graph, box: Interval, moments: Moments) -> Interval:
+        def bound(step: Step, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
+            return self.rules[step].interval(*args, *([moments[step]] if step in moments else []))
+
+        return graph.run(self.arithmetic.widened(box), bound)
+
+    def forward_in_training(self, images: Tensor, training: bool) -> tuple[Tensor, Moments]:
+        """Return the logits, and this batch's statistics at each batch normalisation that is being trained.
+
+        Certified training normalises the bounds by the statistics of the clean images (Shi et al., 2021).
+        """
+        moments: Moments = {}
+
+        def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            rule = self.rules[step]
+            if isinstance(rule, BatchNormalizationRule) and step.layer.trainable:
+                moments[step] = rule.batch_moments(args[0])
+            return call_operation(step, args, kwargs | ({"training": training} if rule.is_layer else {}))
+
+        return self.graph.run(images, call), moments
+
+    def values_per_example(self, code: Code) -> int:
+        """Return how many differences of weights `margins` holds for each example, which limits the batch size."""
+        return max(head.input_shape[-1] for head in self.heads) * code.classes if self._subtracts_columns(code) else 1
+
+    def _subtracts_columns(self, code: Code) -> bool:
+        """Say whether each class's lead is a difference of two logits, which can be bounded from the heads' inputs."""
+        # A subclass of the softmax that has its own margins may rank the classes in another way.
+        is_softmax = type(code.decoding).margins is Softmax.margins
+        return bool(self.heads and is_softmax and code.matrix.diagonal().all())
+
+    def margins(
+        self, box: Interval, labels: Tensor, code: Code, moments: Moments | None = None
+    ) -> tuple[Tensor, Interval]:
+        """Return lower bounds on the true class's lead over each class, as (batch, classes), and the logits' range."""
+        one_hot = ops.one_hot(labels, code.classes, dtype="float32")
+        if self._subtracts_columns(code):
+            members = [self._margins_at_head(head, box, one_hot, moments or {}) for head in self.heads]
+            return members[0] if len(members) == 1 else self._averaged(members, one_hot)
+        logits = self.logits(box, moments)
+        margins = code.decoding.margins(logits.lower, logits.upper, one_hot, code)
+        return margins - self._tie_allowance(logits, code), logits
+
+    def _margins_at_head(
+        self, head: DenseRule, box: Interval, one_hot: Tensor, moments: Moments
+    ) -> tuple[Tensor, Interval]:
+        features = self._propagate(self.graph.up_to(head.step.sources[0]), box, moments)
+        return self._logit_differences(head, features, one_hot), head.interval(features)
+
+    def _averaged(self, members: list[tuple[Tensor, Interval]], one_hot: Tensor) -> tuple[Tensor, Interval]:
+        """Combine the members' margins and ranges. The lead of their mean is the mean of their leads, less rounding."""
+        leads, lower, upper = map(ops.stack, zip(*((lead, *logits) for lead, logits in members), strict=True))
+        share = sum_error(len(members)) if self.arithmetic.rounding else 0.0
+        error = share * ops.mean(Interval(lower, upper).size + ops.abs(leads), axis=0)
+        lead = ops.mean(leads, axis=0) - error - ops.sum(one_hot * error, axis=1, keepdims=True)
+        assert self.last
+        return lead, self.rules[self.last].interval([logits for _, logits in members])
+
+    def _tie_allowance(self, logits: Interval, code: Code) -> Tensor:
+        """Return the most by which the decoder's rounding can change a lead, so that a tie is never proved."""
+        if not self.arithmetic.rounding:
+            return 0.0
+        terms = code.bits if code.decoding.signed else 1
+        activated = logits if code.decoding.joint else logits.map(code.decoding.activate)
+        size = ops.maximum(ops.max(activated.size, axis=1, keepdims=True), 1)
+        return 4 * terms * (FUNCTION_ERROR + terms * UNIT_ROUNDOFF) * size
+
+    def _logit_differences(self, head: DenseRule, features: Interval, one_hot: Tensor) -> Tensor:
+        """Return a lower bound on the true class's logit minus each logit, given the range of the head's inputs.
+
+        Subtracting two columns of weights before bounding is tighter than subtracting two bounds.
+        """
+        kernel, bias = ops.convert_to_tensor(head.layer.kernel), head.bias
+        centre, radius = (features.upper + features.lower) / 2, (features.upper - features.lower) / 2
+        logits = ops.matmul(centre, kernel) + bias
+        gaps = ops.abs(ops.matmul(one_hot, ops.transpose(kernel))[:, :, None] - kernel)
+        lead = ops.sum(one_hot * logits, axis=1, keepdims=True) - logits - ops.einsum("bi,bik->bk", radius, gaps)
+        if not self.arithmetic.rounding:
+            return lead
+        size = ops.matmul(ops.abs(centre) + radius, ops.abs(kernel)) + ops.abs(bias)
+        error = sum_error(kernel.shape[0]) * size + 4 * FUNCTION_ERROR
+        return lead - error - ops.sum(one_hot * error, axis=1, keepdims=True)

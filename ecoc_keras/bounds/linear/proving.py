@@ -1,0 +1,88 @@
+"""The proof of one example, by linear bounds of rising effort and then by branching."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from ecoc_keras.bounds.interval_arithmetic import FUNCTION_ERROR
+from ecoc_keras.bounds.linear.branching import BranchTree
+from ecoc_keras.bounds.linear.dual import DualVariables, lower_bounds
+from ecoc_keras.bounds.linear.network import AffineNetwork
+from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
+from ecoc_keras.bounds.linear.reduction import Reduction, tightened
+from ecoc_keras.errors import UnsuitedModelError
+
+# Tightening costs the square of the number of doubtful neurons, and with more of them it doesn't lead to a proof.
+_MOST_TIGHTENED = 2000
+# Tightening a neuron's range gets this share of the steps that a goal gets.
+_TIGHTENING_SHARE = 1 / 8
+# A softmax may round logits that are this close to the same probability.
+_TIE = 8 * FUNCTION_ERROR
+
+
+def leads(scores: LinearForms, label: int) -> LinearForms:
+    """Return the score of the class `label` minus that of each other class."""
+    own, rivals = scores.take(np.array([label])), scores.take(np.arange(len(scores)) != label)
+    # The rows' errors allow for rounding these differences too.
+    differences = (own.on_pixels - rivals.on_pixels, own.on_neurons - rivals.on_neurons, own.bias - rivals.bias)
+    return LinearForms(*differences, own.error + rivals.error + _TIE)
+
+
+def _efforts(problem: ReducedProblem, steps: int) -> Iterator[tuple[ReducedProblem, int]]:
+    """Yield the attempts to make, cheapest first, each as a problem and a number of ascent steps."""
+    yield problem, 0
+    if steps:
+        yield problem, steps
+    if steps and len(problem.rows) <= _MOST_TIGHTENED:
+        yield tightened(problem, max(1, round(_TIGHTENING_SHARE * steps))), steps
+
+
+def _branches(
+    problem: ReducedProblem, goals: LinearForms, bounds: np.ndarray, duals: DualVariables, budget: int
+) -> bool:
+    """Say whether branching proves every goal. The hardest comes first, since one failure ends the proof."""
+    for rival in np.argsort(bounds, kind="stable")[: np.count_nonzero(bounds <= 0), None]:
+        tree = BranchTree(problem, goals.take(rival), duals.take(rival))
+        if not tree.close(budget):
+            return False
+        budget -= tree.spent
+    return True
+
+
+def prove(
+    network: AffineNetwork,
+    box: tuple[np.ndarray, np.ndarray],
+    logits: np.ndarray,
+    label: int,
+    *,
+    steps: int,
+    subproblems: int,
+    neurons: int | None,
+) -> str:
+    """Return "linear" or "branch" for the method that proves `label` to win throughout the box, or "" if neither does.
+
+    Args:
+        box: The lower and upper ends of the network's flat input.
+        logits: The model's real logits for an image in the box, against which the bounds are checked.
+        steps: The number of steps that optimise the slopes.
+        subproblems: The most parts that branching may bound. With 0 there is no branching.
+        neurons: The most doubtful neurons to keep, or None to choose by the network's size.
+    """
+    with suppress(OverflowError), np.errstate(all="ignore"):
+        reduction = Reduction(network, *box, neurons)
+        lower, upper = reduction.ranges(network.logits)
+        if ((logits < lower) | (logits > upper)).any():
+            raise UnsuitedModelError(
+                "The model's logits lie outside their linear bounds, so it computes something that its layers don't "
+                "show, and can't be certified. Use the adaptive attack instead."
+            )
+        goals, bounds = leads(reduction.rows(network.scores), label), None
+        for problem, effort in _efforts(reduction.problem, steps):
+            goals = goals if bounds is None else goals.take(bounds <= 0)
+            bounds, duals = lower_bounds(problem, goals, effort, enough=0)
+            if (bounds > 0).all():
+                return "linear"
+        if subproblems and bounds is not None and _branches(problem, goals, bounds, duals, subproblems):
+            return "branch"
+    return ""
