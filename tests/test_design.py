@@ -21,6 +21,7 @@ FLOORS = [
     ("experiments", "report", "workflows"),
     ("training", "evaluation"),
     ("attacks", "proofs", "measures", "store", "parallel"),
+    ("bounds",),
     ("coding", "models", "data"),
 ]
 
@@ -54,6 +55,7 @@ def test_imports_point_down_and_form_no_circle():
     assert len(edges) > 300
     assert [edge for edge in edges if floor(edge[0]) > floor(edge[1])] == []
     assert [edge for edge in edges if {end.split(".")[1] for end in edge} == {"training", "evaluation"}] == []
+    assert [edge for edge in edges if [end.split(".")[1] for end in edge] == ["attacks", "proofs"]] == []
     for module, target in edges:
         order.add(module, target)
     order.prepare()

@@ -12,6 +12,7 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "--basetemp", "inner", *sy
 SELECTIONS = {
     "attacks/test_cascade.py": "(linear_model and 10-softmax) or saturated_tanh or both_square or own_pgd or l2_worst",
     "proofs/test_real_graphs.py": "(each_block and (residual or first)) or precision or overflow",
+    "proofs/test_smoothing.py": "independent_votes",
     "models/test_derived_logits.py": "follows_further or (no_fixed and random0)",
     "training/test_options.py": "every_recipe and not quick",
     "training/test_fast.py": "compact_learns and softmax",
@@ -24,4 +25,4 @@ SELECTIONS = {
 def test_on_jax():
     chosen = " or ".join(f"({Path(path).name} and ({words}))" for path, words in SELECTIONS.items())
     printed = python(SCRIPT, *(ROOT / "tests" / path for path in SELECTIONS), "-k", chosen, KERAS_BACKEND="jax")
-    assert "18 passed" in printed
+    assert "19 passed" in printed

@@ -1,5 +1,6 @@
 """Proofs about a `Classifier`, each checked against what the model really outputs. Importing this starts no Keras."""
 
+import hashlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -33,7 +34,13 @@ class Verifier:
 
     @staticmethod
     def of(classifier: "Classifier") -> "Verifier":
-        return classifier.kept(Verifier)
+        """Return the verifier of the classifier's current weights. Ask again after anything that may change them."""
+        # Bounds are slow to build, so they are kept. They hold copies of the weights, so they can't outlast those.
+        kept, digest = classifier.kept(_verifiers_by_weights), _weights_digest(classifier)
+        if digest not in kept:
+            kept.clear()
+            kept[digest] = Verifier(classifier)
+        return kept[digest]
 
     @cached_property
     def intervals(self) -> "IntervalBounds":
@@ -95,13 +102,6 @@ class Verifier:
         [logits] = self.classifier.forward(image[None]).logits
         return prove(network, (lower, upper), logits, label, steps=steps, subproblems=subproblems, neurons=neurons)
 
-    def finds_mistake(self, images: np.ndarray, labels: np.ndarray, eps: float, rng: np.random.Generator) -> bool:
-        """Say whether the model gets any of these images wrong, as it stands or at a random corner of its box."""
-        # The step falls just short of eps, so that rounding can't carry it outside the box.
-        step = np.float32(eps * (1 - 1e-4)) * rng.choice(np.array([-1, 1], np.float32), images.shape)
-        candidates = (images, np.clip(images + step, 0, 1)) if len(labels) else ()
-        return any(not self.classifier.forward(points).correct(labels).all() for points in candidates)
-
     def prove_cheaply(self, images: np.ndarray, labels: np.ndarray, eps: float, rng: np.random.Generator) -> np.ndarray:
         """Return which examples interval bounds prove, so that an attack can skip them. No model is refused.
 
@@ -115,6 +115,28 @@ class Verifier:
                 return nothing
             with backend.full_precision():
                 proved = self.prove_by_intervals(images, labels, eps)[0]
-                return nothing if self.finds_mistake(images[proved], labels[proved], eps, rng) else proved
+                is_refuted = finds_mistake(self.classifier, images[proved], labels[proved], eps, rng)
+            return nothing if is_refuted else proved
         except UnsuitedModelError:
             return nothing
+
+
+def finds_mistake(
+    classifier: "Classifier", images: np.ndarray, labels: np.ndarray, eps: float, rng: np.random.Generator
+) -> bool:
+    """Say whether the model gets any of these images wrong, as it stands or at a random corner of its box."""
+    # The step falls just short of eps, so that rounding can't carry it outside the box.
+    step = np.float32(eps * (1 - 1e-4)) * rng.choice(np.array([-1, 1], np.float32), images.shape)
+    candidates = (images, np.clip(images + step, 0, 1)) if len(labels) else ()
+    return any(not classifier.forward(points).correct(labels).all() for points in candidates)
+
+
+def _verifiers_by_weights(_: "Classifier") -> dict[bytes, Verifier]:
+    return {}
+
+
+def _weights_digest(classifier: "Classifier") -> bytes:
+    digest = hashlib.sha256()
+    for weight in classifier.network.weights:
+        digest.update(np.asarray(weight).tobytes())
+    return digest.digest()

@@ -38,6 +38,19 @@ def _setting(name: str, value: float | None) -> str:
     return f"no {name}" if value is None or value is False else name if value is True else f"{name} {value:g}"
 
 
+def _smoothing_notes(findings: Findings) -> list[str]:
+    results = [result for result in findings.results if result.settings.get("method") == RandomisedSmoothing.name]
+    current = [result for result in results if not is_outdated(result)]
+    found = [RandomisedSmoothing.note(result.record) for result in current]
+    for result in filter(is_outdated, results):
+        if all(result.settings != other.settings for other in current):
+            found.append(
+                f"{RandomisedSmoothing.note(result.record)} That is from an earlier algorithm, and may be false. "
+                "`ecoc-keras certify --method smoothing` measures it again."
+            )
+    return found
+
+
 def notes(findings: Findings, chosen: Chosen, norm: str, eps: float) -> list[str]:
     found = []
     if cause := instability(chosen):
@@ -55,11 +68,7 @@ def notes(findings: Findings, chosen: Chosen, norm: str, eps: float) -> list[str
             f"Marked *: {', '.join(outdated)} may be from an earlier algorithm, and too high. "
             "`ecoc-keras evaluate` measures again."
         )
-    for result in (each for each in findings.results if each.settings.get("method") == RandomisedSmoothing.name):
-        found.append(
-            f"Smoothed at sigma {result.settings['sigma']:g}, it has a certified accuracy of {result.accuracy:.1%} at "
-            f"L2 {result.settings['eps']:g} (n={result.examples:,})."
-        )
+    found += _smoothing_notes(findings)
     for earlier in findings.subject.run.predecessors() if findings.subject.run else ():
         if any(result.path.is_relative_to(earlier.workspace) for result in Store.of(earlier).all()):
             found.append(f"It has new weights. `ecoc-keras table {earlier.name}` has your results on the earlier ones.")

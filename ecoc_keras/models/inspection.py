@@ -14,6 +14,8 @@ from ecoc_keras.models.classifier import Classifier
 from ecoc_keras.models.inputs import divides_bytes
 from ecoc_keras.models.logits import agree, outputs_of
 
+IS_RANDOM = "The model is random: it answers differently each time, as Dropout called with training=True does"
+DEPENDS_ON_BATCH = "The model's answer depends on the rest of the batch, as BatchNormalization with training=True does"
 _EXAMPLES = 32
 _SCALE_EXAMPLES = 300
 _CLEARLY_BETTER = 0.1
@@ -27,7 +29,7 @@ def seed_variables(model: Model) -> list[Any]:
 
 
 def instability(classifier: Classifier, images: np.ndarray) -> str | None:
-    """Why the model's answer for an image is not fixed, if it isn't."""
+    """Return `IS_RANDOM` or `DEPENDS_ON_BATCH` if the model's answer for an image is not fixed, and otherwise None."""
     network = classifier.network
     images = as_floats(images[: limits.fit_batch(_EXAMPLES, classifier.image_shape)])
     others = np.random.default_rng(0).random((2, *images.shape[1:]), np.float32)
@@ -36,11 +38,11 @@ def instability(classifier: Classifier, images: np.ndarray) -> str | None:
     first, second = outputs_of(network, images), outputs_of(network, images)
     drew = any((variable.numpy() != before).any() for variable, before in seeds)
     if drew or not np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True):
-        return "The model is random: it answers differently each time, as Dropout called with training=True does"
+        return IS_RANDOM
     # Most, not all: where a model rounds, the last bit can change one example's answer.
     regrouped = outputs_of(network, np.concatenate([others[:1], images[: len(images) // 2]]))[1:]
     if agree(regrouped, first[: len(regrouped)], network).mean() < 0.5:
-        return "The model's answer depends on the rest of the batch, as BatchNormalization with training=True does"
+        return DEPENDS_ON_BATCH
     return None
 
 

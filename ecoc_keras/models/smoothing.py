@@ -5,44 +5,104 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ecoc_keras import limits
+from ecoc_keras import backend, limits
+from ecoc_keras.errors import UnsuitedModelError
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 ABSTAINED = -1
 _CHOOSING_SAMPLES = 100
+# This many noisy copies in each count of votes are also run alone, to check that their batch didn't affect them.
+_RUN_ALONE = 8
 
 
 class Smoothed(NamedTuple):
-    predicted: np.ndarray  # or ABSTAINED
-    radius: np.ndarray  # in L2, within which the smoothed class doesn't change
-    votes: np.ndarray  # each class's share
+    predicted: np.ndarray  # Each image's class, or ABSTAINED.
+    radius: np.ndarray  # The L2 distance within which the smoothed class doesn't change.
+    votes: np.ndarray  # The share of the noisy copies that each class got.
 
 
 @dataclass(frozen=True)
 class Smoothing:
-    """A prediction and its radius are wrong with a chance of at most `alpha`."""
+    """A prediction and its radius are wrong with a chance of at most `alpha`.
+
+    That holds only if each noisy copy is classified independently of the others. So a model whose answer depends on its
+    batch is refused. A random model is given one copy at a time, because a batch may share its random numbers.
+    """
 
     sigma: float
     samples: int = 2000
     alpha: float = 0.001
 
-    def _counts(self, classifier: "Classifier", image: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:
-        size, counts = limits.fit_batch(1000, image.shape), np.zeros(classifier.code.classes, int)
-        for start in range(0, total, size):
-            noised = image + np.float32(self.sigma) * rng.standard_normal((min(size, total - start), *image.shape), "f")
-            # Clipping is part of the model that is smoothed, which the guarantee leaves free.
-            counts += np.bincount(classifier.forward(np.clip(noised, 0, 1)).predicted, minlength=len(counts))
-        return counts
-
     def decide(self, classifier: "Classifier", images: np.ndarray, rng: np.random.Generator) -> Smoothed:
+        """Return the smoothed model's answer for each of these float32 images, and how far it is certified."""
         from scipy.special import betaincinv, ndtri
 
-        # The class is chosen by other samples than those that bound its probability.
-        chosen = np.array([self._counts(classifier, image, _CHOOSING_SAMPLES, rng).argmax() for image in images])
-        counts = np.array([self._counts(classifier, image, self.samples, rng) for image in images])
+        from ecoc_keras.models.inspection import DEPENDS_ON_BATCH, IS_RANDOM, instability
+
+        # An accelerator's reduced precision would round differently in batches of different sizes.
+        with backend.full_precision():
+            if (cause := instability(classifier, images)) == DEPENDS_ON_BATCH:
+                raise _batch_refusal()
+            count_votes = self._count_one_by_one if cause == IS_RANDOM else self._count_in_batches
+            # The class is chosen by other samples than those that bound its probability.
+            chosen = np.array([count_votes(classifier, image, _CHOOSING_SAMPLES, rng).argmax() for image in images])
+            counts = np.array([count_votes(classifier, image, self.samples, rng) for image in images])
         wins = counts[np.arange(len(images)), chosen]
         least = np.where(wins > 0, betaincinv(np.maximum(wins, 1), self.samples - wins + 1, self.alpha), 0)
         radius = self.sigma * ndtri(np.maximum(least, 0.5))
         return Smoothed(np.where(least > 0.5, chosen, ABSTAINED), radius, counts / self.samples)
+
+    def _noisy_copies(self, image: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        # Clipping is part of the model that is smoothed, which the guarantee leaves free.
+        return np.clip(image + np.float32(self.sigma) * rng.standard_normal((count, *image.shape), "f"), 0, 1)
+
+    def _count_in_batches(
+        self, classifier: "Classifier", image: np.ndarray, total: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return how many of `total` noisy copies of the image get each class."""
+        size, counts = limits.fit_batch(1000, image.shape), np.zeros(classifier.code.classes, int)
+        for start in range(0, total, size):
+            copies = self._noisy_copies(image, min(size, total - start), rng)
+            decisions = classifier.forward(copies)
+            if start == 0:
+                _require_same_alone(classifier, copies[:_RUN_ALONE], decisions.logits[:_RUN_ALONE])
+            counts += np.bincount(decisions.predicted, minlength=len(counts))
+        return counts
+
+    def _count_one_by_one(
+        self, classifier: "Classifier", image: np.ndarray, total: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return the same counts for a random model, which draws new random numbers for each copy."""
+        from ecoc_keras.models.inspection import seed_variables
+
+        seeds, counts = seed_variables(classifier.network), np.zeros(classifier.code.classes, int)
+        for _ in range(total):
+            # On JAX a compiled model doesn't advance its own seeds, and would repeat one draw for every copy.
+            for seed in seeds:
+                seed.assign(rng.integers(2**30, size=seed.shape))
+            counts[classifier.forward(self._noisy_copies(image, 1, rng)).predicted] += 1
+        return counts
+
+
+def _require_same_alone(classifier: "Classifier", copies: np.ndarray, logits: np.ndarray) -> None:
+    """Refuse the model if these copies, each run alone, get other logits than they got in their batch.
+
+    Many copies of one image make an unusual batch, which can bring out a dependence that ordinary batches hide.
+    """
+    from ecoc_keras.models.logits import agree
+
+    alone = np.concatenate([classifier.forward(copy[None]).logits for copy in copies])
+    # A few may differ: where a model rounds its values, the last bit can change one copy's answer.
+    if agree(alone, logits, classifier.network).mean() < 0.5:
+        raise _batch_refusal()
+
+
+def _batch_refusal() -> UnsuitedModelError:
+    from ecoc_keras.models.inspection import DEPENDS_ON_BATCH
+
+    return UnsuitedModelError(
+        f"{DEPENDS_ON_BATCH}. A radius from smoothing would be false, so none is given. "
+        "Call its layers without training=True, and remove any operation along the batch axis."
+    )

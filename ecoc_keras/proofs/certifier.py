@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from ecoc_keras import backend
-from ecoc_keras.bounds.verifier import Verifier
+from ecoc_keras.bounds.verifier import finds_mistake
 from ecoc_keras.errors import EcocError, UnsuitedModelError
 from ecoc_keras.measures.measurement import Batch, Figures, Measurement, Selection
 from ecoc_keras.measures.statistics import share
@@ -59,8 +59,7 @@ class Certifier(Measurement):
             proved = outcomes["correct"]
             if proved.dtype != bool or proved.shape != batch.labels.shape:
                 raise EcocError(f"{self.title()} must return True or False for each example of the batch.")
-            verifier = Verifier.of(batch.classifier)
-            if verifier.finds_mistake(batch.images[proved], batch.labels[proved], self.eps or 0, batch.rng):
+            if finds_mistake(batch.classifier, batch.images[proved], batch.labels[proved], self.eps or 0, batch.rng):
                 raise UnsuitedModelError(
                     f"{self.title()} proved an image that the model gets wrong, so it doesn't understand this model "
                     "and gives no figure. Use the adaptive attack instead."

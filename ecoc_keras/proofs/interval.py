@@ -11,7 +11,7 @@ from ecoc_keras.store.results import Arrays
 class Intervals(Certifier):
     name = "interval"
     description = "interval bounds: quick, and tight only on a model that was trained on them"
-    revision = 2
+    revision = 3
 
     @property
     def passes(self) -> int:

@@ -18,6 +18,7 @@ from ecoc_keras.store.results import Arrays
 class LinearCertifier(Certifier):
     name = "linear"
     description = "linear bounds with optimised slopes (CROWN), where intervals fail"
+    revision = 2
     batch_size = 250
 
     steps: Whole = Field(

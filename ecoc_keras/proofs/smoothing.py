@@ -13,21 +13,24 @@ from ecoc_keras.proofs.certifier import Certifier
 from ecoc_keras.settings import Amount, Count, Positive, within
 from ecoc_keras.store.results import Arrays
 
-_RADII = (0.5, 1, 1.5, 2, 2.5)  # in standard deviations
+_RADII = (0.5, 1, 1.5, 2, 2.5)  # The accuracy is reported at these multiples of sigma.
 
 
 class RandomisedSmoothing(Certifier):
     name = "smoothing"
     description = "randomised smoothing, in L2, for networks of any size"
     measure = "certified accuracy of the smoothed model"
-    evidence = None  # the model itself may well have mistakes within the radius
-    needs_fixed_answers = False
+    revision = 2
+    evidence = None  # The model itself may well have mistakes within the radius.
+    needs_fixed_answers = False  # A random model can be smoothed. `Smoothing` refuses one that depends on its batch.
     default_examples = 500
     batch_size = 25
 
     norm: Literal["l2"] = "l2"  # type: ignore[assignment]
     eps: Amount | None = None
-    sigma: Positive | None = Field(default=None, description="Of the noise. [default: as trained, or half of eps]")
+    sigma: Positive | None = Field(
+        default=None, description="The standard deviation of the noise. [default: as trained, or half of eps]"
+    )
     samples: Count = Field(default=Smoothing.samples, description="Noisy copies of each image. [default: 2000]")
     alpha: Annotated[float, within(1e-12, 0.5)] = Field(
         default=Smoothing.alpha, description="The chance that a certificate is wrong. [default: 0.001]"
@@ -73,3 +76,13 @@ class RandomisedSmoothing(Certifier):
             f"That is for `predict --smoothing {settings['sigma']:g}`, not for the model itself. Each certificate "
             f"has {settings['samples']:,} samples, and a confidence of {100 * (1 - settings['alpha']):.12g}%.",
         ]
+
+    @staticmethod
+    def note(record: Figures) -> str:
+        """Return the sentence that stands for this result under a table."""
+        settings = record["settings"]
+        return (
+            f"Smoothed at sigma {settings['sigma']:g}, it has a certified accuracy of {record['accuracy']:.1%} at "
+            f"L2 {settings['eps']:g} (n={record['examples']:,}; {settings['samples']:,} samples of each image, "
+            f"alpha {settings['alpha']:g})."
+        )

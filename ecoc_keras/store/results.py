@@ -12,7 +12,8 @@ import numpy as np
 
 from ecoc_keras import files
 from ecoc_keras.errors import EcocError
-from ecoc_keras.store.records import RESULT_FORMAT, Evidence, ResultRecord, upgraded_result
+from ecoc_keras.store.migrations import upgraded_certificate
+from ecoc_keras.store.records import RESULT_FORMAT, Evidence, ResultRecord, RunRecord, upgraded_result
 from ecoc_keras.store.runs import Run
 
 Arrays = dict[str, np.ndarray]
@@ -124,11 +125,12 @@ class Store:
     weights: str
     data: str
     owner: object = None
+    run: RunRecord | None = None  # A model in memory has no run.
 
     @classmethod
     def of(cls, run: Run) -> "Store":
         folders = dict.fromkeys([run.workspace / "results", run.path / "results"])
-        return cls(list(folders), run.weights_hash, run.facts.data.fingerprint)
+        return cls(list(folders), run.weights_hash, run.facts.data.fingerprint, run=run.facts)
 
     def _path(self, key: Key) -> Path:
         # The first revision is left out, as it was from the names of what is stored already.
@@ -140,7 +142,7 @@ class Store:
         try:
             record = json.loads(path.read_text(encoding="utf-8-sig"))
             if record["format"] <= RESULT_FORMAT:
-                return Result(path, ResultRecord(**upgraded_result(record)), self)
+                return Result(path, ResultRecord(**upgraded_certificate(upgraded_result(record), self.run)), self)
         except (*files.UNREADABLE, TypeError) as error:
             raise files.damaged(path, error, "Delete it, and repeat the command that made it.") from error
         raise EcocError(f"{path} has the newer format {record['format']}. Upgrade ecoc-keras.")

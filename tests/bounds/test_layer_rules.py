@@ -37,7 +37,7 @@ AXIS = one_of([1, 2, 3, -1, -2])
 AXES = one_of([1, -1, (1, 2), (1, 3), (1, 2, 3)])
 CONSTANT = one_of([-1.5, 0.3, np.array([2, -1, 0.5, -3], "f"), np.linspace(-1, 2, 5, dtype="f")[:, None] + 0.1])
 SPACING = one_of([{}, {"strides": 2}, {"dilation_rate": 2}, {"dilation_rate": (1, 2)}])
-WINDOW = {"kernel_size": one_of([1, 2, (2, 3)]), "padding": PADDING, "activation": ACTIVATION, "use_bias": FLAG}
+WINDOW = {"kernel_size": one_of([1, 2, (1, 2)]), "padding": PADDING, "activation": ACTIVATION, "use_bias": FLAG}
 POOL = {"pool_size": PAIR, "strides": st.none() | PAIR, "padding": PADDING, "data_format": FORMAT}
 RELU = {"threshold": AMOUNT, "negative_slope": AMOUNT, "max_value": one_of([None, 0.0, 0.3, 6.0])}
 BORDER = st.tuples(*[st.tuples(st.integers(0, 1), st.integers(0, 2))] * 2)
@@ -183,7 +183,7 @@ def interval_ranges(model):
 
 
 def linear_ranges(model):
-    network = AffineNetwork(IntervalBounds(model), Code.identity(model.output.shape[1]))
+    network = AffineNetwork(IntervalBounds(model), Code(np.ones((2, model.output.shape[1])) * [[1], [-1]], "identity"))
 
     def ranges(eps):
         [lower], [upper] = network.input_box(pixel_box(CENTRE, eps))
@@ -286,7 +286,7 @@ def with_own_convolution(x):
         (with_own_convolution, "convolution_op has been replaced"),
         (lambda x: x - ops.mean(x, axis=0, keepdims=True), "mixes the examples"),
         (lambda x: x - ops.max(x), "mixes the examples"),
-        (lambda x: x[::-1], "mixes the examples"),
+        (lambda x: x[:1], "mixes the examples"),
         (lambda x: ops.concatenate(ops.split(x, 2)[::-1]), "mixes the examples"),
         (lambda x: layers.Concatenate(0)([x, x]), "mixes the examples"),
         (lambda x: ops.reshape(ops.transpose(x), (-1, 72)), "mixes the examples"),
@@ -294,6 +294,7 @@ def with_own_convolution(x):
         (lambda x: x + ops.mean(x, axis=(1, 2)), "mixes the examples"),
     ],
 )
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_layer_that_its_rule_does_not_cover_is_refused(block, reason):
     with pytest.raises(UnsuitedModelError, match=f"Can't bound layer.*{reason}"):
         IntervalBounds(around(block))

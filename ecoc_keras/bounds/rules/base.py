@@ -1,6 +1,7 @@
 """What every layer rule provides, and the checks that a layer must pass before any rule is trusted with it."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -112,7 +113,8 @@ class LayerRule:
                 return f"its method {name} has been replaced"
         names = _parameter_names(type(layer).__init__) | _parameter_names(type(layer).call) | self.step.kwargs.keys()
         # There is no config if, say, a user's regulariser can't be saved. The signatures still show the arguments.
-        with suppress(NotImplementedError, TypeError, ValueError):
+        # Nothing is being saved here, so Keras's warnings about saving are silenced.
+        with suppress(NotImplementedError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
             names |= layer.get_config().keys()
         if unknown := names - _COMMON_ARGUMENTS - _TENSOR_ARGUMENTS - set(self.arguments[self.kind].split()):
             return f"its rule doesn't know the argument {' or '.join(sorted(unknown))}"
