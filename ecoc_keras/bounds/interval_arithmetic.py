@@ -72,7 +72,7 @@ class IntervalArithmetic:
     def affine(
         self, box: Interval, apply: Callable[[Tensor, Tensor], Tensor], weight: Any, bias: Any, terms: int
     ) -> Interval:
-        """Return the range of `apply(x, weight) + bias` for x in the box, where each output sums at most `terms` products."""
+        """Return the range of `apply(x, weight) + bias` over the box. Each output sums at most `terms` products."""
         weight, bias = ops.convert_to_tensor(weight, "float32"), ops.convert_to_tensor(bias, "float32")
         centre, radius = (box.upper + box.lower) / 2, (box.upper - box.lower) / 2
         if self.rounding:

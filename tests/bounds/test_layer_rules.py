@@ -119,7 +119,8 @@ CONFIGURATIONS = {
     "BatchNormalization": layer(
         layers.BatchNormalization, axis=AXIS, epsilon=one_of([1e-3, 0.5]), center=FLAG, scale=FLAG, renorm=FLAG
     ),
-    **{name: merged(getattr(layers, name)) for name in ("Add", "Subtract", "Average", "Multiply", "Maximum", "Minimum")},
+    **{name: merged(getattr(layers, name)) for name in ("Add", "Subtract", "Average")},
+    **{name: merged(getattr(layers, name)) for name in ("Multiply", "Maximum", "Minimum")},
     **{f"ops.{name}": combined(getattr(ops, name.lower())) for name in ("Add", "Subtract", "Maximum", "Minimum")},
     "ops.Multiply": combined(ops.multiply),
     "ops.Divide": call(ops.divide, x2=CONSTANT),
@@ -286,7 +287,7 @@ def with_own_convolution(x):
         (with_own_convolution, "convolution_op has been replaced"),
         (lambda x: x - ops.mean(x, axis=0, keepdims=True), "mixes the examples"),
         (lambda x: x - ops.max(x), "mixes the examples"),
-        (lambda x: x[:1], "mixes the examples"),
+        (lambda x: x - x[0], "mixes the examples"),
         (lambda x: ops.concatenate(ops.split(x, 2)[::-1]), "mixes the examples"),
         (lambda x: layers.Concatenate(0)([x, x]), "mixes the examples"),
         (lambda x: ops.reshape(ops.transpose(x), (-1, 72)), "mixes the examples"),
@@ -298,6 +299,17 @@ def with_own_convolution(x):
 def test_a_layer_that_its_rule_does_not_cover_is_refused(block, reason):
     with pytest.raises(UnsuitedModelError, match=f"Can't bound layer.*{reason}"):
         IntervalBounds(around(block))
+
+
+def test_a_fixed_batch_size_is_accepted_unless_the_model_relies_on_it():
+    pixels = keras.Input((2,), batch_size=4)
+    model = keras.Model(pixels, layers.Dense(3, "relu")(pixels))
+    lower, upper = interval_ranges(model)(0.1)
+    outputs = np.asarray(model(np.repeat(CENTRE, 4, axis=0)))
+    assert (lower <= outputs).all()
+    assert (outputs <= upper).all()
+    with pytest.raises(UnsuitedModelError, match=r"Can't bound layer.*only for batches of one size"):
+        IntervalBounds(keras.Model(pixels, pixels[::-1]))
 
 
 def test_a_softmax_subclass_is_bounded_by_its_own_margins():

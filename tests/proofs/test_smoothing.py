@@ -37,7 +37,7 @@ def test_a_radius_out_of_reach_is_refused():
 
 
 def brightness_model(block):
-    """Return a model that gives class 0 where the values that `block` makes of the pixels have a mean above one half."""
+    """Return a model that gives class 0 where `block`, applied to the pixels, gives a mean above one half."""
     images = keras.Input((4, 4, 1))
     head = layers.Dense(2, "softmax")
     model = keras.Model(images, head(block(layers.Flatten()(images))))

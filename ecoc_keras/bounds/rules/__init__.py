@@ -71,7 +71,10 @@ def _with_open_batch_size(graph: Graph) -> Graph:
         return keras.KerasTensor(leaf.shape, leaf.dtype) if isinstance(leaf, Value) else leaf
 
     def infer(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
-        tensors = tree.flatten(step.operation(*tree.map_structure(symbolic, args), **kwargs))
+        try:
+            tensors = tree.flatten(step.operation(*tree.map_structure(symbolic, args), **kwargs))
+        except ValueError as error:
+            raise refusal(step.layer, "it works only for batches of one size") from error
         outputs = [replace(old, shape=tuple(new.shape)) for old, new in zip(step.outputs, tensors, strict=True)]
         steps.append(Step(step.operation, args, kwargs, tuple(outputs)))
         return outputs
