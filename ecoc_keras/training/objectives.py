@@ -113,7 +113,7 @@ class OnBounds(UnderAttack):
         return batch | {"attacked": self.attack(learner, batch, learner.plan.attack_steps, self.climbed(learner))}
 
     def worst_logits(self, learner: "Learner", batch: Tensors, moments: dict | None = None) -> Tensor:
-        from ecoc_keras.proofs.interval.ranges import pixel_box
+        from ecoc_keras.bounds.interval_arithmetic import pixel_box
 
         box = pixel_box(batch["images"], batch["eps"])
         if learner.code.decoding.joint:
