@@ -288,6 +288,7 @@ def with_own_convolution(x):
         (lambda x: x - ops.mean(x, axis=0, keepdims=True), "mixes the examples"),
         (lambda x: x - ops.max(x), "mixes the examples"),
         (lambda x: x - x[0], "mixes the examples"),
+        (lambda x: x[::-1, :], "mixes the examples"),
         (lambda x: ops.concatenate(ops.split(x, 2)[::-1]), "mixes the examples"),
         (lambda x: layers.Concatenate(0)([x, x]), "mixes the examples"),
         (lambda x: ops.reshape(ops.transpose(x), (-1, 72)), "mixes the examples"),
@@ -309,7 +310,7 @@ def test_a_fixed_batch_size_is_accepted_unless_the_model_relies_on_it():
     assert (lower <= outputs).all()
     assert (outputs <= upper).all()
     with pytest.raises(UnsuitedModelError, match=r"Can't bound layer.*only for batches of one size"):
-        IntervalBounds(keras.Model(pixels, pixels[::-1]))
+        IntervalBounds(keras.Model(pixels, ops.squeeze(pixels[:1, None, :], 0)))
 
 
 def test_a_softmax_subclass_is_bounded_by_its_own_margins():
