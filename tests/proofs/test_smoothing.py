@@ -49,6 +49,9 @@ class ShiftedInLargeBatches(layers.Layer):
     def call(self, inputs):
         return inputs + 0.2 * ops.cast(ops.shape(inputs)[0] > 64, "float32")
 
+    def compute_output_shape(self, input_shape):
+        return input_shape
+
 
 def centred_on_the_batch(x):
     return x - ops.mean(x, axis=0, keepdims=True) + 0.5
