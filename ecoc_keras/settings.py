@@ -112,8 +112,8 @@ class Settings(pydantic.BaseModel):
         return cls.__name__
 
     def but(self, **changes: Any) -> Self:
-        """A checked copy with these changes."""
-        return type(self)(**{**dict(self), **changes})
+        """Return a checked copy with these changes. It still knows which of its settings were given."""
+        return type(self)(**{name: value for name, value in self if name in self.model_fields_set} | changes)
 
     def filled(self, **defaults: Any) -> Self:
         """A copy with these values in the fields that are None."""

@@ -11,7 +11,7 @@ from ecoc_keras.data.labels import composed
 from ecoc_keras.data.pixels import as_array
 from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.measures.measurement import Batch, Figures, Measurement
-from ecoc_keras.measures.statistics import share
+from ecoc_keras.measures.statistics import share_of
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.settings import Amount
 from ecoc_keras.store.records import Evidence
@@ -104,7 +104,9 @@ class Search(Perturbation):
 
     def summarise(self, outcomes: Arrays) -> Figures:
         aimed = outcomes.get("aimed", np.zeros(0, bool))
-        return share(outcomes["correct"]) | ({"reached": share(outcomes["reached"][aimed])} if aimed.any() else {})
+        return super().summarise(outcomes) | (
+            {"reached": share_of(outcomes, outcomes["reached"], aimed)} if aimed.any() else {}
+        )
 
     @classmethod
     def details(cls, record: Figures) -> list[str]:

@@ -27,7 +27,7 @@ class RandomPixels(Column):
         return batch.rng.random(batch.images.shape, np.float32)
 
     def figures(self, outcomes: Arrays) -> Figures:
-        return share(outcomes["confidence"] < CONFIDENT)
+        return share(outcomes["confidence"] < CONFIDENT)  # Random images are independent, whatever the test set is.
 
 
 class Noise(Column):

@@ -20,4 +20,4 @@ from ecoc_keras.settings import without_none
 @options.as_json
 def command(model: str, dataset: str, as_json: bool, **settings: Any) -> None:
     """Make a run from your own .keras file, to be tested on DATASET."""
-    report_trained(save_run(model, dataset, **without_none(settings)), settings["data_dir"], as_json)
+    report_trained(save_run(model, dataset, **without_none(settings)), as_json)

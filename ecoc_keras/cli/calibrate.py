@@ -6,6 +6,7 @@ from ecoc_keras.cli import options
 from ecoc_keras.coding.calibration import Calibration
 from ecoc_keras.errors import EcocError
 from ecoc_keras.evaluation.calibration import calibrate
+from ecoc_keras.evaluation.notes import caveats
 from ecoc_keras.evaluation.summary import summarise
 from ecoc_keras.measures.pending import Request
 from ecoc_keras.measures.running import measure
@@ -20,6 +21,7 @@ from ecoc_keras.report.quality import quality_table
 @click.argument("run")
 @click.argument("dataset", required=False)
 @click.option("--labels", metavar="FILE", help="A CSV of DATASET's file names and labels.")
+@click.option("--groups", metavar="PATTERN|COLUMN|folders|none", help="Which of DATASET's images are related.")
 @click.option("--out", metavar="RUN", help="Calibrate a copy. [default: RUN itself, unless it is shipped]")
 @options.data_dir
 @options.as_json
@@ -36,4 +38,5 @@ def command(run: str, dataset: str | None, as_json: bool, **settings: Any) -> No
     document = {"run": str(done.path), "calibration": fitted.to_json()}
     text = f"Calibrated {printable(str(done.path))} on {fitted.examples:,} images."
     figures = {name: row[name] for name in ("decoder", "benign", "paper_decoder")}  # type: ignore[literal-required]
-    options.emit(as_json, document | figures, f"{text}\n\n{as_text(*quality_table([row], False))}")
+    grid, legend = quality_table([row], False)
+    options.emit(as_json, document | figures, f"{text}\n\n{as_text(grid, [*legend, *caveats(done)])}")

@@ -17,4 +17,4 @@ from ecoc_keras.training.extend import extend
 @options.as_json
 def command(run: str, as_json: bool, **settings: Any) -> None:
     """Lengthen RUN's code, training only the new members."""
-    report_trained(extend(run, **settings), settings["data_dir"], as_json)
+    report_trained(extend(run, **settings), as_json)

@@ -20,4 +20,4 @@ def command(dataset: str, model: str, as_json: bool, **settings: Any) -> None:
 
     DATASET is a name, an image folder, an .npz or a CSV. `ecoc-keras list` shows the names of both.
     """
-    report_trained(train(dataset, model, **without_none(settings)), settings["data_dir"], as_json)
+    report_trained(train(dataset, model, **without_none(settings)), as_json)

@@ -67,12 +67,17 @@ def decoder_name(choice: Choice, *, signed: bool) -> str | None:
     return "uncalibrated" if choice is None and signed else None
 
 
-def fit(evidence: np.ndarray, labels: np.ndarray) -> Calibration:
-    """The least log loss. As in Platt's method, n images can't show a probability above (n + 1) / (n + 2)."""
+def fit(evidence: np.ndarray, labels: np.ndarray, independent: float | None = None) -> Calibration:
+    """Return the calibration with the least log loss.
+
+    As in Platt's method, n images can't show a probability above (n + 1) / (n + 2). Where some images are related,
+    n is `independent`, the number of independent images that they are worth.
+    """
     from scipy.optimize import minimize
 
     evidence, (count, classes) = evidence.astype(np.float64), evidence.shape
-    doubt = 1 / (count + 2)
+    independent = independent or count
+    doubt = 1 / (independent + 2)
     wanted = np.where(np.arange(classes) == labels[:, None], 1 - doubt, doubt / (classes - 1))
     usual_gap = float(np.median(evidence.max(axis=1) - evidence.mean(axis=1))) or 1.0
 
@@ -83,7 +88,8 @@ def fit(evidence: np.ndarray, labels: np.ndarray) -> Calibration:
 
     def loss(logs: np.ndarray) -> float:
         # The last term keeps the power near 1 until there are mistakes enough to show another.
-        return float(-(wanted * np.log(at(logs).probabilities(evidence, np))).sum() + 8 * logs[1] ** 2)
+        log_loss = -(wanted * np.log(at(logs).probabilities(evidence, np))).sum()
+        return float(log_loss * (independent / count) + 8 * logs[1] ** 2)
 
     start = min((np.array([first, 0.0]) for first in range(-2, 5)), key=loss)
     return at(minimize(loss, start, method="L-BFGS-B", bounds=[(-5, 8), tuple(np.log(_POWERS))]).x.round(4))

@@ -23,13 +23,26 @@ class Familiarity:
 
     @classmethod
     def fit(
-        cls, features: np.ndarray, labels: np.ndarray, held_features: np.ndarray, held_evidence: np.ndarray
+        cls,
+        features: np.ndarray,
+        labels: np.ndarray,
+        held_features: np.ndarray,
+        held_evidence: np.ndarray,
+        independent: float | None = None,
     ) -> "Familiarity":
+        """Learn the classes from `features`, and the usual doubts from held-out images.
+
+        Where held-out images are related, `independent` is the number of independent images that they are worth. Only
+        that many doubts are kept, so that many frames of a few scenes don't pass for proof that a doubt is rare.
+        """
         found = cls(*_shape_of(_unit(features), labels), np.zeros(4), np.zeros(0))
         signs = found._signs(held_features, held_evidence)
         usual = np.array([(each.mean(), max(each.std(), 1e-3 * (1 + abs(each.mean())))) for each in signs])
         found = replace(found, usual=usual.ravel())
-        return replace(found, doubts=np.sort(found._doubt(held_features, held_evidence)))
+        doubts = np.sort(found._doubt(held_features, held_evidence))
+        if independent and round(independent) < len(doubts):
+            doubts = np.quantile(doubts, np.linspace(1, 0, round(independent))[::-1])
+        return replace(found, doubts=doubts)
 
     def typicality(self, features: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         """The share of ordinary images that are more doubtful than each of these."""

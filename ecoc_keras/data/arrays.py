@@ -1,21 +1,22 @@
 """Data sets in `.npz` files."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ecoc_keras import files, limits
 from ecoc_keras.data import images as pictures
-from ecoc_keras.data.dataset import RawData, Split
-from ecoc_keras.data.labels import encode_labels
-from ecoc_keras.data.pixels import as_bytes, channels_last, white_of
+from ecoc_keras.data.dataset import RawData, Side, Split
+from ecoc_keras.data.labels import encode_labels, flat_labels
+from ecoc_keras.data.pixels import as_bytes, channels_last, whites_of
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.errors import EcocError
 from ecoc_keras.progress import say
 
 _NOUNS = (("x", "y"), ("images", "labels"), ("data", "labels"), ("data", "target"), ("images", "target"))
+_SPLIT_NAMES = {Side.TRAIN: ("train", ""), Side.TEST: ("test",), Side.VALIDATION: ("val", "valid", "validation")}
 _PATTERNS = ("{noun}_{split}", "{split}_{noun}", "{split}{noun}", "{noun}{split}")
 
 
@@ -55,47 +56,60 @@ def _check_header(source: str, archive: zipfile.ZipFile, name: str) -> None:
 
 
 def read_npz(path: Path, reading: Reading) -> RawData:
+    """Read the images and labels of each split in an `.npz` file."""
     arrays = read_users_arrays(path)
     keys = list(arrays)
-    train = _pair(keys, "train", "") or (("arr_0", "arr_1") if keys == ["arr_0", "arr_1"] else None)
-    test = _pair(keys, "test", "val", *(() if reading.first_format else ("valid", "validation")))
-    if train is None and not (reading.all_test and test):
+    found = {side: _pair(keys, *names) for side, names in _SPLIT_NAMES.items()}
+    pairs = {Side.TRAIN: ("arr_0", "arr_1")} if keys == ["arr_0", "arr_1"] else {s: p for s, p in found.items() if p}
+    if not pairs or (Side.TRAIN not in pairs and not reading.all_test):
         raise EcocError(
             f"{path} holds {', '.join(keys) or 'nothing'}. Name the arrays images and labels, "
             "or x_train, y_train, x_test and y_test."
         )
-    if test is None and (halves := [key for key in keys if "test" in key]):
+    if len(pairs) == 1 and Side.TEST not in pairs and (halves := [key for key in keys if "test" in key]):
         raise EcocError(f"{path}: {halves[0]} has no partner. Name the test arrays x_test and y_test.")
-    pairs = [pair for pair in (train, test) if pair]
-    if unused := set(keys) - {key for pair in pairs for key in pair} - {"class_names"}:
+    if Side.TRAIN not in pairs:  # All images are wanted as test images, so the name of their split doesn't matter.
+        pairs = {Side.TRAIN: next(iter(pairs.values()))}
+    group_keys = _group_keys(keys, pairs, reading.groups)
+    used = {"class_names", *group_keys.values(), *(key for pair in pairs.values() for key in pair)}
+    if unused := set(keys) - used:
         say(f"Left out of {path}: {', '.join(sorted(unused))}.")
-    for key, label_key in pairs:
-        if arrays[key].shape[:1] != arrays[label_key].shape[:1]:
-            counts = (np.atleast_1d(arrays[name]).shape[0] for name in (key, label_key))
-            raise EcocError(f"{path}: {key} has {next(counts)} images but {label_key} has {next(counts)} labels.")
-    images, labels = ([arrays.pop(key) for key in column] for column in zip(*pairs, strict=True))
-    return from_arrays(str(path), images, labels, arrays.get("class_names"), reading)
+    splits = {}
+    for side, (image_key, label_key) in pairs.items():
+        for key in filter(None, (label_key, group_keys.get(side))):
+            if arrays[key].shape[:1] != arrays[image_key].shape[:1]:
+                images, others = (len(np.atleast_1d(arrays[name])) for name in (image_key, key))
+                raise EcocError(f"{path}: {image_key} has {images} images but {key} has {others} labels.")
+        groups = flat_labels(str(path), arrays[group_keys[side]]).astype(str) if group_keys else None
+        splits[side] = Split(arrays.pop(image_key), arrays.pop(label_key), groups=groups)
+    return from_arrays(str(path), splits, arrays.get("class_names"), reading)
 
 
-def from_arrays(
-    source: str, images: list[np.ndarray], labels: list[np.ndarray], class_names: np.ndarray | None, reading: Reading
-) -> RawData:
-    """From the images and labels of one split, or of the training and the test split."""
-    indices, names = encode_labels(source, labels, class_names, by_name=reading.first_format)
-    images = [channels_last(source, each) for each in images]
-    if reading.first_format:
-        whites = [white_of(source, [each]) for each in images]
-    else:
-        whites = [white_of(source, images, reading.pixel_max)] * len(images)
-        for each in images:
-            _require_pictures(source, each, whites[0])
+def _group_keys(keys: Sequence[str], sides: Iterable[Side], name: str | None) -> dict[Side, str]:
+    """Return the array that --groups names in each split, such as patient_train. It is empty unless all have one."""
+    found = {}
+    for side in sides:
+        spelt = (each.format(noun=name, split=split).lower() for split in _SPLIT_NAMES[side] for each in _PATTERNS)
+        if name is None or (key := next((key for key in spelt if key in keys), None)) is None:
+            return {}
+        found[side] = key
+    return found
+
+
+def from_arrays(source: str, given: dict[Side, Split], class_names: np.ndarray | None, reading: Reading) -> RawData:
+    """Turn each split's images into bytes of one size, and its labels into class numbers."""
+    labels = [split.labels for split in given.values()]
+    numbers, names = encode_labels(source, labels, class_names, by_name=bool(reading.labels_by_name))
+    images = [channels_last(source, split.images) for split in given.values()]
+    whites = whites_of(source, images, reading.pixel_max, shared=reading.one_white)
     size = reading.image_size or pictures.shrunk_size((images[0].shape[1], images[0].shape[2]), reading.longest_side)
-    splits = [
-        Split(pictures.resized(source, as_bytes(each, white), size), own)
-        for each, white, own in zip(images, whites, indices, strict=True)
-    ]
+    splits = {}
+    for (side, split), pixels, white, own in zip(given.items(), images, whites, numbers, strict=True):
+        if not reading.unchecked_pixels:
+            _require_pictures(source, pixels, white)
+        splits[side] = Split(pictures.resized(source, as_bytes(pixels, white), size), own, groups=split.groups)
     ordered = class_names is not None or labels[0].dtype.kind not in "SU"
-    return RawData.of(splits, names, ordered=ordered, pixel_max=whites[0] if whites[0] > 255 else reading.pixel_max)
+    return RawData.of(splits, names, ordered=ordered, pixel_max=min(whites) if min(whites) > 255 else reading.pixel_max)
 
 
 def _require_pictures(source: str, images: np.ndarray, white: float) -> None:

@@ -1,172 +1,218 @@
 """Labelled images, in memory or on disk. Pixels stay bytes until they are batched."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ecoc_keras import limits
-from ecoc_keras.data.images import with_channels
+from ecoc_keras.data.images import thumbnails_of, with_channels
 from ecoc_keras.data.on_disk import OnDisk
 from ecoc_keras.data.reading import Reading
-from ecoc_keras.errors import EcocError
-from ecoc_keras.progress import say
+from ecoc_keras.data.seen_images import SeenImages, Use
 
-TEST_SHARE = 0.2
+
+class Side(IntEnum):
+    """The part of a data set that an image belongs to. Runs store these numbers, so they must not change."""
+
+    LEFT_OUT = 0
+    TRAIN = 1
+    VALIDATION = 2
+    TEST = 3
+
+    def __str__(self) -> str:
+        return self.name.lower()
 
 
 def draw(total: int, count: int, seed: int) -> np.ndarray:
-    """A seeded sample of indices. With one seed, a smaller sample is the start of a larger one."""
+    """Return a seeded sample of indices. With one seed, a smaller sample is the start of a larger one."""
     return np.random.default_rng(seed).permutation(total)[:count]
 
 
-def digests_of(images: Iterable[np.ndarray]) -> np.ndarray:
-    hashes = (hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in images)
+def digests_of(values: Iterable[np.ndarray]) -> np.ndarray:
+    """Return a 64-bit hash of each array's bytes."""
+    hashes = (hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in values)
     return np.array(np.frombuffer(b"".join(hashes), "<u8"))
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """`images` of shape (count, height, width, channels), and `labels`, a class number for each."""
+    """Some labelled images. Every array has one row for each image.
+
+    Attributes:
+        images: Bytes of shape (count, height, width, channels).
+        labels: The class number of each image.
+        file_names: For images from a folder, each file's path inside that folder.
+        groups: Images with the same value here are related, as the frames of one video are.
+        known_digests: What `digests` returns, where it is known without hashing the pixels.
+        known_thumbnails: What `thumbnails` returns, where it is known without reading the pixels.
+        original_digests: For images from a folder, a hash of each that doesn't depend on the size it is read at.
+    """
 
     images: np.ndarray
     labels: np.ndarray
-    identities: np.ndarray | None = None  # for images from files, in place of digests of their pixels
+    file_names: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    known_digests: np.ndarray | None = None
+    known_thumbnails: np.ndarray | None = None
+    original_digests: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray) -> "Split":
+        """Return the images at these indices. Those on disk stay there."""
         images = self.images.chosen(indices) if isinstance(self.images, OnDisk) else self.images[indices]
-        taken = Split(images, self.labels[indices], None if self.identities is None else self.identities[indices])
-        if "digests" in vars(self):  # hashing takes longer than all else that loading does
-            vars(taken)["digests"] = self.digests[indices]
-        return taken
+        columns = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "images"}
+        return Split(images, **{name: column[indices] for name, column in columns.items() if column is not None})
 
     @cached_property
     def digests(self) -> np.ndarray:
-        return digests_of(self.images) if self.identities is None else self.identities
+        """A hash that identifies each image. Exact copies of an image share it."""
+        return digests_of(self.images) if self.known_digests is None else self.known_digests
+
+    @cached_property
+    def thumbnails(self) -> np.ndarray:
+        """A tiny version of each image, by which near-copies are recognised."""
+        return thumbnails_of(self.images) if self.known_thumbnails is None else self.known_thumbnails
 
     def with_channels(self, channels: int) -> "Split":
+        """Return grey images as colour ones, or the reverse."""
         if self.images.shape[-1] == channels:
             return self
         if isinstance(self.images, OnDisk):
             return replace(self, images=replace(self.images, channels=channels))
         return replace(self, images=with_channels(self.images, channels))
 
-    def in_canonical_order(self) -> "Split":
-        return self.take(self._canonical_order())
-
-    def _canonical_order(self) -> np.ndarray:
-        """By content, so that a seed means the same whatever order the source had."""
+    def canonical_order(self) -> np.ndarray:
+        """Return the indices that order the images by content, so that a seed means the same for any source."""
         return np.lexsort((self.labels, self.digests))
 
-    @cached_property
-    def fingerprint(self) -> str:
-        content = str(self.images.shape).encode() + self.digests.tobytes() + self.labels.astype("<i8").tobytes()
-        return hashlib.sha256(content).hexdigest()[:16]
+    def in_canonical_order(self) -> "Split":
+        return replace(self, known_digests=self.digests).take(self.canonical_order())
 
-    def hold_out(self, share: float, seed: int) -> tuple["Split", "Split"]:
-        """The rest, and a stratified `share`. Copies of an image stay on one side, or they would leak across."""
-        rng = np.random.default_rng(seed)
-        held = []
-        for label in np.unique(self.labels):
-            different = np.unique(self.digests[self.labels == label])
-            held.append(rng.permutation(different)[: min(len(different) - 1, max(1, round(share * len(different))))])
-        order = self._canonical_order()
-        mask = np.isin(self.digests[order], np.concatenate(held))
-        return self.take(order[~mask]), self.take(order[mask])
+    def fingerprint(self, chosen: np.ndarray | slice = slice(None)) -> str:
+        """Return one hash of the chosen images and their labels, in their order."""
+        labels = self.labels[chosen].astype("<i8")
+        shape = (len(labels), *self.images.shape[1:])
+        return hashlib.sha256(str(shape).encode() + self.digests[chosen].tobytes() + labels.tobytes()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class RawData:
-    """What a reader found, before it is checked and split. Labels index `class_names`."""
+    """What a reader found, in the order of its source, before anything is held out.
 
-    train: Split
-    test: Split | None
+    Attributes:
+        examples: All of the images. Their labels are places in `class_names`.
+        sides: The `Side` that the source itself gives each image. Without splits, all are training images.
+        ordered: Whether the source numbers its classes, so that every tool puts them in this order.
+        pixel_max: The value that was read as white, where that isn't the usual one.
+    """
+
+    examples: Split
+    sides: np.ndarray
     class_names: Sequence[str]
-    ordered: bool = True  # whether the source numbers its classes, so that every tool puts them in this order
+    ordered: bool = True
     pixel_max: float | None = None
 
+    def __post_init__(self) -> None:
+        # A source with validation images and no test images is tested on its validation images.
+        if Side.TEST not in self.sides:
+            self.sides[self.sides == Side.VALIDATION] = Side.TEST
+
     @classmethod
-    def of(cls, splits: Sequence[Split], names: Sequence[str], *, ordered: bool, pixel_max: float | None) -> "RawData":
-        return cls(splits[0], splits[1] if len(splits) > 1 else None, names, ordered, pixel_max)
+    def of(cls, splits: Mapping[Side, Split], class_names: Sequence[str], **others: Any) -> "RawData":
+        """Join the splits of a source that holds its images in memory."""
+        channels = max(split.images.shape[-1] for split in splits.values())
+        parts = [split.with_channels(channels) for split in splits.values()]
+        examples = parts[0]
+        if len(parts) > 1:
+            columns = [name for name in ("images", "labels", "groups") if getattr(examples, name) is not None]
+            examples = Split(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns})
+        return cls(examples, np.repeat(np.array(list(splits), np.uint8), list(map(len, parts))), class_names, **others)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
-    """`train` and `test`, each with `images` as bytes and `labels` that index `class_names`."""
+    """A data set whose images each have their side.
+
+    Attributes:
+        train, test: Each has `images` as bytes, and `labels` that are places in `class_names`.
+        validation: The images that are held out from training, or None.
+        examples, sides: All images of the source in canonical order, and the `Side` of each.
+        split: How the test set came about. A run stores this.
+        seen: The images that the model's ancestors have used, or None for a model without ancestors.
+        earlier_uses: For each of `examples`, how those ancestors used it or any image related to it.
+    """
 
     name: str
     source: str
-    train: Split
-    test: Split
+    examples: Split
+    sides: np.ndarray
     class_names: list[str]
     profile: str
-    split: dict[str, object]  # how the test set came about
+    split: dict[str, Any]
     reading: Reading
     ordered: bool
+    earlier_uses: np.ndarray
+    seen: SeenImages | None = field(default=None, repr=False)
+
+    @cached_property
+    def train(self) -> Split:
+        return self.examples.take(np.flatnonzero(self.sides == Side.TRAIN))
+
+    @cached_property
+    def validation(self) -> Split | None:
+        return self._some(self.sides == Side.VALIDATION)
+
+    @cached_property
+    def test(self) -> Split:
+        return self.examples.take(np.flatnonzero(self.sides == Side.TEST))
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """The number of training images in each class, with those that are held out for validation."""
+        learning = np.isin(self.sides, (Side.TRAIN, Side.VALIDATION))
+        return np.bincount(self.examples.labels[learning], minlength=len(self.class_names))
+
+    @property
+    def calibration(self) -> Split | None:
+        """The validation images that no ancestor of the model has trained on, or None if there are none."""
+        return self._some((self.sides == Side.VALIDATION) & (self.earlier_uses & Use.TRAINED == 0))
+
+    def _some(self, chosen: np.ndarray) -> Split | None:
+        return self.examples.take(np.flatnonzero(chosen)) if chosen.any() else None
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        return self.test.images.shape[1:]
+        return self.examples.images.shape[1:]
+
+    @property
+    def is_named(self) -> bool:
+        """Whether this is a public data set with an official split, and not a user's own files."""
+        return is_named(self.source)
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.train.fingerprint}-{self.test.fingerprint}"
+        """A hash of the images that are not tested on, and a hash of those that are."""
+        learning = np.isin(self.sides, (Side.TRAIN, Side.VALIDATION))
+        return f"{self.examples.fingerprint(learning)}-{self.examples.fingerprint(self.sides == Side.TEST)}"
 
     def with_channels(self, channels: int) -> "Dataset":
-        """Grey images as colour ones, or the reverse, for a model that takes those."""
-        return replace(self, train=self.train.with_channels(channels), test=self.test.with_channels(channels))
+        """Return grey images as colour ones, or the reverse, for a model that takes those."""
+        return replace(self, examples=self.examples.with_channels(channels))
 
     def renumbered(self, names: Sequence[str]) -> "Dataset":
-        """The same examples in the same splits, with labels that index `names`, which include all of ours."""
+        """Return the same images, with labels that are places in `names`. Those include all of this data's names."""
         places = np.array([list(names).index(name) for name in self.class_names])
-        train, test = (replace(split, labels=places[split.labels]) for split in (self.train, self.test))
-        return replace(self, train=train, test=test, class_names=list(names))
+        examples = replace(self.examples, labels=places[self.examples.labels])
+        return replace(self, examples=examples, class_names=list(names))
 
 
-def checked_splits(
-    raw: RawData, source: str, reading: Reading, *, official: bool
-) -> tuple[Split, Split, dict[str, object]]:
-    """Train and test in canonical order, and how the test split came about. An `official` split is left as it is."""
-    if reading.all_test:
-        if raw.test is not None:
-            raise EcocError(f"{source} has a test split of its own. Drop --all-test, or give only the test images.")
-        return raw.train.take(np.arange(0)), raw.train.in_canonical_order(), {"kind": "all"}
-    limits.check_classes(len(raw.class_names))
-    for label in np.flatnonzero(np.bincount(raw.train.labels, minlength=len(raw.class_names)) == 0).tolist():
-        where = "is in the test split but " if raw.test is not None and label in raw.test.labels else ""
-        raise EcocError(
-            f"{source}: class {raw.class_names[label]!r} {where}has no training images. Add some, or remove the class."
-        )
-    if raw.test is None:
-        return _held_out(raw, source, reading.split_seed)
-    train, test = raw.train.in_canonical_order(), raw.test.in_canonical_order()
-    copies = np.isin(test.digests, train.digests)
-    if official or not copies.any():
-        return train, test, {"kind": "given"}
-    found = f"{copies.sum():,} of the {len(test):,} test images in {source} are copies of training images"
-    if reading.first_format:
-        say(f"{found}. This run's figures count them, and are too high. Train a new run to leave them out.")
-        return train, test, {"kind": "given"}
-    noted: dict[str, object] = {"training_copies": int(copies.sum())}
-    if not copies.all():
-        say(f"{found}, and are left out of every figure.")
-        return train, test.take(np.flatnonzero(~copies)), {"kind": "given"} | noted
-    say(f"{found}, so a fifth of the training images is held out as the test set instead.")
-    train, test, split = _held_out(raw, source, reading.split_seed)
-    return train, test, split | noted
-
-
-def _held_out(raw: RawData, source: str, seed: int) -> tuple[Split, Split, dict[str, object]]:
-    train, test = raw.train.hold_out(TEST_SHARE, seed)
-    for label, name in enumerate(raw.class_names):
-        if label not in test.labels or label not in train.labels:
-            raise EcocError(
-                f"{source}: class {name!r} needs two or more images of its own, to train on one and test on another. "
-                "Add images, or give a test split."
-            )
-    return train, test, {"kind": "stratified", "test_share": TEST_SHARE, "seed": seed}
+def is_named(source: str) -> bool:
+    """Return whether a source is the name of a public data set. A user's own data is given by its absolute path."""
+    return not Path(source).is_absolute()

@@ -14,7 +14,7 @@ from ecoc_keras import files, limits
 from ecoc_keras.data import cache
 from ecoc_keras.data.dataset import digests_of
 from ecoc_keras.data.image_files import ImageReader, file_size
-from ecoc_keras.data.images import commonest_size, shrunk_size, with_channels
+from ecoc_keras.data.images import commonest_size, shrunk_size, thumbnails_of, with_channels
 from ecoc_keras.data.on_disk import OnDisk
 from ecoc_keras.data.reading import Reading, Size
 from ecoc_keras.errors import EcocError
@@ -27,6 +27,8 @@ _IN_MEMORY_BYTES = 2**28
 class Decoded:
     images: Any  # an array, or `OnDisk`
     identities: np.ndarray | None
+    original_digests: np.ndarray
+    thumbnails: np.ndarray
     white: float | None
 
 
@@ -46,7 +48,7 @@ def decode(source: Path, paths: Sequence[Path], training_files: int, reading: Re
 
 
 def _place(shelf: Path, size: Size, reading: Reading) -> Path:
-    return shelf / f"{size[0]}x{size[1]}-{reading.pixel_max}-{reading.first_format}.npz"
+    return shelf / f"{size[0]}x{size[1]}-{reading.pixel_max}-{reading.plain_decoding}-{reading.unchecked_pixels}.npz"
 
 
 def _commonest(shelf: Path, paths: Sequence[Path]) -> Size:
@@ -70,7 +72,8 @@ def _stored(place: Path) -> Decoded:
     notes = files.read_arrays(place)
     images = _mapped(place, notes["shape"].tolist())
     white = float(notes["white"]) or None
-    return Decoded(images if images.nbytes > _IN_MEMORY_BYTES else images[:], notes.get("identities"), white)
+    in_reach = images if images.nbytes > _IN_MEMORY_BYTES else images[:]
+    return Decoded(in_reach, notes.get("identities"), notes["original_digests"], notes["thumbnails"], white)
 
 
 def _store(place: Path, paths: Sequence[Path], reader: ImageReader) -> None:
@@ -78,7 +81,10 @@ def _store(place: Path, paths: Sequence[Path], reader: ImageReader) -> None:
     with Progress("Reading images", len(paths)) as progress, files.replacing(place.with_suffix(".bytes")) as temporary:
         channels = _write(temporary, progress.counting(reader.read_all(paths)), (len(paths), *reader.size))
         notes: dict[str, Any] = {"shape": (len(paths), *reader.size, channels), "white": reader.white() or 0}
-    if not reader.reading.first_format:
+    notes["thumbnails"] = thumbnails_of(_mapped(place, notes["shape"]))  # type: ignore[arg-type]
+    originals = reader.full_size_digests | reader.file_digests
+    notes["original_digests"] = np.array([originals[path] for path in paths], "<u8")
+    if not reader.reading.plain_decoding:
         by_file = [reader.file_digests.get(path) for path in paths]
         notes["identities"] = _identities(digests_of(_mapped(place, notes["shape"])), by_file)
     files.write_arrays(place, notes, compress=False)

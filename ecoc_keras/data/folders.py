@@ -6,54 +6,60 @@ import numpy as np
 
 from ecoc_keras import limits
 from ecoc_keras.data import tables
-from ecoc_keras.data.dataset import RawData, Split
+from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.decoding import decode
-from ecoc_keras.data.label_tables import labelled_splits
+from ecoc_keras.data.label_tables import read_label_table
 from ecoc_keras.data.labels import class_order, is_number
-from ecoc_keras.data.layout import TRAIN, Classes, by_role, find_splits
+from ecoc_keras.data.layout import Classes, by_side, find_splits
 from ecoc_keras.data.listing import Lister
 from ecoc_keras.data.pixel_rows import read_pixel_rows
 from ecoc_keras.data.reading import Reading
-from ecoc_keras.errors import EcocError
 
 
 def read_folder(root: Path, reading: Reading) -> RawData:
-    lister = Lister()
+    """Read a folder of pictures, or one that holds only CSV files of pixels."""
+    lister, groups = Lister(), None
     if reading.labels:
-        splits = labelled_splits(root, Path(reading.labels), lister)
+        splits, groups = read_label_table(root, Path(reading.labels), reading.groups, lister)
         lister.strays = [path for path in lister.strays if path != Path(reading.labels)]
-    elif rows := _pixel_rows(root, lister):
-        return read_pixel_rows(rows, reading)
+    elif tables_of_pixels := _tables_of_pixels(root, lister):
+        return read_pixel_rows(tables_of_pixels, reading)
     else:
-        splits = find_splits(root, reading.layout, lister)
+        splits = find_splits(root, reading, lister)
     lister.report()
-    return _decode(root, splits, reading)
+    return _decode(root, splits, groups, reading)
 
 
-def _pixel_rows(root: Path, lister: Lister) -> list[Path]:
-    """The CSV files of a folder that has no pictures, such as mnist_train.csv and mnist_test.csv."""
+def _tables_of_pixels(root: Path, lister: Lister) -> dict[Side, Path]:
+    """Return the CSV files of a folder that has no pictures, such as mnist_train.csv and mnist_test.csv."""
     if lister.images(root):
-        return []
+        return {}
     found = [path for path in lister.strays if path.suffix.lower() in tables.SUFFIXES and path.name[0] != "."]
-    splits = by_role(found)
-    return list(splits.values()) if TRAIN in splits else found if len(found) == 1 else []
+    if Side.TRAIN in (splits := by_side(found)):
+        return splits
+    return {Side.TRAIN: found[0]} if len(found) == 1 else {}
 
 
-def _decode(root: Path, splits: list[Classes], reading: Reading) -> RawData:
-    names = sorted(splits[0], key=class_order)
+def _decode(root: Path, splits: dict[Side, Classes], groups: dict[Path, str] | None, reading: Reading) -> RawData:
+    names = sorted({name for classes in splits.values() for name in classes}, key=class_order)
     if not reading.all_test:
         limits.check_classes(len(names))
-    for name in sorted(set(splits[-1]) - set(names)):
-        raise EcocError(
-            f"{splits[-1][name][0].parent}: class {name!r} is in the test split but has no training images. "
-            "Add some, or remove the class."
-        )
-    paths = [path for split in splits for name in names for path in split.get(name, ())]
-    counts = np.array([[len(split.get(name, ())) for name in names] for split in splits])
-    decoded = decode(root, paths, int(counts[0].sum()), reading)
-    whole = Split(
-        decoded.images, np.tile(np.arange(len(names)), len(splits)).repeat(counts.ravel()), decoded.identities
+    listing = [
+        (path, label, side)
+        for side in sorted(splits)
+        for label, name in enumerate(names)
+        for path in splits[side].get(name, ())
+    ]
+    paths, labels, sides = zip(*listing, strict=True)
+    decoded = decode(root, paths, sides.count(min(splits)), reading)
+    examples = Split(
+        decoded.images,
+        np.array(labels),
+        file_names=np.array([path.relative_to(root).as_posix() for path in paths]),
+        groups=None if groups is None else np.array([groups[path] for path in paths]),
+        known_digests=decoded.identities,
+        known_thumbnails=decoded.thumbnails,
+        original_digests=decoded.original_digests,
     )
-    read = [whole.take(rows) for rows in np.split(np.arange(len(paths)), counts.sum(axis=1).cumsum()[:-1])]
     numbered = bool(reading.labels) and all(map(is_number, names))
-    return RawData.of(read, names, ordered=numbered, pixel_max=decoded.white)
+    return RawData(examples, np.array(sides, np.uint8), names, ordered=numbered, pixel_max=decoded.white)

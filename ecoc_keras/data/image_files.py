@@ -14,6 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ecoc_keras.data import colour
+from ecoc_keras.data.dataset import digests_of
 from ecoc_keras.data.images import prepare
 from ecoc_keras.data.pixels import require_range, unclear_range
 from ecoc_keras.data.reading import Reading, Size
@@ -98,6 +99,7 @@ class ImageReader:
         # One dark picture says nothing about the scale of 16-bit files; the brightest of them all does.
         self.highs: list[tuple[float, Path]] = []
         self.file_digests: dict[Path, int] = {}  # of the files that another machine may decode a little differently
+        self.full_size_digests: dict[Path, int] = {}  # of the other files' pixels, before they are resized
 
     def read_all(self, paths: Sequence[Path]) -> Iterator[np.ndarray]:
         """Bytes of shape (height, width, 1 or 3), in the order of the paths."""
@@ -115,7 +117,7 @@ class ImageReader:
             if (frames := getattr(image, "n_frames", 1)) > 1 and image.format not in ("MPO", "HEIF"):
                 raise EcocError(f"{path} has {frames} frames. Save the one to use as a file of its own.")
             to_srgb = None
-            if not self.reading.first_format:
+            if not self.reading.plain_decoding:
                 if (profile := image.info.get("icc_profile")) and image.mode in ("RGB", "RGBA"):
                     to_srgb = colour.to_srgb(profile)
                 if image.format in _INEXACT or to_srgb:
@@ -123,12 +125,15 @@ class ImageReader:
                 image.draft(None, (2 * max(self.size),) * 2)  # a JPEG can leave out detail that resizing would
             deep_colour = not image.mode.startswith("I") and _raw_mode(image)[-4:] in (";16B", ";16L", ";16N")
             upright = self._eight_bit(ImageOps.exif_transpose(image), path, deep_colour)
-            pixels = prepare(upright, self.size, always_white=self.reading.first_format)
+            pixels = prepare(upright, self.size, always_white=bool(self.reading.plain_decoding))
+            if path not in self.file_digests:
+                whole = pixels if upright.size[::-1] == self.size else prepare(upright, upright.size[::-1])
+                self.full_size_digests[path] = int(digests_of([whole])[0])
             return colour.converted(pixels, to_srgb) if to_srgb and pixels.shape[-1] == 3 else pixels
 
     def white(self) -> float | None:
         """The value that was read as white in files of more than 8 bits. Refuses a scale that seems wrong."""
-        if self.reading.pixel_max or self.reading.first_format or not self.highs:
+        if self.reading.pixel_max or self.reading.unchecked_pixels or not self.highs:
             return self.reading.pixel_max
         high, path = max(self.highs)
         if high <= _SIXTEEN_BITS // 2:

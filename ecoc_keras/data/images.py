@@ -10,6 +10,8 @@ from ecoc_keras import limits
 from ecoc_keras.data.reading import Size
 
 DEFAULT_LONG_SIDE = 64
+THUMBNAIL_SHAPE = (12, 12, 3)
+_BLOCK_PIXELS = 2**22
 LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 # A picture with nothing darker than this is as good as blank.
 _FAINT = 223
@@ -84,3 +86,20 @@ def resized(source: str, images: np.ndarray, size: Size) -> np.ndarray:
     if images.shape[1:] in ((*size, 1), (*size, 3)) and not grey:
         return images
     return stack(source, (prepare_pixels(image, size) for image in images), len(images), size)
+
+
+def thumbnails_of(images: np.ndarray) -> np.ndarray:
+    """Return a tiny square RGB version of each image, as bytes. The images may be bytes, or floats in [0, 1]."""
+    count, height, width, _ = images.shape
+    side, block = THUMBNAIL_SHAPE[0], max(1, _BLOCK_PIXELS // (height * width))
+    # Resizing is linear, so resizing an identity matrix gives the matrix that resizes a whole block at once.
+    down, across = (
+        np.asarray(Image.fromarray(np.eye(length, dtype="f")).resize((length, side), Image.Resampling.BILINEAR))
+        for length in (height, width)
+    )
+    thumbnails = np.zeros((count, *THUMBNAIL_SHAPE), np.uint8)
+    for start in range(0, count, block):
+        some = images[start : start + block].astype(np.float32) * (1 if images.dtype == np.uint8 else 255)
+        small = np.einsum("yh,nhwc,xw->nyxc", down, some, across, optimize=True)
+        thumbnails[start : start + block] = np.rint(small)
+    return thumbnails

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from itertools import combinations
 from pathlib import Path
 
+from ecoc_keras.data.dataset import Side
 from ecoc_keras.data.listing import Lister, name_of
-from ecoc_keras.data.reading import Layout
+from ecoc_keras.data.reading import Reading
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
 
-Classes = dict[str, list[Path]]
-TRAIN, TEST, VALIDATION = ROLES = ("train", "test", "validation")
+Classes = dict[str, list[Path]]  # The files of each class, by the class's name.
+TRAIN, TEST, VALIDATION = Side.TRAIN, Side.TEST, Side.VALIDATION
 _WORDS = {
     TRAIN: ("train", "training", "trainset", "trainval", "traindata"),
     TEST: ("test", "testing", "testset", "testdata"),
@@ -20,43 +21,44 @@ _WORDS = {
 _IF_CLASSES = "If they really are the classes, pass --layout classes."
 
 
-def role_of(name: str) -> str | None:
-    """The split that a name such as seg_train or TestSet suggests."""
+def side_of(name: str) -> Side | None:
+    """Return the split that a name such as seg_train or TestSet suggests, if it suggests exactly one."""
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-    roles = [role for role, known in _WORDS.items() if words & set(known)]
-    return roles[0] if len(roles) == 1 else None
+    sides = [side for side, known in _WORDS.items() if words & set(known)]
+    return sides[0] if len(sides) == 1 else None
 
 
-def by_role(paths: Iterable[Path]) -> dict[str, Path]:
-    """The path for each split. Where several suggest one, the name that says nothing else wins."""
+def by_side(paths: Iterable[Path]) -> dict[Side, Path]:
+    """Return the path for each split. Where several names suggest one split, the name that says nothing else wins."""
     paths, found = list(paths), {}
-    for role, words in _WORDS.items():
-        fitting = [path for path in paths if role_of(path.name) == role]
+    for side, words in _WORDS.items():
+        fitting = [path for path in paths if side_of(path.name) == side]
         plain = [path for word in words for path in fitting if path.stem.lower() == word]
         if len(fitting) > 1 and not plain:
             raise EcocError(
-                f"{fitting[0].parent} has several {role} splits: {listed(path.name for path in fitting)}. "
-                f"Name the one to use {role}. {_IF_CLASSES}"
+                f"{fitting[0].parent} has several {side} splits: {listed(path.name for path in fitting)}. "
+                f"Name the one to use {side}. {_IF_CLASSES}"
             )
         if fitting:
-            found[role] = (plain or fitting)[0]
+            found[side] = (plain or fitting)[0]
     return found
 
 
-def find_splits(root: Path, layout: Layout, lister: Lister) -> list[Classes]:
-    """The files of each class, in one split or in the training and the test split."""
+def find_splits(root: Path, reading: Reading, lister: Lister) -> dict[Side, Classes]:
+    """Return the files of each class in each split. A folder without splits has only training images."""
     root = lister.unwrapped(root)
-    if layout == "classes":
-        return [_classes(root, lister)]
+    if reading.layout == "classes":
+        return {TRAIN: _classes(root, lister)}
     folders = lister.folders(root)
-    roles = {role_of(folder.name) for folder in folders}
-    if TRAIN in roles and roles & {TEST, VALIDATION}:
+    sides = {side_of(folder.name) for folder in folders}
+    if TRAIN in sides and sides & {TEST, VALIDATION}:
         return _splits_of_classes(root, lister)
-    inner_roles = [{role_of(inner.name) for inner in lister.folders(folder)} for folder in folders]
-    if folders and all(TRAIN in each and None not in each for each in inner_roles):
+    inner_sides = [{side_of(inner.name) for inner in lister.folders(folder)} for folder in folders]
+    if folders and all(TRAIN in each and None not in each for each in inner_sides):
         return _classes_of_splits(root, lister)
-    _require_unambiguous(root, lister)
-    return [_classes(root, lister)]
+    if reading.groups != "folders":  # That option says what the subfolders are.
+        _require_unambiguous(root, lister)
+    return {TRAIN: _classes(root, lister)}
 
 
 def _classes(folder: Path, lister: Lister) -> Classes:
@@ -75,8 +77,9 @@ def _classes(folder: Path, lister: Lister) -> Classes:
     return found
 
 
-def _splits_of_classes(root: Path, lister: Lister) -> list[Classes]:
-    splits = by_role(lister.folders(root))
+def _splits_of_classes(root: Path, lister: Lister) -> dict[Side, Classes]:
+    """Read a folder that is laid out as <split>/<class>/<image>."""
+    splits = by_side(lister.folders(root))
     used = [splits.pop(TRAIN)]
     train = lister.unwrapped(used[0])
     if len(lister.folders(train)) < 2:
@@ -86,28 +89,32 @@ def _splits_of_classes(root: Path, lister: Lister) -> list[Classes]:
             f"but no class folders in {used[0].name}/. Pass --labels with a CSV of file names and labels"
             f"{f', such as {listed(tables, 2)}' if tables else ''}. {_IF_CLASSES}"
         )
-    found = [_classes(train, lister)]
-    for folder in splits.values():
+    found = {TRAIN: _classes(train, lister)}
+    for side, folder in splits.items():
         names = {name_of(inner) for inner in lister.folders(lister.unwrapped(folder))}
         # Pictures without labels lie loose, or in one folder with a name such as "unknown".
-        if len(names) > 1 or names & set(found[0]):
+        if len(names) > 1 or names & set(found[TRAIN]):
             used.append(folder)
-            found.append(_classes(lister.unwrapped(folder), lister))
-            break
-        say(f"{folder} has no labels, so it can't be the test set.")
+            found[side] = _classes(lister.unwrapped(folder), lister)
+        else:
+            say(f"{folder} has no labels, so it can't be the {side} set.")
     if unused := [path for path in (*lister.folders(root), *lister.files(root)) if path not in used]:
         say(f"Left out {listed(unused)}: only {' and '.join(f'{path.name}/' for path in used)} is read.")
     return found
 
 
-def _classes_of_splits(root: Path, lister: Lister) -> list[Classes]:
-    splits = {name_of(folder): by_role(lister.folders(folder)) for folder in lister.folders(root)}
-    roles = [role for role in ROLES if any(role in each for each in splits.values())][:2]
-    read = {each[role] for each in splits.values() for role in roles if role in each}
-    entries = (entry for folder in lister.folders(root) for entry in (*lister.folders(folder), *lister.files(folder)))
-    if unused := [entry for entry in (*lister.files(root), *entries) if entry not in read]:
-        say(f"Left out {listed(unused)}: only each class's {' and '.join(roles)} folder is read.")
-    return [{name: lister.images(each[role]) for name, each in splits.items() if role in each} for role in roles]
+def _classes_of_splits(root: Path, lister: Lister) -> dict[Side, Classes]:
+    """Read a folder that is laid out as <class>/<split>/<image>."""
+    found: dict[Side, Classes] = {}
+    unused = list(lister.files(root))
+    for folder in lister.folders(root):
+        splits = by_side(lister.folders(folder))
+        unused += [entry for entry in (*lister.folders(folder), *lister.files(folder)) if entry not in splits.values()]
+        for side, inner in splits.items():
+            found.setdefault(side, {})[name_of(folder)] = lister.images(inner)
+    if unused:
+        say(f"Left out {listed(unused)}: only each class's {' and '.join(map(str, found))} folder is read.")
+    return found
 
 
 def _require_unambiguous(root: Path, lister: Lister) -> None:

@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
@@ -12,11 +13,20 @@ import numpy as np
 
 from ecoc_keras import limits
 from ecoc_keras.data.arrays import from_arrays
-from ecoc_keras.data.dataset import RawData
+from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.labels import is_number
 from ecoc_keras.data.reading import Reading, Size
-from ecoc_keras.data.tables import Row, is_label_title, is_missing, label_text, number, plain_title, read_rows
-from ecoc_keras.errors import EcocError
+from ecoc_keras.data.tables import (
+    Row,
+    column_titled,
+    is_label_title,
+    is_missing,
+    label_text,
+    number,
+    plain_title,
+    read_rows,
+)
+from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
 
 _LEAST_PIXELS = limits.MIN_SIDE**2
@@ -27,19 +37,21 @@ class _Unlabelled(EcocError):
     pass
 
 
-def read_pixel_rows(paths: Sequence[Path], reading: Reading) -> RawData:
-    """From the training file, and then from the first of the others that has labels."""
-    splits = [_read(paths[0], reading.image_size)]
-    for path in paths[1:]:
+def read_pixel_rows(paths: Mapping[Side, Path], reading: Reading) -> RawData:
+    """Read the file of each split. A test or validation file without labels is left out."""
+    splits = {}
+    for side, path in paths.items():
         try:
-            splits.append(_read(path, reading.image_size))
-            break
+            splits[side] = _read(path, reading.image_size, reading.groups)
         except _Unlabelled:
-            say(f"{path} has no labels, so it can't be the test set.")
-    images, labels = map(list, zip(*splits, strict=True))
-    if all(is_number(label) for each in labels for label in set(each.tolist())):
-        labels = [each.astype(np.int64) for each in labels]
-    return from_arrays(str(paths[0]), images, labels, None, reading)
+            if side == Side.TRAIN:
+                raise
+            say(f"{path} has no labels, so it can't be the {side} set.")
+    if len({split.groups is None for split in splits.values()}) > 1:
+        raise EcocError(f"Only some of {listed(paths.values())} have the column {reading.groups!r}. Add it to all.")
+    if all(is_number(label) for split in splits.values() for label in set(split.labels.tolist())):
+        splits = {side: replace(split, labels=split.labels.astype(np.int64)) for side, split in splits.items()}
+    return from_arrays(str(paths[Side.TRAIN]), splits, None, reading)
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -72,12 +84,13 @@ def _pixel_columns(header: list[str], width: int) -> list[int]:
     return [column for column in range(width) if column not in others]
 
 
-def _read(path: Path, size: Size | None) -> tuple[np.ndarray, np.ndarray]:
+def _read(path: Path, size: Size | None, group_title: str | None) -> Split:
     header, width, rows = _header_and_rows(path)
     if len(header) not in (0, width):
         raise EcocError(f"{path}: the header has {len(header)} titles and the first row {width} values. Mend either.")
-    columns = _pixel_columns(header, width)
-    others = [c for c in range(width) if c not in columns and plain_title(header[c]) not in _ROW_NUMBERS]
+    group = column_titled(header, group_title)
+    columns = [column for column in _pixel_columns(header, width) if column != group]
+    others = [c for c in range(width) if c not in (*columns, group) and plain_title(header[c]) not in _ROW_NUMBERS]
     named = [column for column in others if is_label_title(header[column])] or others
     if len(named) > 1:
         raise EcocError(f"Can't tell which column of {path} has the labels. Call one, and only one, 'label'.")
@@ -90,22 +103,25 @@ def _read(path: Path, size: Size | None) -> tuple[np.ndarray, np.ndarray]:
         )
     # Without a title, the label is at one end, and only the whole column shows at which.
     ends, inner = named or [columns[0], columns[-1]], itemgetter(*(columns if named else columns[1:-1]))
-    texts, values = [], []
+    texts, values, groups = [], [], []
     for line, cells in rows:
         if cells == header:
             continue
         if len(cells) != width:
             raise EcocError(f"{path}, line {line}: {len(cells)} values where the others have {width}. Mend the row.")
         texts.append([label_text(cells[column]) for column in ends])
+        groups.append("" if group is None else label_text(cells[group]))
         values.append(_numbers(path, line, inner(cells)))
     labels, pixels = np.array(texts).T, np.stack(values)
+    group_names = None if group is None else np.array(groups)
     if named:
-        return pixels.reshape(-1, *shape), _labels(path, labels[0])
+        return Split(pixels.reshape(-1, *shape), _labels(path, labels[0]), groups=group_names)
     fitting = [end for end in (0, 1) if _could_be_labels(labels[end])]
     if len(fitting) != 1:
         raise EcocError(f"Can't tell which column of {path} has the labels. Add a header that calls it 'label'.")
     other = _numbers(path, 0, labels[1 - fitting[0]].tolist())[:, None]
-    return np.hstack([other, pixels] if fitting[0] else [pixels, other]).reshape(-1, *shape), labels[fitting[0]]
+    pixels = np.hstack([other, pixels] if fitting[0] else [pixels, other])
+    return Split(pixels.reshape(-1, *shape), labels[fitting[0]], groups=group_names)
 
 
 def _shape(pixels: int, size: Size | None) -> Size | None:

@@ -56,6 +56,26 @@ def white_of(source: str, arrays: Sequence[np.ndarray], pixel_max: float | None 
     raise unclear_range(source, low, high)
 
 
+def whites_of(
+    source: str, splits: Sequence[np.ndarray], pixel_max: float | None, *, shared: bool | None = None
+) -> list[float]:
+    """Return the value that means white in each split. One may be in [0, 1] while the others are in bytes.
+
+    With `shared` true, all splits get one value, and with it false, each gets its own without regard to the others.
+    """
+    if shared is not None:
+        return [white_of(source, splits if shared else [images], pixel_max) for images in splits]
+    common = white_of(source, [images for images in splits if images.max() > 1 + 1e-6] or splits, pixel_max)
+    whites = [common if pixel_max or images.max() > 1 + 1e-6 else white_of(source, [images]) for images in splits]
+    for images, white in zip(splits, whites, strict=True):
+        if white != common and images.any() and np.isin(images, (0, 1)).all():
+            raise EcocError(
+                f"{source}: one split holds only 0 and 1, where another reaches {common:g}. It may be black and white, "
+                f"or nearly black. Multiply it by {common:g} if 1 is white, or else pass --pixel-max {common:g}."
+            )
+    return whites
+
+
 def require_range(source: object, low: float, high: float, white: float) -> None:
     if not (low >= -1e-6 and high <= white * (1 + 1e-6)):
         raise EcocError(f"{source} has pixels from {low:g} to {high:g}, outside 0 to {white:g}. Check --pixel-max.")

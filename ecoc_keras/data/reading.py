@@ -36,7 +36,12 @@ class Reading(Settings):
     pixel_max: Positive | None = None  # the value that means white
     labels: str | None = None  # a CSV of file names and labels
     layout: Layout = "auto"
+    groups: str | None = None  # How related images are recognised: a pattern, a column, "folders" or "none".
     all_test: bool = False
     split_seed: Whole = 0
-    # Runs of format 1 were trained on data that was read more trustingly, and their results index its test set.
-    first_format: bool = False
+    # No option sets the rest. A stored run has them if that is how its data was read when it was made.
+    # Files are decoded without their colour profiles, always laid on white, and identified by their pixels.
+    plain_decoding: bool | None = None
+    unchecked_pixels: bool | None = None  # Pixels of a doubtful range or shape are read without a question.
+    labels_by_name: bool | None = None  # Integer labels are matched to class names that are numbers, not to places.
+    one_white: bool | None = None  # Whether all splits of arrays share a value for white. By default each is judged.

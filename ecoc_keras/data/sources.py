@@ -8,11 +8,13 @@ from pathlib import Path
 from ecoc_keras.data import images, tables
 from ecoc_keras.data.arrays import read_npz
 from ecoc_keras.data.catalog import DATASETS, SAMPLE, SAMPLE_PATH
-from ecoc_keras.data.dataset import Dataset, RawData, Split, checked_splits
+from ecoc_keras.data.dataset import Dataset, RawData, Side, Split
 from ecoc_keras.data.folders import read_folder
 from ecoc_keras.data.pixel_rows import read_pixel_rows
 from ecoc_keras.data.profiles import guess_profile
 from ecoc_keras.data.reading import ImageSize, Layout, Reading
+from ecoc_keras.data.seen_images import SeenImages
+from ecoc_keras.data.splitting import choose_sides
 from ecoc_keras.data.tfds import read_tfds
 from ecoc_keras.errors import EcocError
 from ecoc_keras.settings import PathLike, Positive, Whole, checked
@@ -48,6 +50,7 @@ def load_dataset(
     pixel_max: Positive | None = None,
     labels: PathLike | None = None,
     layout: Layout = "auto",
+    groups: str | None = None,
     all_test: bool = False,
 ) -> Dataset:
     """Read a data set. A large folder's images stay on disk, and are read as they are indexed.
@@ -56,15 +59,19 @@ def load_dataset(
         dataset: A name such as "mnist", an image folder, an `.npz`, or a CSV with a row of pixels for each image.
         data_dir: Where a named data set's archives are.
         image_size: A side, or (height, width). By default the commonest size, at most 64 a side.
-        split_seed: Chooses the fifth that is held out, where the data has no test split.
+        split_seed: Chooses the images that are held out for testing, about a fifth, where the data has no test split.
         pixel_max: The value that means white, such as 4095 for 12 bits.
         labels: A CSV of file names and labels, for a folder without class folders.
         layout: "classes" takes a folder's subfolders for the classes, whatever they look like.
+        groups: Which images are related, and so stay on one side of the split: a regular expression that finds the
+            group in a file's name, a column of `labels`, "folders" or "none". By default, near-copies and runs of
+            frames are found by their pixels.
         all_test: Make every image a test image, and leave `train` empty.
 
     Returns:
         `train` and `test`, each with `images` as bytes of shape (count, height, width, channels) and `labels` of
-        shape (count,), which index `class_names`.
+        shape (count,), which index `class_names`. `validation` is like them if the data has such a split beside its
+        test split, and otherwise None.
 
     >>> load_dataset("mnist-sample").test.images.shape
     (2000, 28, 28, 1)
@@ -75,9 +82,11 @@ def load_dataset(
         pixel_max=pixel_max,
         labels=None if labels is None else labels_file(labels, dataset),
         layout=layout,
+        groups=groups,
         all_test=all_test,
     )
-    return read_dataset(dataset, data_dir, reading)
+    name, source = identify(dataset)
+    return split_dataset(name, source, read_source(source, data_dir, reading), reading)
 
 
 def labels_file(labels: PathLike, dataset: PathLike) -> str:
@@ -87,33 +96,60 @@ def labels_file(labels: PathLike, dataset: PathLike) -> str:
     raise EcocError(f"{labels} is not a file. Give --labels a CSV of file names and labels.")
 
 
-def read_dataset(dataset: PathLike, data_dir: PathLike | None, reading: Reading) -> Dataset:
-    name, source = identify(dataset)
-    raw = read_source(source, data_dir, reading)
-    train, test, split = checked_splits(raw, source, reading, official=not Path(source).is_absolute())
-    profile = DATASETS[source].profile if source in DATASETS else guess_profile(test.images.shape)
-    settled = reading.but(image_size=test.images.shape[1:3], longest_side=None, pixel_max=raw.pixel_max)
-    return Dataset(name, source, train, test, list(raw.class_names), profile, split, settled, raw.ordered)
+def split_dataset(name: str, source: str, raw: RawData, reading: Reading, seen: SeenImages | None = None) -> Dataset:
+    """Give each image its side. `seen` holds the images that the model, or the one it starts from, has used."""
+    sides, grouping, split = choose_sides(raw, source, reading, seen)
+    examples, order = raw.examples, raw.examples.canonical_order()
+    return Dataset(
+        name,
+        source,
+        replace(examples, groups=grouping.groups, known_digests=examples.digests).take(order),
+        sides[order],
+        list(raw.class_names),
+        DATASETS[source].profile if source in DATASETS else guess_profile(examples.images.shape),
+        split,
+        reading.but(image_size=examples.images.shape[1:3], longest_side=None, pixel_max=raw.pixel_max),
+        raw.ordered,
+        grouping.earlier_uses[order],
+        seen,
+    )
 
 
 def read_source(source: str, data_dir: PathLike | None, reading: Reading) -> RawData:
+    """Read all images of a named data set, a folder, an `.npz` or a CSV file."""
     path = SAMPLE_PATH if source == SAMPLE else Path(source)
-    if reading.labels and not (path.is_absolute() and path.is_dir()):
-        raise EcocError(f"--labels names the files of an image folder, and {source} isn't one. Drop it.")
+    if path.is_absolute() and path.is_dir():
+        return read_folder(path, reading)
+    for option, is_given in (("--labels", reading.labels), ("--layout", reading.layout != "auto")):
+        if is_given:
+            raise EcocError(f"{option} describes the files of an image folder, and {source} isn't one. Drop it.")
     if not path.is_absolute():
-        raw = _read_named(source, data_dir or os.environ.get(DATA_DIR_VARIABLE) or None, reading)
-    elif path.is_dir():
-        raw = read_folder(path, reading)
-    elif path.suffix.lower() == ".npz":
-        raw = read_npz(path, reading)
-    elif path.suffix.lower() in tables.SUFFIXES:
-        raw = read_pixel_rows([path], reading)
-    else:
-        raise EcocError(f"{path} is not a folder, an .npz or a CSV file. If it is an archive, unpack it first.")
-    if raw.test is None:
-        return raw
-    channels = max(raw.train.images.shape[-1], raw.test.images.shape[-1])
-    return replace(raw, train=raw.train.with_channels(channels), test=raw.test.with_channels(channels))
+        return _read_named(source, data_dir or os.environ.get(DATA_DIR_VARIABLE) or None, reading)
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, reading)
+    if path.suffix.lower() in tables.SUFFIXES:
+        return read_pixel_rows({Side.TRAIN: path}, reading)
+    raise EcocError(f"{path} is not a folder, an .npz or a CSV file. If it is an archive, unpack it first.")
+
+
+def holds_named_data(folder: Path) -> bool:
+    """Return whether a folder could be meant as --data-dir: it has archives or a store, or is still empty."""
+    archives = {name for known in DATASETS.values() for name in known.archives}
+    patterns = (*archives, *(f"*/{name}" for name in archives), "*/*/dataset_info.json", "*/*/*/dataset_info.json")
+    return folder.is_dir() and (not any(folder.iterdir()) or any(any(folder.glob(each)) for each in patterns))
+
+
+def is_at_hand(name: str, data_dir: PathLike | None) -> bool:
+    """Return whether a named data set can be read without downloading it."""
+    given = data_dir or os.environ.get(DATA_DIR_VARIABLE)
+    root = Path(given or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    archives = DATASETS[name].archives if name in DATASETS and given else ()
+    has_archives = any((folder / each).is_file() for folder in _archive_folders(root, name) for each in archives)
+    return name == SAMPLE or has_archives or any((root / name.partition(":")[0]).glob("**/dataset_info.json"))
+
+
+def _archive_folders(root: Path, name: str) -> list[Path]:
+    return [root / name, root / name.replace("_", "-"), root]
 
 
 def _read_named(name: str, data_dir: PathLike | None, reading: Reading) -> RawData:
@@ -125,7 +161,7 @@ def _read_named(name: str, data_dir: PathLike | None, reading: Reading) -> RawDa
             name, root, reading, "Connect, or pass --data-dir with a tensorflow-datasets store that has it."
         )
     remedy = f"Pass --data-dir with a folder that holds {', '.join(known.archives)}, or try {SAMPLE}."
-    folders = [root / name, root / name.replace("_", "-"), root] if root else []
+    folders = _archive_folders(root, name) if root else []
     for folder in folders:
         missing = [archive for archive in known.archives if not (folder / archive).is_file()]
         if len(missing) == len(known.archives):
@@ -133,8 +169,8 @@ def _read_named(name: str, data_dir: PathLike | None, reading: Reading) -> RawDa
         if missing:
             raise EcocError(f"{folder} lacks {', '.join(missing)}. Add the rest of {name}'s archives.")
         splits = known.read_archives(folder)
-        if known.fingerprint not in (None, splits[1].in_canonical_order().fingerprint):
+        if known.fingerprint not in (None, splits[1].in_canonical_order().fingerprint()):
             raise EcocError(f"The archives in {folder} are not {name}'s. Put its own in {folders[0]}.")
         train, test = (Split(images.resized(name, s.images, size), s.labels) if size else s for s in splits)
-        return RawData(train, test, known.class_names)
+        return RawData.of({Side.TRAIN: train, Side.TEST: test}, known.class_names)
     return read_tfds(name, root, reading, remedy)

@@ -30,6 +30,12 @@ def is_label_title(title: str) -> bool:
     return plain_title(title) in _LABEL_TITLES
 
 
+def column_titled(header: list[str], title: str | None) -> int | None:
+    """Return the place of the column with this title, in any letter case."""
+    titles = [each.casefold() for each in header]
+    return titles.index(title.casefold()) if title and title.casefold() in titles else None
+
+
 def number(cell: str) -> float | None:
     """A comma inside a cell is a decimal comma."""
     try:

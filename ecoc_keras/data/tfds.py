@@ -12,7 +12,7 @@ import numpy as np
 
 from ecoc_keras import backend, limits
 from ecoc_keras.data import images
-from ecoc_keras.data.dataset import RawData, Split
+from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.pixels import as_bytes, white_of
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.errors import EcocError, first_line
@@ -67,14 +67,14 @@ def read_tfds(name: str, data_dir: Path | None, reading: Reading, offline_remedy
         return Split(images.stack(name, prepared(), len(labels), size), labels)
 
     # Some sets withhold their test labels, and give -1 for each.
-    offered = (s for s in _TEST_SPLITS[: 2 if reading.first_format else None] if s in builder.info.splits)
+    offered = (s for s in _TEST_SPLITS if s in builder.info.splits)
     test = next((split for split in offered if next(examples(split))[1] >= 0), None)
-    splits = [read(split) for split in ("train", test) if split]
-    # Others declare more classes than they use.
-    used = np.unique(np.concatenate([split.labels for split in splits]))
+    splits = {side: read(split) for side, split in ((Side.TRAIN, "train"), (Side.TEST, test)) if split}
+    # Other sets declare more classes than they use.
+    used = np.unique(np.concatenate([split.labels for split in splits.values()]))
     names = [builder.info.features[keys[1]].names[label] for label in used]
-    splits = [Split(split.images, np.searchsorted(used, split.labels)) for split in splits]
-    return RawData.of(splits, names, ordered=True, pixel_max=reading.pixel_max)
+    splits = {side: Split(split.images, np.searchsorted(used, split.labels)) for side, split in splits.items()}
+    return RawData.of(splits, names, pixel_max=reading.pixel_max)
 
 
 def _download(builder: Any, offline_remedy: str) -> None:

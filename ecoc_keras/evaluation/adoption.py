@@ -2,23 +2,29 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ecoc_keras import backend, files
 from ecoc_keras.data.class_names import match_classes, read_class_names
-from ecoc_keras.data.dataset import Dataset
+from ecoc_keras.data.dataset import Dataset, Side, is_named
 from ecoc_keras.data.profiles import PROFILES
-from ecoc_keras.data.reading import ImageSize, Layout
-from ecoc_keras.data.sources import load_dataset
+from ecoc_keras.data.reading import ImageSize, Layout, Reading
+from ecoc_keras.data.seen_images import Use
+from ecoc_keras.data.sources import identify, labels_file, read_source, split_dataset
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measures.subject import Target
 from ecoc_keras.models.storage import PackedModel, load_model
 from ecoc_keras.progress import say
 from ecoc_keras.settings import PathLike, Positive, checked, described
+from ecoc_keras.store.ancestry import run_of_file, seen_by_model, seen_by_run
 from ecoc_keras.store.locks import locked
 from ecoc_keras.store.records import CodeRecord, RunRecord, RunSettings
-from ecoc_keras.store.run_data import describe_data
+from ecoc_keras.store.replacing import clear_run
+from ecoc_keras.store.run_data import describe_data, write_images
 from ecoc_keras.store.runs import Run, check_destination
 
 if TYPE_CHECKING:
@@ -38,13 +44,15 @@ def save_run(
     pixel_max: Positive | None = None,
     labels: PathLike | None = None,
     layout: Layout = "auto",
+    groups: str | None = None,
     data_dir: PathLike | None = None,
 ) -> Run:
     """Store a model with the data set that it is to be tested on. This is `ecoc-keras adopt`.
 
     Args:
         model: A `Classifier`, a Keras classifier or a `.keras` file.
-        dataset: As for `load_dataset`, like `image_size`, `all_test`, `pixel_max`, `labels`, `layout` and `data_dir`.
+        dataset: As for `load_dataset`, like `image_size`, `all_test`, `pixel_max`, `labels`, `layout`, `groups`
+            and `data_dir`.
         out: The new run's folder.
         pixel_scale: 255 for a model that expects pixels from 0 to 255.
         class_names: The model's, in the order of its outputs, or a text file with one on each line. The data's classes
@@ -63,26 +71,35 @@ def save_run(
     from ecoc_keras.models import inputs, inspection
     from ecoc_keras.models.classifier import Classifier
 
-    model = load_model(Path(model).expanduser()) if isinstance(model, str | os.PathLike) else model
+    origin = None
+    if isinstance(model, str | os.PathLike):
+        origin, model = run_of_file(Path(model).expanduser()), load_model(Path(model).expanduser())
     if not isinstance(model, Classifier | keras.Model):
         raise EcocError(f"save_run takes a Classifier, a Keras model or a .keras file; got {described(model)}.")
     wrapped = isinstance(model, Classifier)
     declared = model.image_shape if wrapped else inputs.declared_shape(model)
     size = image_size or inputs.fitting_size(declared)
-    reading: dict[str, Any] = {"pixel_max": pixel_max, "labels": labels, "layout": layout, "all_test": all_test}
-    data = load_dataset(dataset, data_dir=data_dir, image_size=size, **reading)
+    name, source = identify(dataset)
+    table = None if labels is None else labels_file(labels, dataset)
+    reading = Reading(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)
+    if origin and groups is None and not is_named(source) and not all_test:
+        reading = reading.but(groups=origin.facts.data.reading.groups)
+    raw = read_source(source, data_dir, reading.but(image_size=size))
     height, width, channels = inputs.implied_shape(declared)
-    if not size and declared and len(declared) == 1 and height and width and declared[0] != data.test.images[0].size:
-        data = load_dataset(dataset, data_dir=data_dir, image_size=(height, width), **reading)
+    if not size and declared and len(declared) == 1 and height and width and declared[0] != raw.examples.images[0].size:
+        raw = read_source(source, data_dir, reading.but(image_size=(height, width)))
+    places = (data_dir, None if is_named(source) else source)
+    seen = seen_by_run(origin, *places) if origin else seen_by_model(model.model if wrapped else model, *places)
+    data = _with_earlier_validation(split_dataset(name, source, raw, reading, seen))
     data = _with_channels(data, channels if size or declared != (data.test.images[0].size,) else None)
     classifier = _classifier(model, data, pixel_scale)
     names = classifier.class_names if names is None and classifier.is_named else names
     order, names = match_classes(data, names, classifier.code.classes)
-    _require_unseen(data)
+    _say_what_is_assumed(data)
     data = data.renumbered(order)
     inspection.require_faithful(classifier, data.test.images)
     inspection.require_pixel_scale(classifier, data.train if len(data.train) else data.test)
-    return _save(classifier.named(names), _record(classifier, data, names, folder, data_dir), folder)
+    return _save(classifier.named(names), _record(classifier, data, names, folder, data_dir), data, folder)
 
 
 def _require_free(folder: Path) -> None:
@@ -111,16 +128,22 @@ def _classifier(model: Any, data: Dataset, pixel_scale: float | None) -> "Classi
     return model
 
 
-def _require_unseen(data: Dataset) -> None:
-    if data.split["kind"] != "stratified":
+def _with_earlier_validation(data: Dataset) -> Dataset:
+    """Keep apart the images that the model was only calibrated on, so that it can be calibrated on them again."""
+    was_held_out = (data.sides == Side.TRAIN) & (data.earlier_uses == Use.CALIBRATED)
+    return replace(data, sides=np.where(was_held_out, Side.VALIDATION, data.sides).astype(np.uint8))
+
+
+def _say_what_is_assumed(data: Dataset) -> None:
+    if data.split["kind"] != "stratified" or (data.seen and data.seen.is_complete):
         return
     if "training_copies" in data.split:
         raise EcocError(
             f"All test images of {data.name} are training images too. Give images that the model never saw."
         )
     say(
-        f"{data.name} has no test split, so a fifth of it is the test set. Figures hold only if the model saw just "
-        "load_dataset(...).train. If it saw none of these images, pass --all-test."
+        f"{data.name} has no test split, so about a fifth of it is the test set. Figures hold only if the model saw "
+        "just load_dataset(...).train. If it saw none of these images, pass --all-test."
     )
 
 
@@ -147,7 +170,7 @@ def _record(
     )
 
 
-def _save(classifier: "Classifier", facts: RunRecord, folder: Path) -> Run:
+def _save(classifier: "Classifier", facts: RunRecord, data: Dataset, folder: Path) -> Run:
     from ecoc_keras.models.classifier import Classifier
     from ecoc_keras.models.inspection import require_same_logits
 
@@ -160,8 +183,10 @@ def _save(classifier: "Classifier", facts: RunRecord, folder: Path) -> Run:
         with files.replacing(run.model_path) as temporary:
             temporary.write_bytes(packed.content)
         try:
+            write_images(folder, data)
             run.save()
         except BaseException:
             run.model_path.unlink()
+            clear_run(folder)
             raise
     return run

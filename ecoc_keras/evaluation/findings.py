@@ -11,10 +11,11 @@ from ecoc_keras.attacks.adaptive import Adaptive
 from ecoc_keras.attacks.contract import Attack, Perturbation
 from ecoc_keras.measures.conventions import Conventional, Protocol
 from ecoc_keras.measures.measurement import Measurement
+from ecoc_keras.measures.statistics import share_of
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.measures.unattacked import Redecoded, Unattacked
 from ecoc_keras.proofs.certifier import RESULT_KIND, Certifier
-from ecoc_keras.store.results import Result
+from ecoc_keras.store.results import MODEL_PART, Result
 
 PAPER_COLUMNS = ("pgd", "cw", "bsa", "random", "noise")
 
@@ -27,7 +28,27 @@ def maker_of(result: Result) -> type[Measurement]:
 
 
 def is_outdated(result: Result) -> bool:
-    return result.facts.revision < maker_of(result).revision
+    """Return whether an earlier algorithm made the result, or a user's code of which the result has no record."""
+    maker = maker_of(result)
+    lacks_a_hash = maker.user_code().keys() - result.facts.user_code.keys() or not result.store.has_model_code(result)
+    return result.facts.revision < maker.revision or bool(lacks_a_hash)
+
+
+def _of_current_code(results: list[Result]) -> tuple[list[Result], list[Result]]:
+    """Return the results that are of the model's current code, and those that are of their measurement's too.
+
+    Where a user's code isn't imported, the version that made the newest result counts as the current one.
+    """
+    hashed = sorted((each for each in results if each.facts.user_code), key=lambda each: each.path.stat().st_mtime_ns)
+    newest = {part: digest for each in hashed for part, digest in each.facts.user_code.items()}
+    model_code = {part: digest for part, digest in newest.items() if part.startswith(MODEL_PART)}
+    results = [r for r in results if all(r.facts.user_code.get(part, d) == d for part, d in model_code.items())]
+    current = {_maker_name(each): maker_of(each).user_code() or each.key.user_code for each in hashed}
+    return results, [each for each in results if each.key.user_code == current.get(_maker_name(each), {})]
+
+
+def _maker_name(result: Result) -> tuple[str, str | None]:
+    return result.kind, result.settings.get("method") if result.kind == RESULT_KIND else None
 
 
 def mistakes_confidence(result: Result, column: str = "confidence") -> np.ndarray:
@@ -54,7 +75,9 @@ def _proves_more(first: Result, second: Result) -> bool:
 
 class Findings:
     def __init__(self, subject: Subject, protocol: Protocol = "supplement") -> None:
-        self.subject, self.protocol, self.results = subject, protocol, subject.store.all()
+        self.subject, self.protocol = subject, protocol
+        # An edited attack's old figure is not shown, but the mistakes that it found are real and still count.
+        self._with_edited, self.results = _of_current_code(subject.store.all())
 
     def at(self, kind: str, norm: str, eps: float) -> list[Result]:
         """An attack on one class says little about accuracy, so it stands for no figure. Its mistakes still count."""
@@ -118,13 +141,17 @@ class Findings:
 
     def broken(self, norm: str, eps: float) -> np.ndarray:
         """Indices of the test images for which any attack, of any revision, has found a mistake within the budget."""
-        outcomes = [result.outcomes for result in self.results if result.facts.evidence == "mistakes"]
+        outcomes = [result.outcomes for result in self._with_edited if result.facts.evidence == "mistakes"]
         found = [each["indices"][~each["correct"] & (each[norm] <= eps * (1 + 1e-6))] for each in outcomes]
         tried = (
             r.outcomes for r in self.results if r.kind == RESULT_KIND and "broken" in r.record and _fits(r, norm, eps)
         )
         found += [each["indices"][each["verdict"] == "broken"] for each in tried]
         return np.unique(np.concatenate([np.empty(0, int), *found]))
+
+    def robust_accuracy(self, cascade: Result) -> dict[str, Any]:
+        """Return the share of the cascade's examples that survived every stored attack, with its interval."""
+        return share_of(cascade.outcomes, self.survivors(cascade))
 
     def survivors(self, cascade: Result) -> np.ndarray:
         """For each of the cascade's examples, whether it survived every stored attack at that budget."""

@@ -3,9 +3,12 @@
 import numpy as np
 
 from ecoc_keras.attacks.column import as_reported
+from ecoc_keras.errors import listed
 from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_outdated, maker_of
 from ecoc_keras.proofs.smoothing import RandomisedSmoothing
+from ecoc_keras.store.records import UNKNOWN_HISTORY
 from ecoc_keras.store.results import Result, Store
+from ecoc_keras.store.runs import Run
 
 Chosen = dict[str, Result | None]
 _FAR_WEAKER = 0.05
@@ -30,6 +33,28 @@ def _weak_pgd(findings: Findings, cascade: Result, pgd: Result) -> list[str]:
     ]
 
 
+def caveats(run: Run) -> list[str]:
+    """Return the reasons why a run's figures may not hold on new images. Every table shows them."""
+    split, found = run.facts.data.split, []
+    # A test split that the user gave, or vouched for with --all-test, is taken at their word.
+    if split.get(UNKNOWN_HISTORY) and split["kind"] == "stratified":
+        found.append(
+            "Its weights were trained on images that we have no record of, and its test images were picked from "
+            "unsplit data. If it has seen them, its figures are too high. A test split of new images settles this."
+        )
+    elif split.get(UNKNOWN_HISTORY) and run.facts.settings.validation and "validation" not in split:
+        found.append(
+            "Its starting weights were trained on images that we have no record of. If those include this run's "
+            "held-out training images, its probabilities are too confident."
+        )
+    if names := split.get("one_scene_classes"):
+        found.append(
+            f"All images of class {listed(names)} show one scene, so its test images resemble its training images and "
+            "its figures are too high. Add images of other scenes."
+        )
+    return found
+
+
 def instability(chosen: Chosen) -> str | None:
     return chosen["benign"].record.get("checks", {}).get("unstable") if chosen["benign"] else None
 
@@ -39,7 +64,7 @@ def _setting(name: str, value: float | None) -> str:
 
 
 def notes(findings: Findings, chosen: Chosen, norm: str, eps: float) -> list[str]:
-    found = []
+    found = caveats(findings.subject.run) if findings.subject.run else []
     if cause := instability(chosen):
         found.append(f"{cause}. Its figures are of one try, and it has no robust accuracy.")
     elif chosen["adaptive"] is None:

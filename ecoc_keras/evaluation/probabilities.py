@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ecoc_keras.evaluation.findings import Findings, mistakes_confidence
-from ecoc_keras.measures.statistics import QUALITY, auroc, share
+from ecoc_keras.measures.statistics import QUALITY, auroc, share_of
 from ecoc_keras.store.results import Result
 
 RATES = (0.0, 0.01, 0.05, 0.1, 0.2, 0.5)
@@ -62,7 +62,7 @@ class Probabilities:
             threshold = rate if calibrated or not rate else np.quantile(ours, rate)
             if (answered := ours >= threshold).any():
                 declined = {name: float((values < threshold).mean()) for name, values in others.items()}
-                figure = share(self.benign.outcomes["correct"][answered])
+                figure = share_of(self.benign.outcomes, self.benign.outcomes["correct"], answered)
                 points.append({"rate": rate, "coverage": float(answered.mean()), **figure, "declined": declined})
         return points
 
@@ -82,10 +82,11 @@ def confusion(benign: Result | None, classes: int) -> np.ndarray | None:
 
 def by_class(benign: Result | None, names: list[str]) -> dict[str, Any]:
     """A class's `accuracy` is its recall. One with no test images is left out of `classes`."""
-    if (counts := confusion(benign, len(names))) is None:
+    if benign is None or (counts := confusion(benign, len(names))) is None:
         return {"classes": None, "confusion": None}
+    outcomes = benign.outcomes
     classes = {
-        name: share(np.arange(counts[k].sum()) < counts[k, k])
+        name: share_of(outcomes, outcomes["predicted"] == k, outcomes["labels"] == k)
         | {"precision": float(counts[k, k] / counts[:, k].sum()) if counts[:, k].any() else None}
         for k, name in enumerate(names)
         if counts[k].any()

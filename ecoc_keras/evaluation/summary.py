@@ -6,7 +6,6 @@ from ecoc_keras.evaluation import notes
 from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_at, is_outdated
 from ecoc_keras.evaluation.probabilities import Probabilities, by_class
 from ecoc_keras.measures.conventions import Protocol
-from ecoc_keras.measures.statistics import share
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.measures.unattacked import Redecoded
 from ecoc_keras.store.results import Result
@@ -115,7 +114,7 @@ def summarise(subject: Subject, norm: str = "linf", eps: float | None = None, pr
         "norm": norm,
         "eps": eps,
         "protocol": protocol,
-        "robust": cascade and share(findings.survivors(cascade)) | {"outdated": is_outdated(cascade)},
+        "robust": cascade and findings.robust_accuracy(cascade) | {"outdated": is_outdated(cascade)},
         "certified": figures["certify"],
         **{kind: figures[kind] for kind in (*PAPER_COLUMNS, "adaptive")},
         "other_attacks": _other_attacks(findings, chosen, norm, eps),

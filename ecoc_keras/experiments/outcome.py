@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ecoc_keras.errors import unknown
+from ecoc_keras.evaluation.notes import caveats
 from ecoc_keras.evaluation.summary import Figure, flat_settings
 from ecoc_keras.experiments.grid import Entry
 from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, as_tidy_csv
@@ -33,7 +34,7 @@ class Trial:
         row["parameters"] = facts.parameters
         for column, figure in self.figures.items():
             row |= {column: figure["accuracy"], f"{column}_n": figure["examples"]}
-        return row
+        return row | ({"notes": " ".join(warnings)} if (warnings := caveats(self.run)) else {})
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Outcome:
             settings = ([str(group["settings"].get(key, ""))] for key in varied)
             figures = (_cell(group["figures"].get(column), len(group["seeds"])) for column in columns)
             grid.append([*settings, [str(len(group["seeds"]))], *figures])
-        return GRID_FORMATS[format](grid, [_LEGEND, *(f"{name} failed: {why}" for name, why in self.failures.items())])
+        warnings = [f"{run.name}: {caveat}" for run in self.runs for caveat in caveats(run)]
+        failures = [f"{name} failed: {why}" for name, why in self.failures.items()]
+        return GRID_FORMATS[format](grid, [_LEGEND, *warnings, *failures])
 
 
 def _spreads(group: list[Trial]) -> dict[str, dict[str, Any]]:

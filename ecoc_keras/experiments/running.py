@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ecoc_keras import deadline
-from ecoc_keras.data.sources import read_dataset
+from ecoc_keras.data.sources import read_source
 from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.experiments.grid import Entry, Grid, read_grid
 from ecoc_keras.experiments.outcome import Outcome, Trial
@@ -71,7 +71,7 @@ class _Experiment:
 
     def __init__(self, grid: Grid, data_dir: PathLike | None, placement: Placement) -> None:
         self.grid, self.data_dir, self.placement = grid, data_dir, placement
-        self.read: Any = lru_cache(2)(read_dataset)
+        self.read: Any = lru_cache(2)(read_source)
         self.trials: dict[str, Trial] = {}
         self.failures: dict[str, str] = {}
 

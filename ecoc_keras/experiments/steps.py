@@ -16,7 +16,7 @@ from ecoc_keras.measures.conventions import Protocol
 from ecoc_keras.measures.damage import LostMember, WeightNoise
 from ecoc_keras.measures.pending import Request
 from ecoc_keras.measures.running import measure
-from ecoc_keras.measures.statistics import auroc, share
+from ecoc_keras.measures.statistics import auroc
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.measures.unattacked import Benign, OutOfDistribution, Redecoded
 from ecoc_keras.parallel.executors import Placement
@@ -105,5 +105,5 @@ class Step:
             separation = auroc(familiar[column], result.outcomes[column])
             return {f"auroc{self.suffix}": {"accuracy": separation, "examples": result.examples}}
         if result.path in [each.path for each in findings.full_cascades(result.settings)]:
-            return {f"robust{self.suffix}": share(findings.survivors(result))}
+            return {f"robust{self.suffix}": findings.robust_accuracy(result)}
         return {f"{'certified' if self.name == 'certify' else self.name}{self.suffix}": result.record}

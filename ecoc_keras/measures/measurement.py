@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from ecoc_keras.data.dataset import Split, draw
-from ecoc_keras.measures.statistics import share
+from ecoc_keras.measures.statistics import share_of
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.seams import Seam
@@ -92,7 +92,7 @@ class Measurement(Seam):
         return found if decisions.typicality is None else found | {"typicality": decisions.typicality}
 
     def key(self, selection: Selection) -> Key:
-        return Key(self.name, self.revision, self.to_json() | selection.settings)
+        return Key(self.name, self.revision, self.to_json() | selection.settings, self.user_code())
 
     def stronger(self) -> Self:
         """Settings whose stored result serves in place of this one's."""
@@ -112,7 +112,7 @@ class Measurement(Seam):
         return {}
 
     def summarise(self, outcomes: Arrays) -> Figures:
-        return share(outcomes["correct"])
+        return share_of(outcomes, outcomes["correct"])
 
     @classmethod
     def details(cls, record: Figures) -> list[str]:

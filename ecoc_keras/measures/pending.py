@@ -15,6 +15,7 @@ from ecoc_keras.parallel.tasks import Task
 from ecoc_keras.store.results import Arrays, Result
 
 _INSPECTED_EXAMPLES = 50
+_ADDED = ("indices", "groups")  # These outcomes are added to the batches' own when a measurement finishes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +79,14 @@ class Pending:
     def _head_start(self, batch: int) -> dict[int, Arrays]:
         """What a stored attack on a smaller sample has done already, as far as this one would do just the same."""
         smaller = [
-            r for r in self.subject.store.all(self.key.kind) if r.key.starts(self.key) and r.arrays_path.exists()
+            r
+            for r in self.subject.store.all(self.key.kind)
+            if r.key.starts(self.key) and r.arrays_path.exists() and r.store.has_model_code(r)
         ]
         if not (result := max(smaller, key=lambda each: each.examples, default=None)):
             return {}
         count = result.examples // batch * batch if self.measurement.draws_by_batch else result.examples
-        arrays = {name: rows[:count] for name, rows in (result.outcomes | result.arrays).items() if name != "indices"}
+        arrays = {name: rows[:count] for name, rows in (result.outcomes | result.arrays).items() if name not in _ADDED}
         seconds = np.array([result.record["seconds"] * count / result.examples])
         return {0: arrays | {"seconds": seconds}} if count else {}
 
@@ -96,10 +99,20 @@ class Pending:
         if self.starts and self.keeps_parts:
             self.subject.store.save_part(self.key, start, found)
 
+    def _groups(self) -> Arrays:
+        """Return the group of each example as an outcome, if any of the examples are related."""
+        groups = self.subject.test().groups if self.selection.source is None else None
+        if groups is None:
+            return {}
+        # The groups are renumbered, since their own numbers are digests that would identify private images.
+        _, first, numbers = np.unique(groups[self.selection.indices], return_index=True, return_inverse=True)
+        return {"groups": first[numbers].astype(np.int32)} if len(first) < len(numbers) else {}
+
     def finish(self) -> Result:
         parts = [self.parts.pop(start) for start in sorted(self.parts)]
         outcomes = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         seconds = float(outcomes.pop("seconds").sum())
+        outcomes |= self._groups()
         summary = {"measure": self.measurement.measure, **self.measurement.summarise(outcomes), "seconds": seconds}
         summary |= {"versions": self.versions or backend.environment()} | (
             {"checks": self.checks} if self.checks else {}

@@ -57,7 +57,7 @@ def _say_why_again(pending: Pending) -> None:
             "so it is computed again. `ecoc-keras table` shows it at once."
         )
     elif any(result.settings == key.settings for result in pending.subject.store.all(key.kind)):
-        say(f"The stored {key.kind} result is from an earlier algorithm, so it is measured again.")
+        say(f"The stored {key.kind} result was made by other code, so it is measured again.")
 
 
 def _values(subject: Subject) -> int:

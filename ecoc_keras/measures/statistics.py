@@ -6,19 +6,31 @@ from typing import Any
 
 import numpy as np
 
+from ecoc_keras.data.groups import independent_count
+
 CALIBRATION_BINS = 15
 QUALITY = ("calibration_error", "log_loss", "brier")
 _Z = NormalDist().inv_cdf(0.975)
 
 
-def share(successes: np.ndarray) -> dict[str, Any]:
-    """The share of True, with its sample size and 95% Wilson interval."""
-    count, total = int(successes.sum()), len(successes)
-    # Written out, since importing SciPy's would double the time that `table` takes.
-    centre, reach = count + _Z**2 / 2, _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)
-    low, high = (np.clip(end / (total + _Z**2), 0, 1) for end in (centre - reach, centre + reach))
-    low, high = low * (count > 0), high if count < total else 1
-    return {"accuracy": count / total, "interval": [float(low), float(high)], "examples": total}
+def share(successes: np.ndarray, groups: np.ndarray | None = None) -> dict[str, Any]:
+    """Return the share of True as `accuracy`, with its 95% Wilson `interval` and the number of `examples`.
+
+    Where `groups` says that some examples are related, the interval counts groups, and their number is given too.
+    """
+    accuracy, total = int(successes.sum()) / len(successes), independent_count(len(successes), groups)
+    count = accuracy * total
+    # The formula is written out, since importing SciPy's would double the time that `table` takes.
+    centre, reach = count + _Z**2 / 2, _Z * math.sqrt(count * (1 - accuracy) + _Z**2 / 4)
+    low, high = (float(np.clip(end / (total + _Z**2), 0, 1)) for end in (centre - reach, centre + reach))
+    figure = {"accuracy": accuracy, "interval": [low * (accuracy > 0), high if accuracy < 1 else 1.0]}
+    related = {"groups": len(np.unique(groups))} if groups is not None and total < len(successes) else {}
+    return figure | {"examples": len(successes)} | related
+
+
+def share_of(outcomes: dict[str, np.ndarray], successes: np.ndarray, among: Any = slice(None)) -> dict[str, Any]:
+    """Return `share` of a value for each example of a result, or for the examples `among`, counting their groups."""
+    return share(successes[among], outcomes["groups"][among] if "groups" in outcomes else None)
 
 
 def paired_difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:

@@ -23,9 +23,11 @@ from ecoc_keras.data.streams import is_stream, read_stream
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.storage import PackedModel
 from ecoc_keras.parallel.tasks import Shared
+from ecoc_keras.progress import say
 from ecoc_keras.settings import PathLike, described
 from ecoc_keras.store.locks import locked
 from ecoc_keras.store.results import Store
+from ecoc_keras.store.run_data import ADDED_SINCE, locate
 from ecoc_keras.store.runs import Run, RunLike, open_run
 
 if TYPE_CHECKING:
@@ -100,14 +102,27 @@ def as_subject(target: Any, images: Any = None, labels: Any = None, data_dir: Pa
     if isinstance(target, Subject):
         return target
     if not isinstance(target, str | os.PathLike | Run):
+        if data_dir is not None:
+            raise EcocError("A model in memory is measured on the images that you pass. Drop data_dir.")
         return _in_memory(target, images, labels)
     if images is not None or labels is not None:
         raise EcocError("A run is evaluated on its own test images. For others, pass ecoc_keras.load(run).")
     run = open_run(target)
-    data, test = run.facts.data, cache(lambda: run.load_data(data_dir).test)
+    data, test = run.facts.data, cache(lambda: _test_images(run, data_dir))
+    if data_dir is not None:  # A stored result must not pass for one on whatever that path holds.
+        locate(run.facts, run.path, data_dir)
+        if data.file_name:
+            test()
     eps, model = run.facts.settings.eps, SharedModel.of_run(run)
     shape, size = data.image_shape, run.facts.working_size or data.image_shape
     return Subject(Store.of(run), run.profile, eps, shape, data.test_examples, model, test, run.decoder, size, run)
+
+
+def _test_images(run: Run, data_dir: PathLike | None) -> Split:
+    data = run.load_data(data_dir)
+    if added := data.split.get(ADDED_SINCE):
+        say(f"{data.source} has {added:,} images that {run.name} doesn't use. It is measured on its own test images.")
+    return data.test
 
 
 def _in_memory(target: Any, images: Any, labels: Any) -> Subject:
@@ -139,7 +154,7 @@ def _in_memory(target: Any, images: Any, labels: Any) -> Subject:
         inspection.require_pixel_scale(classifier, test)
     folder = tempfile.TemporaryDirectory(prefix="ecoc-keras-")
     profile = PROFILES[guess_profile(classifier.image_shape)]
-    store = Store([Path(folder.name)], "in memory", test.fingerprint, folder)
+    store = Store([Path(folder.name)], "in memory", test.fingerprint(), folder)
     model = SharedModel(
         lambda: PackedModel.of(classifier.model, "The model"), classifier.class_names, classifier.calibration
     ).holding(classifier)

@@ -3,13 +3,13 @@
 import numpy as np
 from pydantic import Field
 
-from ecoc_keras.data.dataset import draw
+from ecoc_keras.data.dataset import Side, draw
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.data.sources import identify, read_source
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measures.conventions import Conventional
 from ecoc_keras.measures.measurement import Batch, Figures, Measurement, Selection
-from ecoc_keras.measures.statistics import probability_quality, share
+from ecoc_keras.measures.statistics import probability_quality, share_of
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store.results import Arrays
@@ -51,7 +51,11 @@ class Benign(Unattacked):
 
     def summarise(self, outcomes: Arrays) -> Figures:
         own, papers = (probability_quality(outcomes[n], outcomes["labels"], outcomes["correct"]) for n in self.unstored)
-        return share(outcomes["correct"]) | own | ({"paper_decoder": papers} if "own_confidence" in outcomes else {})
+        return (
+            share_of(outcomes, outcomes["correct"])
+            | own
+            | ({"paper_decoder": papers} if "own_confidence" in outcomes else {})
+        )
 
 
 class Redecoded(Conventional, Unattacked):
@@ -68,7 +72,7 @@ class Redecoded(Conventional, Unattacked):
         return {"correct": decisions.correct(batch.labels), "spare": spare}
 
     def summarise(self, outcomes: Arrays) -> Figures:
-        return share(outcomes["correct"]) | {"spare": int(outcomes["spare"].sum())}
+        return share_of(outcomes, outcomes["correct"]) | {"spare": int(outcomes["spare"].sum())}
 
 
 class OutOfDistribution(Unattacked):
@@ -83,8 +87,9 @@ class OutOfDistribution(Unattacked):
         name, source = identify(self.dataset)
         height, width, channels = subject.image_shape
         raw = read_source(source, self.data_dir, Reading(image_size=(height, width), all_test=True))
-        foreign = (raw.train if raw.test is None else raw.test).in_canonical_order()
-        settings = {"dataset": name, "fingerprint": foreign.fingerprint}
+        side = Side.TEST if Side.TEST in raw.sides else Side.TRAIN
+        foreign = raw.examples.take(np.flatnonzero(raw.sides == side)).in_canonical_order()
+        settings = {"dataset": name, "fingerprint": foreign.fingerprint()}
         return Selection(draw(len(foreign), _FOREIGN_EXAMPLES, 0), settings, foreign.with_channels(channels))
 
     def run(self, batch: Batch) -> Arrays:

@@ -98,6 +98,10 @@ class Architecture(Seam):
         """The same layers with a second input, if part of the network trains on a grey view of its own."""
         return None
 
+    def own_layers(self) -> dict[str, Any]:
+        """The registered layers of a user's own that it holds as files, by their names."""
+        return {}
+
     def keep(self, folder: Path) -> None:
         """Write into a run's folder whatever is needed besides the settings."""
 

@@ -26,6 +26,7 @@ class Backbones:
 
     def __init__(self, given: Any, seed: int) -> None:
         self.seed, self.make = seed, None
+        self.models: list[keras.Model] = []  # What `architecture` last made its backbones from.
         if isinstance(given, str | os.PathLike):
             self.name, self.one = Path(given).name, load_model(Path(given).expanduser())
         elif isinstance(given, keras.Model):
@@ -61,7 +62,7 @@ class Backbones:
         if self.make is None and not self.one.built:
             raise EcocError("The backbone has no weights yet. Start it with keras.Input((height, width, channels)).")
         given = [self._made(self.make, index, image_shape) for index in range(members)] if self.make else [self.one]
-        backbones = list(map(_without_head, given))
+        self.models, backbones = given, list(map(_without_head, given))
         if backbones[0] is not given[0]:
             say(f"{self.name} ends in a classifier's head, which the code's head replaces.")
         if pixel_scale is None and divides_bytes(backbones[0]):

@@ -16,6 +16,7 @@ from ecoc_keras.backend import Model, keras
 from ecoc_keras.coding.calibration import Choice, as_choice
 from ecoc_keras.coding.decodings import Decoding
 from ecoc_keras.errors import EcocError, first_line
+from ecoc_keras.user_code import is_ours
 
 # Layers that hold code, or that open other files when they are made.
 _UNSAFE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
@@ -92,6 +93,18 @@ def stored_calibration(path: Path) -> Choice:
         raise files.damaged(path, error, _REMEDY) from error
 
 
+def users_parts(path: Path) -> dict[str, Any]:
+    """Return the registered layers, functions and decoders that a model file names, by those names."""
+    # A user can have registered layers only if Keras is running.
+    registered = keras.saving.get_custom_objects() if backend.is_started() else {}
+    parts = {name: part for name, part in registered.items() if not is_ours(part)}
+    parts |= {decoding.name: decoding for decoding in Decoding.users_own()}
+    with suppress(*files.UNREADABLE), zipfile.ZipFile(path) as archive:  # Opening the model will name any damage.
+        config = archive.read("config.json").decode() if parts else ""
+        return {name: part for name, part in parts.items() if json.dumps(name) in config}
+    return {}
+
+
 def _objects(config: Any) -> Iterator[tuple[str, str]]:
     """The class and the module of everything that loading would make."""
     if isinstance(config, list):
@@ -122,15 +135,12 @@ class PackedModel:
 
     @classmethod
     def read(cls, path: Path) -> "PackedModel":
-        content = path.read_bytes()
-        with suppress(*files.UNREADABLE), zipfile.ZipFile(io.BytesIO(content)) as archive:
-            # A user can have registered layers only if Keras is running, and then workers need them too.
-            registered = keras.saving.get_custom_objects() if backend.is_started() else {}
-            config = archive.read("config.json").decode()
-            own = {key: found for key, found in registered.items() if json.dumps(key) in config}
-            decodings = (each for each in Decoding.users_own() if json.dumps(each.name) in config)
-            return cls(content, str(path), own, tuple(decodings))
-        return cls(content, str(path), {})  # `unpack` names the damage
+        parts = users_parts(path)
+        decodings = {
+            name: part for name, part in parts.items() if isinstance(part, type) and issubclass(part, Decoding)
+        }
+        own_layers = {name: part for name, part in parts.items() if name not in decodings}
+        return cls(path.read_bytes(), str(path), own_layers, tuple(decodings.values()))
 
     @classmethod
     def of(cls, model: Model, name: str) -> "PackedModel":

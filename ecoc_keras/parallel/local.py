@@ -1,19 +1,20 @@
 """Tasks in processes on this machine."""
 
 import os
+import re
 import signal
 import threading
 import time
-from collections.abc import Callable
 from concurrent import futures
 from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
 import loky
 
 from ecoc_keras import interrupts
-from ecoc_keras.errors import EcocError
-from ecoc_keras.parallel.tasks import Shared, Task
+from ecoc_keras.errors import EcocError, first_line
+from ecoc_keras.parallel.tasks import Shared, Task, portable
 from ecoc_keras.progress import say
 
 _RETRIES = 3
@@ -31,8 +32,15 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
-def _run_in_worker(function: Callable[[Any, Any], Any], shared: Shared | str, argument: Any) -> Any:
-    return function(_held[shared] if isinstance(shared, str) else _held.setdefault(shared.token, shared), argument)
+def _run_in_worker(token: str, shared: bytes | None, call: bytes) -> Any:
+    """Run a task. It is unpickled here, since a failure inside loky's own unpickling would end the worker."""
+    try:
+        if shared is not None:
+            _held[token] = cloudpickle.loads(shared)
+        function, argument = cloudpickle.loads(call)
+        return function(_held[token], argument)
+    except Exception as error:
+        raise portable(error) from error
 
 
 @dataclass
@@ -61,10 +69,11 @@ class LocalProcesses:
     def submit(self, task: Task, deaths: int = 0) -> None:
         token = task.shared.token
         worker = max(self.idle, key=lambda each: token in each.tokens)
+        shared = None if token in worker.tokens else cloudpickle.dumps(task.shared)
+        call = cloudpickle.dumps((task.function, task.argument))
         try:
             with interrupts.kept_from_new_processes():
-                shared = token if token in worker.tokens else task.shared
-                future = worker.pool.submit(_run_in_worker, task.function, shared, task.argument)
+                future = worker.pool.submit(_run_in_worker, token, shared, call)
         except futures.BrokenExecutor as error:  # the worker died while it waited
             future = futures.Future()
             future.set_exception(error)
@@ -77,11 +86,13 @@ class LocalProcesses:
             future = next(futures.as_completed(self.busy))
             worker, task, deaths = self.busy.pop(future)
             if not isinstance(future.exception(), futures.BrokenExecutor):
+                if future.exception():  # It may have failed to unpickle what the tasks share.
+                    worker.tokens.discard(task.shared.token)
                 self.idle.append(worker)
                 return task, future
             worker.pool.shutdown(kill_workers=True)
             if deaths == _RETRIES:
-                raise EcocError(f"The worker for {task.label} keeps dying, perhaps of memory. Use fewer --workers.")
+                raise EcocError(f"The worker for {task.label} keeps dying. {_cause_of_death(future.exception())}")
             say(f"A worker died; a new one repeats its part of {task.label}.")
             self.idle.append(self._new_worker())
             self.submit(task, deaths + 1)
@@ -89,3 +100,11 @@ class LocalProcesses:
     def close(self) -> None:
         for worker in self.idle + [worker for worker, _, _ in self.busy.values()]:
             worker.pool.shutdown(kill_workers=True)
+
+
+def _cause_of_death(error: BaseException | None) -> str:
+    """Return the exit code that loky reports in its message, and the remedy that fits it."""
+    code = re.search(r"\{(.*)\}", str(error))
+    if code and "SIGKILL" in code[1]:
+        return "The system killed it, which usually means that memory ran out. Use fewer --workers."
+    return f"It ended with {code[1] if code else first_line(error)}. --workers 1 shows the failure in this process."

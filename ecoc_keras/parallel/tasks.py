@@ -6,6 +6,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import cloudpickle
+
 
 class Shared:
     """What many tasks have in common. It travels to each worker once, and may keep compiled work in `cache` there."""
@@ -48,3 +50,11 @@ def outcome_of(work: Callable[[], Any]) -> Future[Any]:
     except Exception as error:
         future.set_exception(error)
     return future
+
+
+def portable(error: Exception) -> Exception:
+    """Return an error that can be sent from a worker: this one, or else one with its type's name and its message."""
+    try:
+        return cloudpickle.loads(cloudpickle.dumps(error))
+    except Exception:  # Any class can fail to be rebuilt in its own way.
+        return RuntimeError(f"{type(error).__name__}: {error}")

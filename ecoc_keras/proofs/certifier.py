@@ -8,7 +8,7 @@ from pydantic import Field
 from ecoc_keras import backend
 from ecoc_keras.errors import EcocError, UnsuitedModelError
 from ecoc_keras.measures.measurement import Batch, Figures, Measurement, Selection
-from ecoc_keras.measures.statistics import share
+from ecoc_keras.measures.statistics import share_of
 from ecoc_keras.measures.subject import Subject
 from ecoc_keras.settings import PixelChange
 from ecoc_keras.store.records import Evidence
@@ -46,7 +46,9 @@ class Certifier(Measurement):
         return self.filled(eps=subject.budget(self.norm))
 
     def key(self, selection: Selection) -> Key:
-        return Key(RESULT_KIND, self.revision, {"method": self.name} | self.to_json() | selection.settings)
+        return Key(
+            RESULT_KIND, self.revision, {"method": self.name} | self.to_json() | selection.settings, self.user_code()
+        )
 
     def run(self, batch: Batch) -> Arrays:
         with backend.full_precision():
@@ -70,4 +72,4 @@ class Certifier(Measurement):
                 )
 
     def summarise(self, outcomes: Arrays) -> Figures:
-        return share(outcomes["correct"]) | {"proved": int(outcomes["correct"].sum())}
+        return share_of(outcomes, outcomes["correct"]) | {"proved": int(outcomes["correct"].sum())}

@@ -8,7 +8,7 @@ import numpy as np
 from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.evaluation.probabilities import Probabilities
 from ecoc_keras.evaluation.summary import Figure
-from ecoc_keras.measures.statistics import reliability, share
+from ecoc_keras.measures.statistics import reliability
 from ecoc_keras.measures.subject import Subject, as_subject
 
 Point = tuple[float, Figure]
@@ -33,7 +33,7 @@ class Stored:
             if pgd := findings.representative(findings.at("pgd", norm, eps)):
                 lines[PGD].append((eps, pgd.record))
             if cascade := findings.cascade(norm, eps):
-                lines[WORST_CASE].append((eps, share(findings.survivors(cascade))))
+                lines[WORST_CASE].append((eps, findings.robust_accuracy(cascade)))
         start = [(0.0, benign.record)] if (benign := self.chosen["benign"]) else []
         return {name: [*start, *points] for name, points in lines.items() if points}
 

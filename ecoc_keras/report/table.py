@@ -41,7 +41,8 @@ def describe(figure: Mapping[str, Any] | None) -> str:
     if figure is None:
         return "not measured"
     low, high = figure["interval"]
-    return f"{figure['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}, {figure['examples']:,} examples)"
+    sample = f"{figure['examples']:,} examples" + (f" in {figure['groups']:,} groups" if "groups" in figure else "")
+    return f"{figure['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}, {sample})"
 
 
 def percent(figure: Figure) -> str:
@@ -55,6 +56,7 @@ def _accuracy(figure: Figure | None, compact: bool) -> Cell:
         return []
     low, high = (100 * end for end in figure["interval"])
     lines = [percent(figure), f"{low:.1f}-{high:.1f}", f"n={figure['examples']}"]
+    lines += [f"{figure['groups']} groups"] if "groups" in figure else []
     return (
         lines[:1]
         if compact

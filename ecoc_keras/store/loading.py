@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ecoc_keras import backend
+from ecoc_keras.errors import EcocError
 from ecoc_keras.models.storage import load_model
+from ecoc_keras.store.ancestry import remember_run, run_of_file
 from ecoc_keras.store.runs import RunLike, open_run
 
 if TYPE_CHECKING:
@@ -25,12 +27,18 @@ def load(
     >>> load("mnist-adversarial").code.bits
     32
     """
-    is_file = isinstance(run, str | os.PathLike) and Path(run).expanduser().is_file()
-    opened = None if is_file else open_run(run)
+    file = Path(run).expanduser() if isinstance(run, str | os.PathLike) and Path(run).expanduser().is_file() else None
+    origin = run_of_file(file) if file else open_run(run)
+    if not file and (image_shape is not None or pixel_scale is not None):
+        raise EcocError("A run records its own image shape and pixel scale. Drop image_shape and pixel_scale.")
     backend.start()
     from ecoc_keras.models.classifier import Classifier, of_run
 
-    if opened is None:
-        model = load_model(Path(str(run)).expanduser())
-        return Classifier(model, image_shape=image_shape, pixel_scale=pixel_scale)
-    return of_run(load_model(opened.model_path), opened.class_names, opened.calibration)
+    if file:
+        classifier = Classifier(load_model(file), image_shape=image_shape, pixel_scale=pixel_scale)
+    else:
+        assert origin is not None
+        classifier = of_run(load_model(origin.model_path), origin.class_names, origin.calibration)
+    if origin:
+        remember_run(classifier.model, origin)
+    return classifier

@@ -1,19 +1,19 @@
-"""What a run folder's JSON files hold, and how those of earlier formats are read."""
+"""What a run folder's JSON files hold."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict
 
 from ecoc_keras.coding.calibration import Choice
-from ecoc_keras.data.catalog import is_the_papers
-from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.data.reading import Reading
-from ecoc_keras.models.architectures.supplement import SIZES
 from ecoc_keras.settings import Count, Settings, Share, Whole
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 RESULT_FORMAT = 1
+# These entries of a run's `split` say that its model has learnt from images that nobody recorded, and that a shared
+# copy lacks the record of images that only its ancestors used.
+UNKNOWN_HISTORY, UNKNOWN_TO_DESCENDANTS = "unknown_history", "unknown_to_descendants"
 # What a result says about robustness: images near a test image that are misclassified, or that none can be.
 Evidence = Literal["mistakes", "proofs"]
 
@@ -55,7 +55,6 @@ class RunSettings(Record):
     averaged: Literal[True] | None = None  # each member has all of the bits
     decoder: Literal["paper"] | None = None  # otherwise it is calibrated, if any images are held out
     validation: Share | None = None
-    validation_seed: Whole | None = None  # where it is a parent's, so that neither run has seen the held-out images
 
 
 class Epoch(Record):
@@ -106,21 +105,12 @@ class RunRecord(Record):
     # For each hash that `model.keras` has had with another decoder, the first one, which the results name.
     recalibrated: dict[str, str] | None = None
     retired: Retired | None = None
+    user_code: dict[str, str] | None = None  # A hash of each part of a user's own that the training used.
 
     @property
-    def validation_seed(self) -> int:
-        return self.seed if self.settings.validation_seed is None else self.settings.validation_seed
-
-    @property
-    def parent_saw_the_held_out(self) -> bool:
-        return self.started_from is not None and self.settings.validation_seed is None
-
-    def parted(self, train: Split) -> tuple[Split, Split | None]:
-        """The images that the run learns from, and those that it holds out."""
-        if not self.settings.validation:
-            return train, None
-        rest, held = train.hold_out(self.settings.validation, self.validation_seed)
-        return rest, held if len(held) else None
+    def data_class_names(self) -> list[str]:
+        """What the data calls the classes, in the model's order. An adopted model may have other names for them."""
+        return self.data.class_order or self.class_names
 
 
 class ResultRecord(Record):
@@ -134,33 +124,4 @@ class ResultRecord(Record):
     weights: str
     data: str
     examples: Whole
-
-
-def upgraded_run(record: dict[str, Any]) -> dict[str, Any]:
-    if record["format"] > 1:
-        return record
-    data, settings = record["data"], dict(record["settings"])
-    if "architecture" in settings:
-        name, sizes = settings["architecture"], "cifar10" if settings.pop("deep") else "mnist"
-        papers = name in ("standard", "ensemble")
-        settings |= {
-            "architecture": "supplement" if papers else name,
-            "architecture_settings": SIZES[sizes, name == "ensemble"] if papers else {},
-            "schedule": "cosine" if settings.pop("cosine") else "constant",
-            "optimizer": "adam",
-            "weight_decay": 0.0,
-            "validation": 0.0 if settings["objective"] == "plain" else min(0.1, 1000 / data["train_examples"]),
-            "decoder": "paper" if settings["recipe"] == "paper" and is_the_papers(data["source"]) else None,
-        }
-    reading = {"image_size": data["image_shape"][:2], "split_seed": data["split"].get("seed", 0), "first_format": True}
-    return record | {"format": RUN_FORMAT, "settings": settings, "data": data | {"reading": reading}}
-
-
-def upgraded_result(record: dict[str, Any]) -> dict[str, Any]:
-    """One from before revisions can't show which algorithm made it, so it counts as made by the first."""
-    if "revision" in record:
-        return record
-    kind = record["kind"]
-    implied = {"certify": {"method": "interval"}, "adaptive": {"effort": "thorough"}}.get(kind, {})
-    evidence = "proofs" if kind == "certify" else "mistakes" if kind in ("pgd", "cw", "adaptive", "confident") else None
-    return record | {"revision": 1, "evidence": evidence, "settings": implied | record["settings"]}
+    user_code: dict[str, str] = {}  # A hash of each part of a user's own that made the result.  # noqa: RUF012

@@ -2,48 +2,65 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from ecoc_keras import files
 from ecoc_keras.store.locks import locked
 
-_RESULT = re.compile(r".+-[0-9a-f]{12}\.(json|npz|images\.npz|shown\.npz|partial)")
-_SNAPSHOTS = "snapshots/epoch-[0-9]*"
+# The paths inside a run's folder that belong to its weights. Anything else there is the user's, and is never deleted.
+_CHECKPOINT = r"checkpoints/(member|snapshot|validation)-[\d-]+\.npz"
+_RESULT = r"results/[^/]+-[0-9a-f]{12}\.(json|npz|images\.npz|shown\.npz|partial/\d+\.npz)"
+_OURS = re.compile(
+    rf"{_CHECKPOINT}|{_RESULT}|architecture/(\d+\.keras|pretrained\.npz)|split\.npz|seen-images\.npz"
+    rf"|snapshots/epoch-\d+/({_RESULT}|model\.keras|run\.json|\.lock)"
+)
 
 
 def staging_folder(folder: Path) -> Path:
+    """Return the folder in which the run that is to replace this one is trained."""
     return folder / ".replacement"
 
 
 def complete_replacement(folder: Path) -> None:
-    """If a finished run waits to take this one's place, let it. This can be interrupted and repeated."""
+    """If a finished run waits to take this one's place, move it in. This can be interrupted and repeated."""
     staged = staging_folder(folder)
     try:
-        waiting = json.loads((staged / "run.json").read_text(encoding="utf-8"))["finished"]
+        is_waiting = json.loads((staged / "run.json").read_text(encoding="utf-8"))["finished"]
     except (*files.UNREADABLE, TypeError):
         return
-    if waiting:
-        _move_in(staged, folder)
-
-
-def _move_in(staged: Path, folder: Path) -> None:
+    if not is_waiting:
+        return
     with locked(folder):
+        # The model moves first and the record last, so a repeat can tell how far an interrupted move came.
         if (staged / "model.keras").exists():
             clear_run(folder)
             (staged / "model.keras").replace(folder / "model.keras")
-        if (staged / "architecture").exists():
-            (staged / "architecture").replace(folder / "architecture")
-        for snapshot in list(staged.glob(_SNAPSHOTS)):
-            (folder / "snapshots").mkdir(exist_ok=True)
-            snapshot.replace(folder / "snapshots" / snapshot.name)
+        for path in _our_files(staged, _OURS):
+            destination = folder / path.relative_to(staged)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(destination)
         (staged / "run.json").replace(folder / "run.json")
         files.remove(staged)
 
 
 def clear_run(folder: Path) -> None:
-    """Delete what belongs to the run's weights, and nothing that the user put there."""
-    for path in (folder / "checkpoints", folder / "architecture", *folder.glob(_SNAPSHOTS)):
-        files.remove(path)
-    for path in folder.glob("results/*"):
-        if _RESULT.fullmatch(path.name):
-            files.remove(path)
+    """Delete the files that belong to the run's weights, apart from the model and its record."""
+    _delete(folder, _OURS)
+
+
+def clear_checkpoints(folder: Path) -> None:
+    _delete(folder, re.compile(_CHECKPOINT))
+
+
+def _our_files(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    paths = (path for inner in ("*", "*/*", "results/*/*", "snapshots/**/*") for path in folder.glob(inner))
+    return sorted({path for path in paths if pattern.fullmatch(path.relative_to(folder).as_posix()) and path.is_file()})
+
+
+def _delete(folder: Path, pattern: re.Pattern[str]) -> None:
+    for path in _our_files(folder, pattern):
+        path.unlink()
+        with suppress(OSError):  # A folder that still holds something stays.
+            for parent in path.relative_to(folder).parents[:-1]:
+                (folder / parent).rmdir()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,14 @@ import numpy as np
 
 from ecoc_keras import files
 from ecoc_keras.errors import EcocError
-from ecoc_keras.store.records import RESULT_FORMAT, Evidence, ResultRecord, upgraded_result
+from ecoc_keras.models.storage import users_parts
+from ecoc_keras.store.migrations import upgraded_result
+from ecoc_keras.store.records import RESULT_FORMAT, Evidence, ResultRecord
 from ecoc_keras.store.runs import Run
+from ecoc_keras.user_code import code_digests
 
 Arrays = dict[str, np.ndarray]
+MODEL_PART = "model: "
 _PICTURES = ("images", "adversarial")
 
 
@@ -28,16 +32,17 @@ def _read(path: Path) -> Arrays:
 
 @dataclass(frozen=True)
 class Key:
-    """What was measured, and by which revision of its algorithm."""
+    """What was measured, with which settings, and by which code. `Store` adds the weights and the data."""
 
     kind: str
     revision: int
     settings: dict[str, Any]
+    user_code: dict[str, str] = field(default_factory=dict)  # A hash of the measurement, if it is a user's own.
 
     def starts(self, other: "Key") -> bool:
         """Whether this is that measurement on a smaller sample, which is the start of the larger."""
         larger = other.settings.get("examples", 0)
-        grown = Key(self.kind, self.revision, self.settings | {"examples": larger})
+        grown = replace(self, settings=self.settings | {"examples": larger})
         return grown == other and self.settings["examples"] < larger
 
 
@@ -58,11 +63,12 @@ class Result:
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        return self.facts.model_dump(mode="json")
+        return self.facts.model_dump(mode="json", exclude=None if self.facts.user_code else {"user_code"})
 
     @property
     def key(self) -> Key:
-        return Key(self.kind, self.facts.revision, self.settings)
+        own_code = {part: digest for part, digest in self.facts.user_code.items() if not part.startswith(MODEL_PART)}
+        return Key(self.kind, self.facts.revision, self.settings, own_code)
 
     @property
     def kind(self) -> str:
@@ -124,16 +130,20 @@ class Store:
     weights: str
     data: str
     owner: object = None
+    model_code: dict[str, str] = field(default_factory=dict)  # A hash of each layer and decoder of a user's own.
 
     @classmethod
     def of(cls, run: Run) -> "Store":
         folders = dict.fromkeys([run.workspace / "results", run.path / "results"])
-        return cls(list(folders), run.weights_hash, run.facts.data.fingerprint)
+        parts = {} if run.facts.retired else users_parts(run.model_path)
+        model_code = code_digests({f"{MODEL_PART}{name}": part for name, part in parts.items()})
+        return cls(list(folders), run.weights_hash, run.facts.data.fingerprint, model_code=model_code)
 
     def _path(self, key: Key) -> Path:
         # The first revision is left out, as it was from the names of what is stored already.
         revision = [key.revision] if key.revision > 1 else []
-        identity = json.dumps([key.settings, self.weights, self.data, *revision], sort_keys=True)
+        user_code = [key.user_code | self.model_code] if key.user_code or self.model_code else []
+        identity = json.dumps([key.settings, self.weights, self.data, *revision, *user_code], sort_keys=True)
         return self.folders[0] / f"{key.kind}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json"
 
     def _open(self, path: Path) -> Result:
@@ -146,19 +156,28 @@ class Store:
         raise EcocError(f"{path} has the newer format {record['format']}. Upgrade ecoc-keras.")
 
     def find(self, key: Key) -> Result | None:
-        found = [result for result in self.all(key.kind) if result.key == key]
+        """Return the stored result of exactly this measurement, preferring one that still has its images."""
+        found = [result for result in self.all(key.kind) if result.key == key and self.has_model_code(result)]
         return max(found, key=lambda result: result.arrays_path.exists(), default=None)
 
+    def has_model_code(self, result: Result) -> bool:
+        """Return whether a result shows that it was made with the user's layers and decoder as they are now."""
+        return self.model_code.items() <= result.facts.user_code.items()
+
     def all(self, kind: str = "[!.]*") -> list[Result]:
-        """Those of other weights or data stay on disk, unused."""
+        """Return this model's results. Those of other weights, data or model code stay on disk, unused."""
         pattern = f"{kind}-{'[0-9a-f]' * 12}.json"
         paths = {path.name: path for folder in reversed(self.folders) for path in folder.glob(pattern)}
-        results = [self._open(paths[name]) for name in sorted(paths)]
-        return [r for r in results if (r.facts.weights, r.facts.data) == (self.weights, self.data)]
+        return [result for result in (self._open(paths[name]) for name in sorted(paths)) if self._owns(result.facts)]
+
+    def _owns(self, facts: ResultRecord) -> bool:
+        same_code = all(facts.user_code.get(part, digest) == digest for part, digest in self.model_code.items())
+        return same_code and (facts.weights, facts.data) == (self.weights, self.data)
 
     def save(self, key: Key, evidence: Evidence | None, summary: dict[str, Any], arrays: Arrays) -> Result:
         """The record is written last, so a result that has one is whole."""
-        facts = ResultRecord(**vars(key), evidence=evidence, weights=self.weights, data=self.data, **summary)
+        identity: dict[str, Any] = vars(key) | {"user_code": key.user_code | self.model_code}
+        facts = ResultRecord(**identity, evidence=evidence, weights=self.weights, data=self.data, **summary)
         result = Result(self._path(key), facts, self)
         if "adversarial" in arrays:
             files.write_arrays(result.arrays_path, {name: arrays[name] for name in (*_PICTURES, "labels", "indices")})

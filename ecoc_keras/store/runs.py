@@ -19,8 +19,8 @@ from ecoc_keras.errors import EcocError
 from ecoc_keras.models.catalog import LISTED_MODELS
 from ecoc_keras.models.storage import stored_calibration
 from ecoc_keras.settings import PathLike, described
-from ecoc_keras.store import run_data
-from ecoc_keras.store.records import RUN_FORMAT, Parent, RunRecord, upgraded_run
+from ecoc_keras.store import migrations, run_data
+from ecoc_keras.store.records import RUN_FORMAT, Parent, RunRecord
 from ecoc_keras.store.replacing import complete_replacement
 
 RUNS = Path("runs")
@@ -71,6 +71,13 @@ class Run:
         return self.path / "model.keras"
 
     @property
+    def images_folder(self) -> Path:
+        """The folder with the record of the run's images. A snapshot has that of the run that it is inside."""
+        above = self.path.resolve().parent
+        is_inside = self.facts.snapshot_of_epoch and above.name == "snapshots" and (above.parent / "run.json").exists()
+        return above.parent if is_inside else self.path
+
+    @property
     def class_names(self) -> list[str]:
         return self.facts.class_names
 
@@ -119,7 +126,7 @@ class Run:
 
     def load_data(self, data_dir: PathLike | None = None) -> Dataset:
         """The data that the run was trained on, wherever it is now."""
-        return run_data.load_data(self.facts, self.path, data_dir)
+        return run_data.load_data(self.facts, self.path, self.images_folder, data_dir)
 
 
 RunLike = Annotated[Run | PathLike, SkipValidation]  # `open_run` checks it
@@ -152,7 +159,7 @@ def read_run(path: Path) -> Run:
         if not isinstance(record, dict) or not isinstance(record.get("format"), int):
             raise ValueError("no format version")
         if record["format"] <= RUN_FORMAT:
-            facts = RunRecord(**upgraded_run(record))
+            facts = RunRecord(**migrations.upgraded_run(record, path))
             if len(facts.code.matrix) != len(facts.class_names):
                 raise ValueError("its code and its class names don't agree")
             return Run(path, facts)

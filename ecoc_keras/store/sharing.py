@@ -1,21 +1,24 @@
 """A copy of a run that is safe to pass on."""
 
+import re
 import shutil
 from pathlib import Path
 
 from ecoc_keras import files
+from ecoc_keras.data.seen_images import FITTED
 from ecoc_keras.errors import EcocError
 from ecoc_keras.settings import PathLike, checked
+from ecoc_keras.store.records import UNKNOWN_TO_DESCENDANTS
 from ecoc_keras.store.results import Store
-from ecoc_keras.store.run_data import without_paths
+from ecoc_keras.store.run_data import SPLIT_FILE, read_seen, without_paths
 from ecoc_keras.store.runs import Run, RunLike, open_run
 
-_ARCHITECTURE = ("architecture/[0-9]*.keras", "architecture/pretrained.npz")
+_BACKBONE = re.compile(r"\d+\.keras|pretrained\.npz")
 
 
 @checked
 def share(run: RunLike, out: PathLike) -> Run:
-    """Copy a run's model, record and results, without any image and without this machine's paths.
+    """Copy a run's model, record and results, without its images, its list of them, or this machine's paths.
 
     The class names stay. So do the weights, which can still reveal something of the images they were trained on.
 
@@ -33,11 +36,17 @@ def share(run: RunLike, out: PathLike) -> Run:
     with files.staged(folder, Path.rmdir) as staging:
         (staging / "results").mkdir(parents=True)
         shutil.copyfile(original.model_path, staging / "model.keras")
-        for backbone in (kept for pattern in _ARCHITECTURE for kept in original.path.glob(pattern)):
+        if (original.images_folder / SPLIT_FILE).exists():
+            shutil.copyfile(original.images_folder / SPLIT_FILE, staging / SPLIT_FILE)
+        for backbone in (kept for kept in original.path.glob("architecture/*") if _BACKBONE.fullmatch(kept.name)):
             (staging / "architecture").mkdir(exist_ok=True)
             shutil.copyfile(backbone, staging / "architecture" / backbone.name)
         for result in Store.of(original).all():
             files.write_json(staging / "results" / result.path.name, result.record)
             files.write_arrays(staging / "results" / result.path.with_suffix(".npz").name, result.outcomes)
-        Run(staging, original.facts).but(data=without_paths(original.facts.data)).save()
+        data = without_paths(original.facts.data)
+        seen, own_rows = read_seen(original.images_folder)
+        if (seen.uses[own_rows:] & FITTED).any():  # The copy can't know the images that only its ancestors had.
+            data = data.but(split=data.split | {UNKNOWN_TO_DESCENDANTS: True})
+        Run(staging, original.facts).but(data=data).save()
     return open_run(folder)

@@ -54,7 +54,7 @@ def intend_extension(run: RunLike, bits: int, out: Path, data_dir: PathLike | No
         plan = plan.but(loss=None, loss_settings=None, balance=plan.balance and "sampling")
     method = Method.of(plan, code, stored_architecture(parent))
     data = parent.load_data(data_dir)
-    facts = new_record(plan, code, parent.facts.seed, data, out, data_dir or parent.facts.data.data_dir)
+    facts = new_record(plan, code, method, parent.facts.seed, data, out, data_dir or parent.facts.data.data_dir)
     facts = facts.but(history=parent.facts.history, extended_from=parent.as_parent().but(bits=parent.code.bits))
     network = load(parent).network
     from ecoc_keras.models.members import split_members

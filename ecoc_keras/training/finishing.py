@@ -8,11 +8,12 @@ import numpy as np
 from ecoc_keras import backend, files
 from ecoc_keras.data.dataset import Dataset, Split
 from ecoc_keras.errors import EcocError
-from ecoc_keras.models.calibrating import calibrated, has_memorised
+from ecoc_keras.models.calibrating import calibrated, covers_the_classes
 from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.models.storage import save_model
 from ecoc_keras.progress import say
 from ecoc_keras.store.records import Epoch, MemberHistory
+from ecoc_keras.store.replacing import clear_checkpoints
 from ecoc_keras.store.runs import Run
 from ecoc_keras.training import snapshots
 from ecoc_keras.training.collapse import CONSTANT_MARGIN, collapse, constant_score
@@ -31,12 +32,14 @@ def save_finished(
     from ecoc_keras.models.classifier import of_logits
     from ecoc_keras.models.members import join_members
 
-    learnt, held = run.facts.parted(data.train)
+    held = _calibration_images(run, data)
 
     def saved(as_run: Run, weights: Sequence[list[np.ndarray]]) -> "Classifier":
         trained = (each.job.trained_member(each.index, own) for each, own in zip(trainees, weights, strict=True))
         network = join_members([*inherited, *trained], run.code)
-        classifier = _with_decoder(of_logits(network, run.code, run.class_names), run, learnt, held, data.test)
+        classifier = of_logits(network, run.code, run.class_names).with_decoder(run.facts.settings.decoder)
+        if held is not None:
+            classifier = calibrated(classifier, held, data.train)
         save_model(classifier.model, as_run.model_path)
         as_run.but(finished=True, versions=backend.environment(), **classifier.sizes()).save()
         return classifier
@@ -45,19 +48,22 @@ def save_finished(
     for snapshot, weights in snapshots.kept(run, [each.index for each in trainees]):
         saved(snapshot, weights)
     classifier = saved(run, [each.state.best_weights or each.state.weights for each in trainees])
-    files.remove(run.path / "checkpoints")
+    clear_checkpoints(run.path)
     return classifier
 
 
-def _with_decoder(classifier: "Classifier", run: Run, learnt: Split, held: Split | None, test: Split) -> "Classifier":
-    if run.facts.settings.decoder or held is None:
-        return classifier.with_decoder(run.facts.settings.decoder)
-    if run.facts.parent_saw_the_held_out and has_memorised(classifier, held, test):
-        say(
-            "The run that this one started from learnt its held-out images. To calibrate it, give `calibrate` new ones."
-        )
-        return classifier
-    return calibrated(classifier, held, learnt)
+def _calibration_images(run: Run, data: Dataset) -> Split | None:
+    """Return the images to calibrate on, or None if the run isn't meant to be calibrated or can't be."""
+    if run.facts.settings.decoder or not run.facts.settings.validation:
+        return None
+    held = data.calibration
+    if held is not None and covers_the_classes(held.labels, data.class_counts):
+        return held
+    say(
+        "The model is not calibrated, since too few classes have held-out images that it has never learnt from. "
+        "To calibrate it, give `calibrate` new images."
+    )
+    return None
 
 
 def _history(trainee: Trainee) -> MemberHistory:

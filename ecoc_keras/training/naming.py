@@ -12,9 +12,10 @@ from ecoc_keras.store.runs import RUNS, read_run
 from ecoc_keras.training.options import ModelOptions
 from ecoc_keras.training.plan import Plan
 
+_USER_CODE = "the code of your own parts"
 _DATA = ("data fingerprint", "class names")
 # Scripts rely on the short name with these options, so they lengthen it only where it is taken.
-_WHEN_TAKEN = ("members", "code", "profile", "image_size", "eps", "epochs")
+_WHEN_TAKEN = ("members", "code", "profile", "image_size", "groups", "eps", "epochs")
 _SHORT = {"learning_rate": "lr", "batch_size": "batch", "start_from": "from-", "image_size": "size"}
 _SHORT |= dict.fromkeys(("architecture", "activation", "optimizer", "schedule", "loss", "profile"), "")
 
@@ -26,16 +27,20 @@ def _identity(facts: RunRecord) -> dict[str, Any]:
         **(Plan(**settings).to_json() if "architecture" in settings else settings),
         "seed": facts.seed,
         "image shape": facts.data.image_shape,
+        "groups": facts.data.reading.groups,
         _DATA[0]: facts.data.fingerprint,
         _DATA[1]: facts.class_names,
         "code": facts.code.to_json(),
         "parent": [parent.weights for parent in (facts.extended_from, facts.started_from) if parent],
+        _USER_CODE: facts.user_code,
     }
 
 
 def differences(stored: RunRecord, wanted: RunRecord) -> dict[str, str]:
     """By setting, in words."""
     old, new = _identity(stored), _identity(wanted)
+    if stored.user_code is None:  # The run has no record of the code, so nothing shows that it has changed.
+        old[_USER_CODE] = new[_USER_CODE]
     return {
         name: name if isinstance(new.get(name), list | dict) else f"{name} {old.get(name)}, not {new.get(name)}"
         for name in new | old
@@ -76,6 +81,12 @@ def folder_names(model: str, options: Mapping[str, Any], facts: RunRecord) -> tu
     return usual, "-".join([usual, *_tags(list(_WHEN_TAKEN), options, facts), tag("seed", facts.seed)])
 
 
+def is_named_for(folder: Path, model: str, options: Mapping[str, Any], stored: RunRecord) -> bool:
+    """Return whether `default_folder` could have chosen this folder for these options."""
+    usual, full = folder_names(model, options, stored)
+    return folder.name in (usual, full) or folder.name[:-6] == f"{full}-"
+
+
 def default_folder(model: str, options: Mapping[str, Any], facts: RunRecord) -> Path:
     """The folder that holds this run already, or else the first that holds no other."""
     usual, full = folder_names(model, options, facts)
@@ -88,7 +99,7 @@ def default_folder(model: str, options: Mapping[str, Any], facts: RunRecord) -> 
         return folder
     for folder, changed in taken.items():
         # Data that has changed under the same name is a question for the user, not a new experiment.
-        new_data = changed and set(changed) & set(_DATA) and "image shape" not in changed
+        new_data = changed and set(changed) & set(_DATA) and not {"image shape", "groups"} & set(changed)
         if not changed or new_data or options.get("overwrite") or not has_work(folder):
             break
     return folder

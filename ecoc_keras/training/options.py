@@ -36,6 +36,14 @@ class DataOptions(TypedDict, total=False):
     pixel_max: Annotated[Positive | None, _help("The value that means white, such as 4095 for 12 bits.")]
     labels: Annotated[PathLike | None, _help("A CSV of file names and labels, for a folder without classes.", "FILE")]
     layout: Annotated[Layout | None, _help("`classes` takes a folder's subfolders for the classes, unasked.")]
+    groups: Annotated[
+        str | None,
+        _help(
+            "Which images are related, and so stay on one side of a split: a regular expression that finds the group "
+            "in a file's name, a CSV column, `folders` or `none`. Default: near-copies and runs of frames.",
+            "PATTERN|COLUMN|folders|none",
+        ),
+    ]
 
 
 class PlaceOptions(TypedDict, total=False):

@@ -19,6 +19,7 @@ from ecoc_keras.training.objectives import Objective
 from ecoc_keras.training.optimizers import Optimizer
 from ecoc_keras.training.options import ModelOptions
 from ecoc_keras.training.recipes import Precision, Recipe, Schedule
+from ecoc_keras.user_code import code_digests
 
 # Small data sets repeat within an epoch, in smaller batches, so that they get enough steps to learn.
 MIN_EPOCH_STEPS = 50
@@ -100,6 +101,12 @@ class Method:
         if code.decoding.joint and loss.reaches_zero and objective.robust:
             raise EcocError(f"Robust training of a softmax needs the cross-entropy. Drop --loss {loss.name}.")
         return cls(architecture, objective, loss, Optimizer.of(plan.optimizer, **plan.optimizer_settings or {}))
+
+    def user_code(self) -> dict[str, str]:
+        """Return a hash of each of these parts that is a user's own."""
+        parts = (self.architecture, self.objective, self.loss, self.optimizer)
+        hashes = {name: digest for part in parts for name, digest in part.user_code().items()}
+        return hashes | code_digests(self.architecture.own_layers())
 
 
 def stored_architecture(run: Run) -> Architecture:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
 from ecoc_keras.store.locks import locked
 from ecoc_keras.store.replacing import clear_run, complete_replacement, staging_folder
+from ecoc_keras.store.run_data import write_images
 from ecoc_keras.store.runs import Run, check_destination, open_run, read_run
 from ecoc_keras.training import finishing
 from ecoc_keras.training.coordinator import Trainee, train_members
@@ -94,6 +94,7 @@ def _resume_or_begin(intent: Intent) -> Run:
                 return wanted
     # Checkpoints go first: with the new record beside them, they would be resumed as its own.
     clear_run(wanted.path)
+    write_images(wanted.path, intent.dataset)
     wanted.save()
     return wanted
 
@@ -104,9 +105,9 @@ def _trainees(intent: Intent, run: Run, named: bool) -> list[Trainee]:
         say(f"{run.path} is already trained with these settings, and is left as it is. --overwrite trains anew.")
         return []
     intent.method.architecture.keep(run.path)
-    job = Job(Plan.of(run), intent.method, run.code, run.facts.seed, *run.facts.parted(intent.dataset.train))
+    job = Job(Plan.of(run), intent.method, run.code, run.facts.seed, intent.dataset.train, intent.dataset.validation)
     if job.validation is None and job.method.objective.robust:
-        raise EcocError("Validation needs two training images of a class, to hold one out. Add more.")
+        raise EcocError("Validation needs two unrelated training images of a class, to hold one out. Add more.")
     states = {index: load_checkpoint(checkpoint_path(run.path, index)) for index in intent.members}
     _announce(intent, job, resuming=any(state.step for state in states.values()))
     trainees: list[Trainee] = []
@@ -124,18 +125,20 @@ def _trainees(intent: Intent, run: Run, named: bool) -> list[Trainee]:
 
 def _announce(intent: Intent, job: Job, *, resuming: bool) -> None:
     plan, data = job.plan, intent.dataset
-    counts = np.bincount(data.train.labels, minlength=len(data.class_names))
+    counts = data.class_counts
     classes = listed((f"{name} ({count:,})" for name, count in zip(data.class_names, counts, strict=True)), 30)
     held = "" if job.validation is None else f"{len(job.validation):,} held out, "
+    groups = len(data.test) if data.test.groups is None else len(np.unique(data.test.groups))
+    grouped = f", in {groups:,} groups" if groups < len(data.test) and not data.is_named else ""
     say(
         f"{'Resuming' if resuming else 'Training'} {plan.model} on {data.name} "
         f"({len(job.train):,} images of {'x'.join(map(str, data.image_shape))}, "
-        f"{held}{len(data.test):,} more to test), "
+        f"{held}{len(data.test):,} more to test{grouped}), "
         f"recipe {plan.recipe}, {plan.epochs} epochs, into {intent.run.path}.\n"
         f"{len(counts):,} classes: {classes}.{' Rare ones get more weight.' if plan.balance else ''}\n"
         f"Profile {plan.profile}: augmentation {plan.augmentation}; attack budget eps {plan.eps:.3g}."
     )
-    if Path(data.source).is_absolute() and data.image_shape[2] == 3 and isinstance(job.method.architecture, Supplement):
+    if not data.is_named and data.image_shape[2] == 3 and isinstance(job.method.architecture, Supplement):
         say("For photographs of your own, --architecture resnet18 or compact learns more in less time.")
 
 

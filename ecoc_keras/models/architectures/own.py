@@ -1,7 +1,7 @@
 """A user's own network under the code. The run keeps a copy, so it never needs the original again."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -33,6 +33,9 @@ class Own(Architecture):
 
     members_share_a_start = members_are_alike
 
+    def own_layers(self) -> dict[str, Any]:
+        return {name: layer for backbone in self.backbones for name, layer in backbone.own_layers.items()}
+
     def keep(self, folder: Path) -> None:
         for index, backbone in enumerate(self.backbones):
             with files.replacing(folder / "architecture" / f"{index}.keras") as temporary:
@@ -47,7 +50,7 @@ class Own(Architecture):
 
     @staticmethod
     def _files(folder: Path) -> list[Path]:
-        return sorted(folder.glob("architecture/[0-9]*.keras"), key=lambda path: (len(path.name), path.name))
+        return sorted((p for p in folder.glob("architecture/*.keras") if p.stem.isdecimal()), key=lambda p: int(p.stem))
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
         from ecoc_keras.models.heads import pooled_features

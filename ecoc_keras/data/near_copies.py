@@ -1,0 +1,86 @@
+"""Finding images that are the same picture, though re-encoded, resized, brightened, flipped or turned."""
+
+from functools import cache
+
+import numpy as np
+
+from ecoc_keras.data.images import LUMINANCE, THUMBNAIL_SHAPE
+
+# An image's copies are those of its neighbours that are this many times nearer than the next neighbour. A fixed
+# distance would not do: two handwritten ones are closer together than a photograph and its JPEG copy.
+_GAP = 3.0
+# Distances are between vectors of length one. Below the first, they are only rounding. Above the second, the images
+# are different pictures however isolated they are.
+_LEAST_DISTANCE, _MOST_DISTANCE = 0.02, 0.6
+_NEIGHBOURS = 32
+_SEARCH_DIMENSIONS = 12
+_FREQUENCIES = 8
+_TRIED_ANGLES = 72
+_BLOCK = 512
+# Brightness, and two differences of colour. JPEG keeps less of the colour, so that counts for less.
+_COLOUR_AXES = np.array([LUMINANCE, (0.15, -0.15, 0), (0.075, 0.075, -0.15)], np.float32)
+
+
+def near_copies(thumbnails: np.ndarray) -> np.ndarray:
+    """Return pairs of indices, of shape (pairs, 2), whose thumbnails show the same picture."""
+    from scipy.spatial import KDTree
+
+    if len(thumbnails) < 3:
+        return np.zeros((0, 2), int)
+    spectra = _ring_spectra(thumbnails)
+    # Turning or flipping an image changes only the phases of its spectra, so their sizes find the likely copies.
+    sizes = np.abs(spectra).reshape(len(spectra), -1)
+    sizes -= sizes.mean(axis=0)
+    points = sizes @ np.linalg.eigh(sizes.T @ sizes)[1][:, -_SEARCH_DIMENSIONS:]
+    candidates = KDTree(points).query(points, min(_NEIGHBOURS + 1, len(points)), eps=1)[1]
+    pairs = []
+    for start in range(0, len(points), _BLOCK):
+        rows, others = np.arange(start, min(start + _BLOCK, len(points))), candidates[start : start + _BLOCK]
+        distances = np.where(others == rows[:, None], -1, _distances(spectra[rows], spectra[others]))
+        order = distances.argsort(axis=1)[:, 1:]  # The nearest is the image itself.
+        distances, others = np.take_along_axis(distances, order, 1), np.take_along_axis(others, order, 1)
+        nearer, farther = distances[:, :-1], distances[:, 1:]
+        is_gap = (farther > _GAP * np.maximum(nearer, _LEAST_DISTANCE)) & (nearer < _MOST_DISTANCE)
+        before_a_gap = np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1]
+        image, neighbour = np.nonzero(before_a_gap)
+        pairs.append(np.stack([rows[image], others[image, neighbour]], axis=1))
+    return np.concatenate(pairs)
+
+
+@cache
+def _ring_transform() -> np.ndarray:
+    """Return the matrix (pixels, rings, frequencies) that takes Fourier transforms along circles about the centre."""
+    from scipy.ndimage import map_coordinates
+
+    side = THUMBNAIL_SHAPE[0]
+    radii, angles = np.arange(0.75, side / 2, 1.0), np.linspace(0, 2 * np.pi, 4 * _FREQUENCIES, endpoint=False)
+    places = (side - 1) / 2 + np.stack([np.outer(radii, np.sin(angles)), np.outer(radii, np.cos(angles))])
+    rings = np.stack([map_coordinates(pixel, places, order=1) for pixel in np.eye(side**2).reshape(-1, side, side)])
+    # The weights make distances between spectra equal to distances between the images' discs.
+    weights = np.sqrt(radii[:, None] * np.where(np.arange(_FREQUENCIES) == 0, 1, 2))
+    return (np.fft.rfft(rings)[..., :_FREQUENCIES] * weights).astype(np.complex64)
+
+
+def _ring_spectra(thumbnails: np.ndarray) -> np.ndarray:
+    """Return each image's spectra (images, rings of all colours, frequencies), without its brightness and contrast.
+
+    Only the disc inside the image is read, since turning an image by a small angle replaces its corners.
+    """
+    transform = _ring_transform()
+    colours = (thumbnails.reshape(len(thumbnails), -1, 3) @ (_COLOUR_AXES.T / 255)).transpose(0, 2, 1)
+    share_of_disc = transform[..., 0].real.sum(axis=1) / transform[..., 0].real.sum()
+    colours = (colours - (colours @ share_of_disc)[..., None]).reshape(-1, len(transform))
+    spectra = (colours @ transform.reshape(len(transform), -1)).reshape(len(thumbnails), -1, _FREQUENCIES)
+    # A nearly blank image keeps its small length, or its noise would pass for a picture.
+    return spectra / np.maximum(np.linalg.norm(spectra, axis=(1, 2), keepdims=True), 1)
+
+
+def _distances(spectra: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """Return the distance from each image to each of its candidates, turned and flipped to fit it best."""
+    angles = np.linspace(0, 2 * np.pi, _TRIED_ANGLES, endpoint=False)
+    turns = np.exp(1j * np.outer(np.arange(_FREQUENCIES), angles)).astype(np.complex64)
+    as_it_is, flipped = (
+        (np.einsum("nrf,nkrf->nkf", each, candidates) @ turns).real.max(axis=2) for each in (spectra.conj(), spectra)
+    )
+    lengths = (np.abs(spectra) ** 2).sum(axis=(1, 2))[:, None] + (np.abs(candidates) ** 2).sum(axis=(2, 3))
+    return np.sqrt(np.maximum(lengths - 2 * np.maximum(as_it_is, flipped), 0))

@@ -1,0 +1,147 @@
+"""A hash of the code behind a user's own part, so that nothing made by an earlier version of it is reused.
+
+The hash covers the part's class, and whatever its methods reach by name: helper functions, constants, other classes and
+the user's own modules. It is taken from the code that is loaded, so it also works for classes in a notebook, and
+comments don't change it. Installed libraries count only by their names.
+"""
+
+import dis
+import hashlib
+import inspect
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from importlib import import_module, util
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+_LIBRARY_FOLDERS = {sysconfig.get_path(name) for name in ("stdlib", "platstdlib")}
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, np.generic, type(Ellipsis))
+# The contents of each list, dictionary and other changeable object when it was first met. Code that logs or caches in
+# one would otherwise change its own hash by running. The object is kept too, so that no other can take its id.
+_first_contents: dict[int, tuple[Any, Any]] = {}
+
+
+def is_ours(part: Any) -> bool:
+    """Return whether a class or a function belongs to this package."""
+    return str(getattr(part, "__module__", "")).partition(".")[0] == "ecoc_keras"
+
+
+def code_digests(parts: dict[str, Any]) -> dict[str, str]:
+    """Return a hash for each of these classes and functions that is a user's own, under the same name."""
+    return {name: _digest(part) for name, part in parts.items() if not is_ours(part)}
+
+
+def _digest(part: Any) -> str:
+    walk = _Walk(str(getattr(part, "__module__", "")).partition(".")[0])
+    return hashlib.sha256("\n".join(walk.describe(part)).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def is_library(module_name: str) -> bool:
+    """Return whether a module is ours, Python's or an installed package's, as opposed to a user's own."""
+    package = module_name.partition(".")[0]
+    if package == "ecoc_keras" or package in sys.stdlib_module_names:
+        return True
+    module = sys.modules.get(package)
+    spec = getattr(module, "__spec__", None) if module else util.find_spec(package) if package else None
+    place = PurePath(str(spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), ""))))
+    return bool({"site-packages", "dist-packages"} & set(place.parts)) or str(place.parent) in _LIBRARY_FOLDERS
+
+
+class _Walk:
+    """Describes an object and all of the user's code that it reaches, as lines of text."""
+
+    def __init__(self, own_package: str) -> None:
+        self.own_package = own_package  # It is the user's own even if it is installed.
+        self.visited: dict[int, Any] = {}
+
+    def _is_users(self, module_name: Any) -> bool:
+        name = str(module_name)
+        return name.partition(".")[0] == self.own_package or not is_library(name)
+
+    def describe(self, value: Any) -> Iterator[str]:
+        if isinstance(value, _PLAIN):
+            yield repr(value)
+        elif isinstance(value, tuple):
+            yield f"tuple of {len(value)}"
+            for item in value:
+                yield from self.describe(item)
+        elif id(value) in self.visited:
+            yield "as before"
+        else:
+            self.visited[id(value)] = value
+            yield from self.describe(self._contents(value))
+
+    def _contents(self, value: Any) -> Any:
+        """Return what an object consists of, as a tuple of further objects, or as a text that stands for it."""
+        if isinstance(value, CodeType):
+            return value.co_code, value.co_consts, value.co_names
+        if isinstance(value, ModuleType):
+            return _members(value) if self._is_users(value.__name__) else value.__name__
+        if isinstance(value, type) and self._is_users(value.__module__):
+            fields = value.model_fields.items() if issubclass(value, BaseModel) else ()
+            return value.__bases__, _members(value), tuple((name, field.default) for name, field in fields)
+        if isinstance(value, FunctionType) and self._is_users(value.__globals__.get("__name__", value.__module__)):
+            return self._function(value)
+        if isinstance(value, partial):
+            return value.func, value.args, tuple(value.keywords.items())
+        if isinstance(value, property | cached_property | MethodType):
+            return tuple(getattr(value, name, None) for name in ("fget", "func", "__func__", "__self__"))
+        if (wrapped := inspect.getattr_static(value, "__wrapped__", None)) is not None:
+            return (value.__func__ if isinstance(value, staticmethod | classmethod) else wrapped,)
+        if isinstance(value, type) or inspect.isroutine(value):
+            return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}"
+        return _first_contents.setdefault(id(value), (value, self._data(value)))[1]
+
+    def _data(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+        if isinstance(value, dict):
+            return tuple(value.items())
+        if isinstance(value, list | set | frozenset):
+            return tuple(value if isinstance(value, list) else sorted(value, key=repr))
+        has_settings = self._is_users(type(value).__module__) or type(value).__name__ == "SimpleNamespace"
+        return type(value), _members(value) if has_settings or isinstance(value, BaseModel) else ()
+
+    def _function(self, function: FunctionType) -> tuple[Any, ...]:
+        reached: list[Any] = []
+        for code in _with_inner_code(function.__code__):
+            for instruction in dis.get_instructions(code):
+                if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                    reached.append(function.__globals__.get(instruction.argval))
+                elif instruction.opname == "IMPORT_NAME":
+                    reached.append(self._imported(instruction.argval, function.__globals__.get("__package__")))
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                reached.append(cell.cell_contents)
+        return function.__code__, function.__defaults__, tuple((function.__kwdefaults__ or {}).items()), *reached
+
+    def _imported(self, name: str, package: str | None) -> ModuleType | None:
+        """Return the user's module that an import statement inside a function names, if it names one."""
+        for candidate in (name, f"{package}.{name}".rstrip(".")) if package else (name,):
+            with suppress(ImportError, ValueError):
+                if self._is_users(candidate):
+                    return import_module(candidate)
+        return None
+
+
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner_code(constant)
+
+
+def _members(owner: Any) -> tuple[tuple[str, Any], ...]:
+    """Return the names and values that a user wrote into a module, class or object, without Python's and pydantic's."""
+    return tuple(
+        (name, value)
+        for name, value in sorted(getattr(owner, "__dict__", {}).items())
+        if isinstance(value, FunctionType) or not name.startswith(("__", "_abc_", "model_config"))
+    )
