@@ -95,3 +95,18 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
     return value
+
+
+def noise_images(count, seed=0, classes=3):
+    """Images that say nothing about their labels, so that only a leak can give accuracy above chance."""
+    return np.random.default_rng(seed).integers(0, 256, (count, 8, 8, 1), np.uint8), np.arange(count) % classes
+
+
+def add_images(root, images, labels, prefix):
+    """Add files to a folder that `save_folder` made."""
+    return save_folder(root, images, labels, save=lambda picture, stem: picture.save(f"{stem}-{prefix}.png"))
+
+
+def pixels_of(*splits):
+    """The images as a set, to compare splits without the package's own digests."""
+    return {image.tobytes() for split in splits if split is not None for image in split.images}

@@ -11,7 +11,7 @@ from ecoc_keras.data.images import LUMINANCE, THUMBNAIL_SHAPE
 _GAP = 3.0
 # Distances are between vectors of length one. Below the first, they are only rounding. Above the second, the images
 # are different pictures however isolated they are.
-_LEAST_DISTANCE, _MOST_DISTANCE = 0.02, 0.6
+_LEAST_DISTANCE, _MOST_DISTANCE = 0.02, 0.25
 _NEIGHBOURS = 32
 _SEARCH_DIMENSIONS = 12
 _FREQUENCIES = 8
@@ -53,7 +53,8 @@ def _ring_transform() -> np.ndarray:
     from scipy.ndimage import map_coordinates
 
     side = THUMBNAIL_SHAPE[0]
-    radii, angles = np.arange(0.75, side / 2, 1.0), np.linspace(0, 2 * np.pi, 4 * _FREQUENCIES, endpoint=False)
+    # The outermost pixels are left out, since they blend in the corners, which turning an image replaces.
+    radii, angles = np.arange(0.75, side / 2 - 1, 1.0), np.linspace(0, 2 * np.pi, 4 * _FREQUENCIES, endpoint=False)
     places = (side - 1) / 2 + np.stack([np.outer(radii, np.sin(angles)), np.outer(radii, np.cos(angles))])
     rings = np.stack([map_coordinates(pixel, places, order=1) for pixel in np.eye(side**2).reshape(-1, side, side)])
     # The weights make distances between spectra equal to distances between the images' discs.

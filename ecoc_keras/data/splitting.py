@@ -108,9 +108,10 @@ def _hold_out_test_images(sides: np.ndarray, raw: RawData, grouping: Grouping, s
     chosen = was_tested | (is_free & (lots < TEST_SHARE))
     classes = [np.unique(group_of_row[raw.examples.labels[rows] == label]) for label in range(len(raw.class_names))]
     classes = [own[np.argsort(lots[own])] for own in classes]
+    sizes = np.bincount(group_of_row)
     for own in classes:
-        room = max(0, len(own) // 2 - was_tested[own].sum())
-        chosen[own[chosen[own] & is_free[own]][room:]] = False
+        drawn, room = own[chosen[own] & is_free[own]], sizes[own].sum() / 2 - sizes[own[was_tested[own]]].sum()
+        chosen[drawn[np.cumsum(sizes[drawn]) > room]] = False
     for own in classes:
         if not chosen[own].any():
             chosen[own[is_free[own]][:1]] = True

@@ -199,3 +199,55 @@ def test_a_code_as_a_spreadsheet_saves_it(form, header):
 def test_class_names_in_the_usual_files(name, text):
     Path(name).write_text(text, encoding="utf-8")
     assert read_class_names(Path(name)) == ["great white, shark", "10", "2"]
+
+
+def labels_by_file(data):
+    names = data.examples.file_names.tolist()
+    return {name: data.class_names[label] for name, label in zip(names, data.examples.labels, strict=True)}
+
+
+@pytest.fixture
+def numbered():
+    """The label of each of the files 1.png to 12.png."""
+    Path("d").mkdir()
+    for index, image in enumerate(TRAIN[0], 1):
+        Image.fromarray(image[..., 0]).save(f"d/{index}.png")
+    return {f"{index}.png": "abc"[label] for index, label in enumerate(TRAIN[1], 1)}
+
+
+def test_a_row_number_is_not_taken_for_the_file(numbered):
+    rows = [[row, file[:-4], label] for row, (file, label) in enumerate(reversed(numbered.items()), 1)]
+    assert labels_by_file(load_dataset("d", labels=write("labels.csv", [["row", "id", "label"], *rows]))) == numbered
+    with pytest.raises(EcocError, match="whether 'n' or 'id'"):
+        load_dataset("d", labels=write("labels.csv", [["n", "id", "label"], *rows]))
+
+
+def test_a_coordinate_is_not_taken_for_the_label(numbered):
+    rows = [["file", "x", "y", "species"], *([file, i % 4, i % 2, c] for i, (file, c) in enumerate(numbered.items()))]
+    with pytest.raises(EcocError, match="could be 'x', 'y', 'species'"):
+        load_dataset("d", labels=write("labels.csv", rows))
+
+
+@pytest.mark.parametrize(
+    ("title", "cells", "validation"),
+    [
+        ("is_valid", [False] * 9 + [True] * 3, None),
+        ("split", ["train"] * 6 + ["val"] * 3 + ["test"] * 3, {"7.png", "8.png", "9.png"}),
+    ],
+)
+def test_a_split_column_is_followed(numbered, title, cells, validation):
+    rows = [["file", "label", title], *([*row, cell] for row, cell in zip(numbered.items(), cells, strict=True))]
+    data = load_dataset("d", labels=write("labels.csv", rows))
+    assert set(data.test.file_names) == {"10.png", "11.png", "12.png"}
+    assert (data.validation and set(data.validation.file_names)) == validation
+
+
+def test_a_row_for_a_test_file_never_labels_a_training_file(kaggle):
+    rows = [[f"train/{file}", label] for file, label in kaggle[1:]] + [["test/000.png", "c"]]
+    with pytest.raises(EcocError, match=r"no image 'test/000\.png'"):
+        load_dataset("d/train", labels=write("labels.csv", rows))
+
+
+def test_splits_of_an_npz_may_have_different_pixel_ranges():
+    np.savez("mixed.npz", x_train=TRAIN[0] / 255, y_train=TRAIN[1], x_test=TEST[0], y_test=TEST[1])
+    assert load_dataset("mixed.npz").fingerprint == reference()
