@@ -12,7 +12,7 @@ _GAP = 3.0
 # Distances are between vectors of length one. Below the first, they are only rounding. Above the second, the images
 # are different pictures however isolated they are.
 _LEAST_DISTANCE, _MOST_DISTANCE = 0.02, 0.25
-_NEIGHBOURS = 32
+_NEIGHBOURS, _LEAST_COPIES = 32, 3
 _SEARCH_DIMENSIONS = 12
 _FREQUENCIES = 8
 _TRIED_ANGLES = 72
@@ -23,28 +23,38 @@ _COLOUR_AXES = np.array([LUMINANCE, (0.15, -0.15, 0), (0.075, 0.075, -0.15)], np
 
 def near_copies(thumbnails: np.ndarray) -> np.ndarray:
     """Return pairs of indices, of shape (pairs, 2), whose thumbnails show the same picture."""
-    from scipy.spatial import KDTree
-
     if len(thumbnails) < 3:
         return np.zeros((0, 2), int)
     spectra = _ring_spectra(thumbnails)
-    # Turning or flipping an image changes only the phases of its spectra, so their sizes find the likely copies.
-    sizes = np.abs(spectra).reshape(len(spectra), -1)
-    sizes -= sizes.mean(axis=0)
-    points = sizes @ np.linalg.eigh(sizes.T @ sizes)[1][:, -_SEARCH_DIMENSIONS:]
-    candidates = KDTree(points).query(points, min(_NEIGHBOURS + 1, len(points)), eps=1)[1]
+    candidates = _likely_copies(spectra)
+    # Where most of a class looks alike, that is what the class looks like, and one odd image must not make it a group.
+    most_copies = max(_LEAST_COPIES, len(spectra) // 2 - 1)
     pairs = []
-    for start in range(0, len(points), _BLOCK):
-        rows, others = np.arange(start, min(start + _BLOCK, len(points))), candidates[start : start + _BLOCK]
+    for start in range(0, len(spectra), _BLOCK):
+        rows, others = np.arange(start, min(start + _BLOCK, len(spectra))), candidates[start : start + _BLOCK]
         distances = np.where(others == rows[:, None], -1, _distances(spectra[rows], spectra[others]))
         order = distances.argsort(axis=1)[:, 1:]  # The nearest is the image itself.
         distances, others = np.take_along_axis(distances, order, 1), np.take_along_axis(others, order, 1)
         nearer, farther = distances[:, :-1], distances[:, 1:]
         is_gap = (farther > _GAP * np.maximum(nearer, _LEAST_DISTANCE)) & (nearer < _MOST_DISTANCE)
+        is_gap[:, most_copies:] = False
         before_a_gap = np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1]
         image, neighbour = np.nonzero(before_a_gap)
         pairs.append(np.stack([rows[image], others[image, neighbour]], axis=1))
     return np.concatenate(pairs)
+
+
+def _likely_copies(spectra: np.ndarray) -> np.ndarray:
+    """Return for each image the indices of the few images, itself among them, that are worth comparing it with."""
+    if len(spectra) <= _NEIGHBOURS + 1:
+        return np.tile(np.arange(len(spectra)), (len(spectra), 1))
+    from scipy.spatial import KDTree
+
+    # Turning or flipping an image changes only the phases of its spectra, so their sizes find the likely copies.
+    sizes = np.abs(spectra).reshape(len(spectra), -1)
+    sizes -= sizes.mean(axis=0)
+    points = sizes @ np.linalg.eigh(sizes.T @ sizes)[1][:, -_SEARCH_DIMENSIONS:]
+    return KDTree(points).query(points, _NEIGHBOURS + 1, eps=1)[1]
 
 
 @cache

@@ -62,7 +62,9 @@ def test_medmnists_keys_and_a_split_named_valid():
 
 def test_a_dark_test_split_has_the_training_splits_scale():
     dark = (bar_images(6, 1)[0] > 127).astype(np.float32)
-    assert load(x_train=X.astype(np.float32), y_train=Y, x_test=dark, y_test=Y[:6]).test.images.max() == 1
+    with pytest.raises(EcocError, match=r"black and white, or nearly black.*--pixel-max 255"):
+        load(x_train=X.astype(np.float32), y_train=Y, x_test=dark, y_test=Y[:6])
+    assert load_dataset("data.npz", pixel_max=255).test.images.max() == 1
 
 
 def test_pixel_max_names_white():

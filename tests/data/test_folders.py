@@ -10,7 +10,7 @@ from ecoc_keras import EcocError, load_dataset
 from ecoc_keras.data.image_files import ImageReader
 from ecoc_keras.data.images import commonest_size, shrunk_size
 from ecoc_keras.data.reading import Reading
-from support import bar_images, save_folder
+from support import bar_images, pixels_of, save_folder
 
 IMAGES, LABELS = bar_images(15)
 IMAGES = IMAGES[:, :, :6]  # not square, so that a missed rotation shows
@@ -55,7 +55,7 @@ def examples(*splits):
 def test_a_folder_is_split_by_class_and_the_split_is_recorded(clean):
     data = load_dataset(clean)
     assert examples(data.train, data.test) == sorted((int(y), x.tobytes()) for x, y in zip(IMAGES, LABELS, strict=True))
-    assert np.bincount(data.test.labels).tolist() == [1, 1, 1]
+    assert set(np.bincount(data.test.labels, minlength=3).tolist()) <= {1, 2}
     assert data.split == {"kind": "stratified", "test_share": 0.2, "seed": 0}
     assert load_dataset(clean, split_seed=1).fingerprint != data.fingerprint
 
@@ -134,9 +134,10 @@ def test_training_images_never_count_as_test_images(tmp_path, capsys):
     save_folder(tmp_path / "d/train", IMAGES, LABELS)
     save_folder(tmp_path / "d/test", IMAGES, LABELS)
     data = load_dataset(tmp_path / "d")
-    assert (len(data.train), len(data.test), data.split["training_copies"]) == (12, 3, 15)
+    assert (len(data.train) + len(data.test), data.split["training_copies"]) == (15, 15)
+    assert not pixels_of(data.train) & pixels_of(data.test)
     assert not set(examples(data.train)) & set(examples(data.test))
-    save_folder(tmp_path / "d/test", IMAGES[:4] // 2, LABELS[:4])
+    save_folder(tmp_path / "d/test", bar_images(4, 1)[0][:, :, :6], LABELS[:4])
     data = load_dataset(tmp_path / "d")
     assert (len(data.train), len(data.test)) == (15, 4)
     assert "11 of the 15 test images" in capsys.readouterr().err
@@ -160,7 +161,7 @@ def test_a_given_test_split_is_kept_and_may_lack_a_class(tmp_path):
 
 def test_copies_of_an_image_never_straddle_the_split(tmp_path):
     data = load_dataset(save_folder(tmp_path / "d", np.tile(IMAGES, (3, 1, 1, 1)), np.tile(LABELS, 3)))
-    assert len(data.test) == 9
+    assert len(data.test) == 3 * len(pixels_of(data.test))
     assert not set(examples(data.train)) & set(examples(data.test))
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ecoc_keras import EcocError, load_dataset
 from ecoc_keras.data.splitting import with_validation
-from support import add_images, noise_images, pixels_of, save_folder
+from support import add_images, bar_images, noise_images, pixels_of, save_folder
 
 
 def scene(rng, side=32):
@@ -108,6 +108,13 @@ def test_independent_images_are_not_merged(capsys):
     for name, count in (("digits.npz", 600), ("scenes.npz", 300)):
         assert len(set(load_dataset(name).examples.groups.tolist())) == count
     assert "related" not in capsys.readouterr().err
+
+
+def test_one_odd_image_does_not_make_copies_of_a_class_that_looks_alike():
+    images, labels = bar_images(45)
+    images[:3] = noise_images(3)[0]
+    np.savez("bars.npz", images=images, labels=labels)
+    assert len(set(load_dataset("bars.npz").examples.groups.tolist())) == 45
 
 
 def test_a_users_own_splits_are_kept_less_the_near_copies():

@@ -80,7 +80,7 @@ def test_a_second_command_decodes_nothing_until_a_file_changes(monkeypatch):
 def test_a_cache_that_cant_be_written_or_is_full(monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("ECOC_KERAS_CACHE_DIR", "file/cache")
-    assert len(load_dataset(jpegs("photos")).train) == 48
+    assert len(load_dataset(jpegs("photos")).examples) == 60
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 5000))
     with pytest.raises(EcocError, match="another disk"):
         load_dataset("photos")

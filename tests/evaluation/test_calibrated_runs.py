@@ -122,7 +122,7 @@ def test_calibrating_an_old_run_keeps_its_results_and_its_predictions(cli):
     shutil.copytree(ROOT / "tests/store/format1", ".", dirs_exist_ok=True)
     images, labels = bar_images(60, 7)
     before, [then] = ecoc_keras.load("finished").decide(images), json.loads(cli("table", "finished", "--json").out)
-    assert "stand in" in cli("calibrate", "finished").err
+    assert "held out no images" in cli("calibrate", "finished", status=1).err
     test = open_run("finished").load_data().test
     np.savez("new.npz", images=np.concatenate([images, test.images]), labels=np.concatenate([labels, test.labels]))
     done = cli("calibrate", "finished", "new.npz", "--json")
@@ -143,16 +143,18 @@ def test_calibrating_an_old_run_keeps_its_results_and_its_predictions(cli):
     assert "lacks: cat, dog, eel" in cli("calibrate", "finished", "pets", status=1).err
 
 
-def test_a_model_that_has_memorised_is_not_calibrated_on_its_training_images():
+def test_a_model_is_never_calibrated_on_its_training_images():
     rng = np.random.default_rng(0)
     np.savez("noise.npz", images=rng.integers(0, 256, (100, 28, 28, 1), np.uint8), labels=np.arange(100) % 2)
-    run = ecoc_keras.train("noise.npz", "softmax", architecture=tiny, augment=False, epochs=8, validation=0)
-    with pytest.raises(EcocError, match="too well"):
+    run = ecoc_keras.train("noise.npz", "softmax", architecture=tiny, augment=False, epochs=1, validation=0)
+    with pytest.raises(EcocError, match="held out no images"):
         ecoc_keras.calibrate(run)
     further = ecoc_keras.train("noise.npz", "softmax", start_from=run, augment=False, epochs=1)
     assert further.calibration is None
-    with pytest.raises(EcocError, match="too well"):
+    with pytest.raises(EcocError, match="held out no images"):
         ecoc_keras.calibrate(further)
+    with pytest.raises(EcocError, match="no images to calibrate on"):
+        ecoc_keras.train("noise.npz", "softmax", start_from=run, decoder="calibrated")
 
 
 def test_a_model_in_memory_is_calibrated_and_stays_so_as_a_run():
@@ -170,8 +172,10 @@ def test_a_model_in_memory_is_calibrated_and_stays_so_as_a_run():
 
 
 def test_a_shipped_model_is_calibrated_in_a_copy(mnist_dir):
-    shipped = open_run("mnist-logisticens10-quick")
+    shipped = open_run("mnist-certified")
     run = ecoc_keras.calibrate(shipped.name, data_dir=mnist_dir)
-    assert (run.path, shipped.calibration) == (Path("runs/mnist-logisticens10-quick-calibrated"), None)
+    assert run.path == Path("runs/mnist-certified-calibrated")
+    # The same held-out images give the fit that the model was shipped with.
+    assert run.calibration.temperature == pytest.approx(shipped.calibration.temperature, rel=0.01)
     copied, own = (ecoc_keras.certify(each, method="interval") for each in (run, shipped))
     assert copied.accuracy == own.accuracy

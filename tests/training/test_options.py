@@ -142,7 +142,8 @@ def test_a_finished_run_is_trained_further_into_a_new_one(bars, run):
 
 def test_validation_accuracy_is_the_whole_models_on_held_out_training_images(bars):
     run = ecoc_keras.train(bars, "tanhens8", architecture=tiny, **BRIEF, validation=0.25, learning_rate=3e-4)
-    held = ecoc_keras.load_dataset(bars).train.hold_out(0.25, 0)[1]
+    held = run.load_data().validation
+    assert len(held) == 30
     assert (
         0
         < run.record["validation_accuracy"][-1]
