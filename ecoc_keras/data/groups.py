@@ -19,6 +19,9 @@ from ecoc_keras.errors import EcocError, listed
 
 # A class holds frames if far more of its neighbours are among its closest pairs than chance would put there.
 _CLOSEST_SHARE, _BY_CHANCE = 0.1, 1e-5
+# Independent images that are sorted by kind, such as dogs by breed, pass that test too. So a quarter of the neighbours
+# must also be this near, as a share of the distance between unrelated images of the class.
+_NEXT_FRAME = 0.3
 _RANDOM_PAIRS = 2000
 # A run of frames goes on while the frames before a place are this near to those after it, as a share of the distance
 # between unrelated images of the class. Where the file names start anew, the frames must be nearer.
@@ -200,7 +203,8 @@ def _continues_a_run(thumbnails: np.ndarray, file_names: list[str] | None) -> np
     )
     closest, unrelated = np.quantile(between_any, (_CLOSEST_SHARE, 0.75))
     between_neighbours = np.linalg.norm(points[1:] - points[:-1], axis=1)
-    if bdtrc((between_neighbours < closest).sum() - 1, count - 1, _CLOSEST_SHARE) > _BY_CHANCE:
+    by_chance = bdtrc((between_neighbours < closest).sum() - 1, count - 1, _CLOSEST_SHARE)
+    if by_chance > _BY_CHANCE or np.quantile(between_neighbours, 0.25) > _NEXT_FRAME * unrelated:
         return np.zeros(count - 1, bool)
 
     # One blurred frame must not end a run, so any of the last few frames may be near any of the next few.

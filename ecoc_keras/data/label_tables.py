@@ -157,6 +157,8 @@ def _labels(table: Path, header: list[str], body: list[Row], taken: set[int | No
     """Return each row's label, from the column that is titled as one, the only column that can be one, or one-hot."""
     columns = {c: [composed(label_text(row.cells[c])) for row in body] for c in range(len(body[0].cells))}
     columns = {c: cells for c, cells in columns.items() if c not in taken and any(cells)}
+    numbering = [c for c in columns if header and plain_title(header[c]) in _ROW_NUMBER_TITLES]
+    columns = {c: cells for c, cells in columns.items() if c not in numbering or len(set(cells)) < len(cells)}
     titles = {c: header[c] for c in columns if header}
     # The title y says too little among other columns, where it is often a coordinate.
     titled = [c for c, title in titles.items() if is_label_title(title) and plain_title(title) != "y"]

@@ -139,7 +139,7 @@ def _new_images(
     """Read DATASET as the run's images were read, and return those that the run has neither learnt nor tested on."""
     name, source = identify(dataset)
     data = run.facts.data
-    groups = "none" if is_named(source) else groups or data.reading.groups
+    groups = groups or ("none" if is_named(source) else data.reading.groups)
     reading = data.reading.but(
         labels=labels and labels_file(labels, dataset), all_test=True, layout="auto", groups=groups
     )

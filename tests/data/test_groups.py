@@ -102,7 +102,8 @@ def test_a_column_groups_images_across_classes():
 
 def test_independent_images_are_not_merged(capsys):
     digits = load_dataset("mnist-sample").test.take(np.arange(600))
-    np.savez("digits.npz", images=digits.images, labels=digits.labels)
+    digits = digits.take(np.argsort(digits.labels))  # Neighbours in each of the two classes show the same digit.
+    np.savez("digits.npz", images=digits.images, labels=digits.labels % 2)
     rng = np.random.default_rng(0)
     np.savez("scenes.npz", images=[np.asarray(scene(rng)) for _ in range(300)], labels=np.arange(300) % 3)
     for name, count in (("digits.npz", 600), ("scenes.npz", 300)):

@@ -218,6 +218,8 @@ def numbered():
 def test_a_row_number_is_not_taken_for_the_file(numbered):
     rows = [[row, file[:-4], label] for row, (file, label) in enumerate(reversed(numbered.items()), 1)]
     assert labels_by_file(load_dataset("d", labels=write("labels.csv", [["row", "id", "label"], *rows]))) == numbered
+    with pytest.raises(EcocError, match=r"which column .* has the labels"):
+        load_dataset("d", labels=write("labels.csv", [["row", "id"], *(row[:2] for row in rows)]))
     with pytest.raises(EcocError, match="whether 'n' or 'id'"):
         load_dataset("d", labels=write("labels.csv", [["n", "id", "label"], *rows]))
 
