@@ -82,7 +82,7 @@ def save_run(
     name, source = identify(dataset)
     table = None if labels is None else labels_file(labels, dataset)
     reading = Reading(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)
-    if origin and groups is None and not is_named(source) and not all_test:
+    if origin and groups is None and origin.facts.data.name == name:
         reading = reading.but(groups=origin.facts.data.reading.groups)
     raw = read_source(source, data_dir, reading.but(image_size=size))
     height, width, channels = inputs.implied_shape(declared)

@@ -75,7 +75,9 @@ class _Request:
                 f"{self.folder} is inside the data, where it would be read as a class. Pass an --out elsewhere."
             )
         size = parent.facts.data.image_shape[:2] if parent else self.network.image_size()
-        inherited_groups = parent.facts.data.reading.groups if parent and not is_named(self.source) else None
+        # A backbone is often reused on other data, which the earlier run's --groups would not describe.
+        earlier = self.origin.facts.data if self.origin and not is_named(self.source) else None
+        inherited_groups = earlier.reading.groups if earlier and (parent or earlier.name == self.data_name) else None
         self.reading = Reading(
             image_size=options.get("image_size") or size,  # type: ignore[arg-type]
             longest_side=getattr(self.network, "longest_side", None),

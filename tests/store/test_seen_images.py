@@ -96,6 +96,16 @@ def test_a_model_of_unknown_history_has_a_caveat_in_every_table(old, cli):
     assert NO_RECORD not in " ".join(ecoc_keras.table(vouched).split())
 
 
+def test_an_experiment_takes_groups_and_shows_the_caveat(old):
+    shutil.copy("old/model.keras", "foreign.keras")
+    settings = ['dataset = "d"', 'model = "tanh4"', 'architecture = "foreign.keras"', r"groups = '\d+'", "epochs = 1"]
+    Path("e.toml").write_text("\n".join(settings))
+    outcome = ecoc_keras.experiment("e.toml", workers=1)
+    assert len(set(outcome.runs[0].load_data().examples.groups.tolist())) == 90  # 7.png goes with 7-new.png.
+    for form in ("markdown", "csv"):
+        assert NO_RECORD in outcome.table(form)
+
+
 def test_a_shared_copy_identifies_no_image_and_still_guards_its_descendants(old, tempting):
     ecoc_keras.share("old", "sent")
     stored = b"".join(array.tobytes() for path in Path("sent").rglob("*.npz") for array in np.load(path).values())
@@ -143,6 +153,7 @@ def test_a_given_validation_split_is_used_and_intervals_count_groups(cli):
     assert {name.split("/")[0] for name in data.validation.file_names} == {"val"}
     assert (len(data.train), run.calibration.examples) == (72, 72)
     assert run.calibration.floor == pytest.approx(1 / (2 * 24 + 4))
+    assert len(ecoc_keras.load(run).familiarity.doubts) == 24
     figure = json.loads(cli("table", "run", "--json").out)[0]["benign"]
     assert (figure["examples"], figure["groups"]) == (72, 24)
     # Wilson's interval is the set of shares within 1.96 standard errors of the one that was measured.

@@ -41,7 +41,7 @@ def test_every_option_changes_the_weights_and_the_folder(bars):
 
 def test_sgd_follows_the_hinges_gradient_at_the_given_rate():
     images, labels = bar_images(6)
-    np.savez("six.npz", x_train=images, y_train=labels, x_test=images // 2, y_test=labels)
+    np.savez("six.npz", x_train=images, y_train=labels, x_test=bar_images(6, 1)[0], y_test=labels)
 
     class PlainSgd(ecoc_keras.Optimizer):
         name = "plain-sgd"

@@ -147,6 +147,8 @@ def test_overwrite_keeps_the_old_model_until_the_new_one_is_finished(bars, run, 
         "notes.txt",
         "results",
         "run.json",
+        "seen-images.npz",
+        "split.npz",
     ]
     assert (run / "results/plot.png").exists()
 
