@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from ecoc_keras.data import colour
+from ecoc_keras.data.dataset import digests_of
 from ecoc_keras.data.image_metadata import orientation, refuse_hdr, reported_orientation
 from ecoc_keras.data.images import prepare
 from ecoc_keras.data.pixels import require_range, unclear_range
@@ -75,11 +76,11 @@ def file_size(path: Path) -> Size:
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def _upright(image: Image.Image, path: Path, *, first_format: bool = False) -> Image.Image:
+def _upright(image: Image.Image, path: Path, *, plain_decoding: bool = False) -> Image.Image:
     """Decode the picture and turn it. Pillow's `exif_transpose` would also rewrite the tags, and fail on an odd one."""
     image.load()  # This turns a TIFF, and removes its tag.
     # Runs of format 1 recognise their data by its pixels, so those must come out as they did then.
-    turn = _TURNS.get(reported_orientation(image) if first_format else orientation(image, path))
+    turn = _TURNS.get(reported_orientation(image) if plain_decoding else orientation(image, path))
     return image if turn is None else image.transpose(turn)
 
 
@@ -117,6 +118,7 @@ class ImageReader:
         # One dark picture says nothing about the scale of 16-bit files; the brightest of them all does.
         self.highs: list[tuple[float, Path]] = []
         self.file_digests: dict[Path, int] = {}  # of the files that another machine may decode a little differently
+        self.full_size_digests: dict[Path, int] = {}  # of the other files' pixels, before they are resized
 
     def read_all(self, paths: Sequence[Path]) -> Iterator[np.ndarray]:
         """Bytes of shape (height, width, 1 or 3), in the order of the paths."""
@@ -134,7 +136,7 @@ class ImageReader:
             if (frames := getattr(image, "n_frames", 1)) > 1 and image.format not in ("MPO", "HEIF"):
                 raise EcocError(f"{path} has {frames} frames. Save the one to use as a file of its own.")
             to_srgb = None
-            if not self.reading.first_format:
+            if not self.reading.plain_decoding:
                 refuse_hdr(image, path)
                 if isinstance(profile := image.info.get("icc_profile"), bytes) and image.mode in ("RGB", "RGBA"):
                     to_srgb = colour.to_srgb(profile)
@@ -142,14 +144,17 @@ class ImageReader:
                     self.file_digests[path] = _file_digest(image, path)
                 image.draft(None, (2 * max(self.size),) * 2)  # a JPEG can leave out detail that resizing would
             deep_colour = not image.mode.startswith("I") and _raw_mode(image)[-4:] in (";16B", ";16L", ";16N")
-            turned = _upright(image, path, first_format=self.reading.first_format)
+            turned = _upright(image, path, plain_decoding=bool(self.reading.plain_decoding))
             upright = self._eight_bit(turned, path, deep_colour)
-            pixels = prepare(upright, self.size, always_white=self.reading.first_format)
+            pixels = prepare(upright, self.size, always_white=bool(self.reading.plain_decoding))
+            if path not in self.file_digests:
+                whole = pixels if upright.size[::-1] == self.size else prepare(upright, upright.size[::-1])
+                self.full_size_digests[path] = int(digests_of([whole])[0])
             return colour.converted(pixels, to_srgb) if to_srgb and pixels.shape[-1] == 3 else pixels
 
     def white(self) -> float | None:
         """The value that was read as white in files of more than 8 bits. Refuses a scale that seems wrong."""
-        if self.reading.pixel_max or self.reading.first_format or not self.highs:
+        if self.reading.pixel_max or self.reading.unchecked_pixels or not self.highs:
             return self.reading.pixel_max
         high, path = max(self.highs)
         if high <= _SIXTEEN_BITS // 2:
