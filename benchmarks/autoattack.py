@@ -12,7 +12,7 @@ from ecoc_keras.attacks.region import Region
 from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.data.dataset import draw
 from ecoc_keras.data.pixels import as_floats
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.subject import as_subject
 from recording import record
 
 

@@ -16,8 +16,8 @@ import ecoc_keras
 from ecoc_keras import backend
 from ecoc_keras.attacks.paper import CarliniWagner
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.measures.measurement import Batch
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.base import Batch
+from ecoc_keras.measurement.subject import as_subject
 from recording import record
 
 

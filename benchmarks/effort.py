@@ -11,7 +11,7 @@ import numpy as np
 import ecoc_keras
 from autoattack import peer
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.subject import as_subject
 from recording import record
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import ecoc_keras
-from ecoc_keras.models.graph import Step, flat_graph
+from ecoc_keras.graphs.graph import Step, flat_graph
 
 _ACTIVATIONS: dict[str, Any] = {"linear": lambda x: x, "relu": torch.relu, "elu": functional.elu}
 _DECODERS: dict[str, Any] = {"tanh": torch.tanh, "sigmoid": lambda x: x, "softmax": lambda x: x}

@@ -14,8 +14,8 @@ import numpy as np
 
 import ecoc_keras
 from baseline import command, python
-from ecoc_keras.data.cache import CACHE_VARIABLE
-from ecoc_keras.evaluation.protocol import PARTS
+from ecoc_keras.data.pictures.decoding import CACHE_VARIABLE
+from ecoc_keras.evaluation.evaluating import PARTS
 from memory import peak_megabytes
 from recording import record
 

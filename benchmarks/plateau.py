@@ -9,18 +9,18 @@ import keras
 import numpy as np
 
 import ecoc_keras
-from ecoc_keras.attacks.coasting import coast
-from ecoc_keras.attacks.gradient_checks import plateau_share
+from ecoc_keras.attacks.adaptive.momentum_attack import coast
+from ecoc_keras.attacks.hidden_gradients import plateau_share
+from ecoc_keras.attacks.losses import one_hot
 from ecoc_keras.attacks.region import Region
-from ecoc_keras.attacks.searching import Goal
-from ecoc_keras.attacks.surrogates import one_hot
+from ecoc_keras.attacks.search_loop import Goal
 from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.data.dataset import Split, draw
 from ecoc_keras.data.pixels import as_floats
-from ecoc_keras.measures.measurement import Batch
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.graphs.graph import Step, call_operation, flat_graph
+from ecoc_keras.measurement.base import Batch
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.models.classifier import Classifier
-from ecoc_keras.models.graph import Step, call_operation, flat_graph
 from ecoc_keras.report.stored import PGD, WORST_CASE, Stored
 from ecoc_keras.store.runs import open_run
 from recording import record

@@ -37,7 +37,7 @@ def second_time(work: Callable[[], object]) -> float:
 @plain_errors()
 def main(name: str, data_dir: str | None, out: Path) -> None:
     backend.start()
-    from ecoc_keras.models.members import split_members
+    from ecoc_keras.models.building import split_members
 
     run = open_run(name)
     plan, data = Plan.of(run), ecoc_keras.load_dataset("mnist", data_dir=data_dir).train

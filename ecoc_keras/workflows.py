@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ecoc_keras.attacks.adaptive import Adaptive
+from ecoc_keras.attacks.adaptive.attack import Adaptive
 from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.attacks.region import Norm
-from ecoc_keras.data.catalog import SAMPLE
+from ecoc_keras.data.named.catalog import SAMPLE
 from ecoc_keras.errors import EcocError
+from ecoc_keras.evaluation.evaluating import SWEEP_EXAMPLES, evaluate, measure_parts, sweep_requests
 from ecoc_keras.evaluation.findings import Findings
-from ecoc_keras.evaluation.protocol import SWEEP_EXAMPLES, evaluate, measure_parts, sweep_requests
-from ecoc_keras.evaluation.summary import Row, summarise
-from ecoc_keras.measures.conventions import Protocol
-from ecoc_keras.measures.pending import Request
-from ecoc_keras.measures.subject import Subject, as_subject
-from ecoc_keras.measures.unattacked import Benign
+from ecoc_keras.evaluation.rows import Row, summarise
+from ecoc_keras.measurement.batches import Request
+from ecoc_keras.measurement.benign import Benign
+from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.measurement.subject import Subject, as_subject
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
 from ecoc_keras.report.table import render

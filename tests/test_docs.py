@@ -8,7 +8,7 @@ import click
 import pytest
 
 from ecoc_keras.cli import cli
-from ecoc_keras.evaluation.attacking import find_attack
+from ecoc_keras.evaluation.measuring import find_attack
 from ecoc_keras.experiments.grid import read_grid
 from ecoc_keras.models.catalog import find_model
 from pages import refreshed

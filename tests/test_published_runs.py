@@ -7,15 +7,15 @@ import pytest
 
 import ecoc_keras
 import publish
-from ecoc_keras.data.catalog import is_the_papers
+from ecoc_keras.data.named.catalog import is_the_papers
 from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.evaluation.findings import is_outdated
 from ecoc_keras.experiments.grid import read_grid
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.models.catalog import find_model, member_widths
+from ecoc_keras.store.model_file import shrink
 from ecoc_keras.store.results import Store
 from ecoc_keras.store.runs import open_run
-from ecoc_keras.store.shrinking import shrink
 from ecoc_keras.training.plan import Plan, make_plan
 from kept import kept_runs
 from support import ROOT

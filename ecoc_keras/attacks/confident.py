@@ -7,12 +7,12 @@ to know when it is being attacked.
 import numpy as np
 from pydantic import Field
 
-from ecoc_keras.attacks.apgd import apgd
-from ecoc_keras.attacks.contract import Attack
-from ecoc_keras.attacks.searching import Best, Goal
-from ecoc_keras.attacks.surrogates import Confidence, nearest_rivals, one_hot
+from ecoc_keras.attacks.adaptive.apgd import apgd
+from ecoc_keras.attacks.base import Attack
+from ecoc_keras.attacks.losses import Confidence, nearest_rivals, one_hot
+from ecoc_keras.attacks.search_loop import Best, Goal
 from ecoc_keras.coding.decodings import LINEAR
-from ecoc_keras.measures.measurement import Batch
+from ecoc_keras.measurement.base import Batch
 from ecoc_keras.settings import Count
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from ecoc_keras.attacks.contract import Attack
-from ecoc_keras.data.arrays import read_users_arrays
+from ecoc_keras.attacks.base import Attack
+from ecoc_keras.data.arrays.npz_files import read_users_arrays
 from ecoc_keras.data.pixels import as_floats, channels_last
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measures.measurement import Batch, Figures, Selection
-from ecoc_keras.measures.subject import Subject
+from ecoc_keras.measurement.base import Batch, Figures, Selection
+from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store.results import Arrays, Key
 

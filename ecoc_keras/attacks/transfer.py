@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from ecoc_keras.attacks.apgd import apgd
+from ecoc_keras.attacks.adaptive.apgd import apgd
 from ecoc_keras.attacks.confident import Confident
-from ecoc_keras.attacks.searching import Goal
-from ecoc_keras.attacks.surrogates import nearness, one_hot
+from ecoc_keras.attacks.losses import nearness, one_hot
+from ecoc_keras.attacks.search_loop import Goal
 from ecoc_keras.coding.decodings import LINEAR
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measures.measurement import Batch, Selection
-from ecoc_keras.measures.subject import SharedModel, Subject
+from ecoc_keras.measurement.base import Batch, Selection
+from ecoc_keras.measurement.subject import SharedModel, Subject
 from ecoc_keras.store.runs import RunLike, open_run
 
 

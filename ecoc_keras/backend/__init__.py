@@ -1,6 +1,13 @@
 """The one package that knows which backend and device Keras runs on. Importing it starts nothing."""
 
-from ecoc_keras.backend.compiling import compile_batched, padded_size, quick_elu, search_loop, with_gradient
+from ecoc_keras.backend.compiling import (
+    compile_batched,
+    padded_size,
+    quick_elu,
+    search_loop,
+    training_loop,
+    with_gradient,
+)
 from ecoc_keras.backend.precision import full_precision, mixed_precision
 from ecoc_keras.backend.starting import (
     Model,
@@ -18,7 +25,6 @@ from ecoc_keras.backend.starting import (
     start_deterministic,
     varying_shapes_are_cheap,
 )
-from ecoc_keras.backend.training_loops import training_loop
 
 __all__ = [
     "Model",

@@ -12,7 +12,7 @@ from ecoc_keras.bounds.rules.moving import IdentityRule
 from ecoc_keras.bounds.rules.weighted import BatchNormalizationRule, DenseRule
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Softmax
-from ecoc_keras.models.graph import Graph, Step, Value, call_operation
+from ecoc_keras.graphs.graph import Graph, Step, Value, call_operation
 
 # The mean and the variance of a training batch, at each batch normalisation.
 Moments = dict[Step, tuple[Tensor, Tensor]]

@@ -5,7 +5,7 @@ import click
 from ecoc_keras.cli import options
 from ecoc_keras.cli.trained import report_trained
 from ecoc_keras.cli.typed import NUMBER
-from ecoc_keras.evaluation.adoption import save_run
+from ecoc_keras.deployment.adoption import save_run
 from ecoc_keras.settings import without_none
 
 

@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from ecoc_keras.attacks.contract import Perturbation
+from ecoc_keras.attacks.base import Perturbation
 from ecoc_keras.cli import options
 from ecoc_keras.cli.typed import Named, with_settings_of
-from ecoc_keras.evaluation.attacking import attack
+from ecoc_keras.evaluation.measuring import attack
 from ecoc_keras.progress import printable
 from ecoc_keras.report.table import describe
 

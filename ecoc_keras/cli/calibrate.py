@@ -4,14 +4,14 @@ import click
 
 from ecoc_keras.cli import options
 from ecoc_keras.coding.calibration import Calibration
+from ecoc_keras.deployment.calibration import calibrate
 from ecoc_keras.errors import EcocError
-from ecoc_keras.evaluation.calibration import calibrate
 from ecoc_keras.evaluation.notes import caveats
-from ecoc_keras.evaluation.summary import summarise
-from ecoc_keras.measures.pending import Request
-from ecoc_keras.measures.running import measure
-from ecoc_keras.measures.subject import as_subject
-from ecoc_keras.measures.unattacked import Benign
+from ecoc_keras.evaluation.rows import summarise
+from ecoc_keras.measurement.batches import Request
+from ecoc_keras.measurement.benign import Benign
+from ecoc_keras.measurement.running import measure
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.progress import printable, say
 from ecoc_keras.report.formats import as_text
 from ecoc_keras.report.quality import quality_table

@@ -2,9 +2,9 @@ from typing import Any, get_args
 
 import click
 
-from ecoc_keras.attacks.adaptive import Level
+from ecoc_keras.attacks.adaptive.attack import Level
 from ecoc_keras.cli import options
-from ecoc_keras.evaluation.protocol import evaluate
+from ecoc_keras.evaluation.evaluating import evaluate
 from ecoc_keras.report.classes import describe_classes
 from ecoc_keras.report.table import render
 

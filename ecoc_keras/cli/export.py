@@ -4,7 +4,7 @@ from typing import Any, get_args
 import click
 
 from ecoc_keras.cli import options
-from ecoc_keras.evaluation.exporting import Format, export
+from ecoc_keras.deployment.exporting import Format, export
 from ecoc_keras.progress import printable
 
 

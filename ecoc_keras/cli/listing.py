@@ -1,10 +1,10 @@
 import click
 
-from ecoc_keras.attacks.contract import Perturbation
+from ecoc_keras.attacks.base import Perturbation
 from ecoc_keras.cli import options
 from ecoc_keras.coding.criteria import Criterion
 from ecoc_keras.coding.decodings import Decoding
-from ecoc_keras.data.catalog import DATASETS
+from ecoc_keras.data.named.catalog import DATASETS
 from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.catalog import LISTED_MODELS, find_model
 from ecoc_keras.report.formats import as_text

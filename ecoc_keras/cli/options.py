@@ -8,7 +8,7 @@ import click
 
 from ecoc_keras.attacks.region import NORMS
 from ecoc_keras.cli.typed import NUMBER, options_of
-from ecoc_keras.measures.conventions import Protocol
+from ecoc_keras.measurement.protocols import Protocol
 from ecoc_keras.report.formats import FORMATS
 from ecoc_keras.training.options import DataOptions, PlaceOptions
 

@@ -6,7 +6,7 @@ import click
 
 from ecoc_keras.cli import options
 from ecoc_keras.cli.typed import NUMBER
-from ecoc_keras.evaluation.prediction import predict
+from ecoc_keras.deployment.prediction import predict
 from ecoc_keras.report.formats import as_csv, as_text
 
 

@@ -1,8 +1,8 @@
 import click
 
 from ecoc_keras.cli import options
+from ecoc_keras.deployment.sharing import share
 from ecoc_keras.progress import printable
-from ecoc_keras.store.sharing import share
 
 
 @click.command("share")

@@ -5,7 +5,7 @@ import click
 from ecoc_keras import workflows
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.cli import options
-from ecoc_keras.measures.conventions import Protocol
+from ecoc_keras.measurement.protocols import Protocol
 from ecoc_keras.report.table import render
 
 

@@ -5,10 +5,10 @@ import shlex
 from ecoc_keras.cli import options
 from ecoc_keras.evaluation.notes import caveats
 from ecoc_keras.evaluation.probabilities import by_class
-from ecoc_keras.measures.pending import Request
-from ecoc_keras.measures.running import measure
-from ecoc_keras.measures.subject import as_subject
-from ecoc_keras.measures.unattacked import Benign
+from ecoc_keras.measurement.batches import Request
+from ecoc_keras.measurement.benign import Benign
+from ecoc_keras.measurement.running import measure
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.progress import printable, say
 from ecoc_keras.report.classes import describe_classes
 from ecoc_keras.report.table import describe

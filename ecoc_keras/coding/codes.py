@@ -1,15 +1,17 @@
 """Output codes: one row (codeword) per class, one column per bit."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ecoc_keras import limits
+from ecoc_keras import files, limits
 from ecoc_keras.backend import Tensor, ops
 from ecoc_keras.coding.decodings import Decoding, Sigmoid, Tanh
-from ecoc_keras.errors import EcocError, require_whole
+from ecoc_keras.data.csv_files import number, read_rows
+from ecoc_keras.errors import EcocError, first_line, require_whole
 
 _DRAWS = 64
 
@@ -188,3 +190,52 @@ def _repair_constant_columns(block: np.ndarray, taken: np.ndarray, rng: np.rando
 def _waste(columns: np.ndarray) -> tuple[int, float]:
     """Repeated columns first, then how unevenly the columns divide the classes."""
     return columns.shape[1] - len(_splits(columns)), float((columns.sum(axis=0, dtype=np.float64) ** 4).sum())
+
+
+# The code matrix of the authors' released scripts.
+
+
+def released_matrix(bits: int) -> np.ndarray:
+    """All rows of Sylvester's matrix, with the first entry of every other one negated, and shuffled both ways."""
+    matrix, rng = sylvester_rows(np.arange(bits), bits), np.random.default_rng(0)
+    matrix[::2, 0] = -1
+    return matrix[rng.permutation(bits)][:, rng.permutation(bits)]
+
+
+def in_place_of(code: Code) -> Code:
+    """A row for each class, where the scripts have a matrix of this kind and length."""
+    has_one = code.decoding.signed and code.bits.bit_count() == 1
+    return Code(released_matrix(code.bits)[: code.classes], code.decoding) if has_one else code
+
+
+def spare_rows(code: Code) -> np.ndarray:
+    """Those that the scripts' ensembles keep too, as classes that don't exist. No other code has any."""
+    fits = code.decoding.signed and code.bits.bit_count() == 1 and code.classes < code.bits
+    return released_matrix(code.bits)[code.classes :] if fits and in_place_of(code) == code else code.signs[:0]
+
+
+# A code matrix from a user's file.
+
+
+_WANTED = "Give one row of 0/1 or -1/+1 for each class, in the order of the classes."
+
+
+def read_code(path: Path) -> np.ndarray:
+    """From an `.npy`, or from a CSV, whose title and header are passed over."""
+    if path.suffix.lower() == ".npy":
+        try:
+            return np.load(path, allow_pickle=False)
+        except files.UNREADABLE as error:
+            raise EcocError(f"Can't read {path} ({first_line(error)}). {_WANTED}") from error
+    matrix: list[list[float]] = []
+    for line, cells in read_rows(path):
+        values = [value for value in map(number, cells) if value is not None]
+        counts_columns = len(values) > 2 and bool((np.diff(values) == 1).all()) and max(values) > 1
+        if not matrix and (not values or counts_columns):
+            continue
+        if len(values) < len(cells) or len(values) != len((matrix or [values])[0]):
+            raise EcocError(f"{path}, line {line} is not a row of the matrix: {', '.join(cells[:6])}. {_WANTED}")
+        matrix.append(values)
+    if not matrix:
+        raise EcocError(f"{path} has no numbers. {_WANTED}")
+    return np.array(matrix)

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ecoc_keras.backend import Tensor, ops
-from ecoc_keras.coding.bit_losses import bit_hinge
 from ecoc_keras.coding.codes import Code
+from ecoc_keras.coding.decodings import bit_hinge
 from ecoc_keras.seams import Seam
 from ecoc_keras.settings import Count
 

@@ -3,12 +3,34 @@
 from typing import TYPE_CHECKING, ClassVar
 
 from ecoc_keras.backend import Tensor, ops
-from ecoc_keras.coding import bit_losses
 from ecoc_keras.errors import UnsuitedModelError
 from ecoc_keras.seams import Seam
 
 if TYPE_CHECKING:
     from ecoc_keras.coding.codes import Code
+
+
+# The paper's three losses, for each example. `signs` are its codeword as -1/+1, in the shape of the logits.
+
+
+def bit_hinge(signs: Tensor, logits: Tensor) -> Tensor:
+    """mean over bits of max(0, 1 - sign * logit).
+
+    >>> float(bit_hinge(ops.array([[1.0, -1.0]]), ops.array([[2.0, 0.5]]))[0])
+    0.75
+    """
+    return ops.mean(ops.relu(1 - signs * logits), axis=-1)
+
+
+def bit_cross_entropy(signs: Tensor, logits: Tensor) -> Tensor:
+    """mean over bits of log(1 + exp(-sign * logit))."""
+    return ops.mean(ops.softplus(-signs * logits), axis=-1)
+
+
+def softmax_cross_entropy(signs: Tensor, logits: Tensor) -> Tensor:
+    """-log softmax(logits) at the one positive sign."""
+    return -ops.sum((signs + 1) / 2 * ops.log_softmax(logits), axis=-1)
+
 
 PROBABILITY_FLOOR = 1e-6
 # Ways for an attack to count a bit whose logit is s, signed so that right is positive. None is flat where s > 0.
@@ -61,7 +83,7 @@ class Decoding(Seam):
 
     def cross_entropy(self, signs: Tensor, logits: Tensor) -> Tensor:
         """Unlike the hinge, this has a gradient for an attack to follow on bits that are already right."""
-        return bit_losses.bit_cross_entropy(signs, logits)
+        return bit_cross_entropy(signs, logits)
 
     def nearness(self, signs: Tensor, logits: Tensor) -> Tensor:
         """What an attack climbs to make the codewords `signs` as probable as it can."""
@@ -157,7 +179,7 @@ class Softmax(_Linear):
     evidence = log_probabilities
 
     def cross_entropy(self, signs: Tensor, logits: Tensor) -> Tensor:
-        return bit_losses.softmax_cross_entropy(signs, logits)
+        return softmax_cross_entropy(signs, logits)
 
     def nearness(self, signs: Tensor, logits: Tensor) -> Tensor:
         aimed = (signs + 1) / 2

@@ -11,8 +11,8 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from ecoc_keras.data.dataset import RawData, Split, digests_of
+from ecoc_keras.data.folders.layout import side_of
 from ecoc_keras.data.labels import composed
-from ecoc_keras.data.layout import side_of
 from ecoc_keras.data.near_copies import near_copies
 from ecoc_keras.data.seen_images import SeenImages
 from ecoc_keras.errors import EcocError, listed

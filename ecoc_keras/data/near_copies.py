@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from ecoc_keras.data.images import LUMINANCE, THUMBNAIL_SHAPE
+from ecoc_keras.data.resizing import LUMINANCE, THUMBNAIL_SHAPE
 
 # An image's copies are those of its neighbours that are this many times nearer than the next neighbour. A fixed
 # distance would not do: two handwritten ones are closer together than a photograph and its JPEG copy.

@@ -5,7 +5,7 @@ from enum import IntFlag
 
 import numpy as np
 
-from ecoc_keras.data.images import THUMBNAIL_SHAPE
+from ecoc_keras.data.resizing import THUMBNAIL_SHAPE
 
 
 class Use(IntFlag):

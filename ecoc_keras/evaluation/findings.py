@@ -6,14 +6,14 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ecoc_keras.attacks.adaptive import Adaptive
-from ecoc_keras.attacks.contract import Attack, Perturbation
-from ecoc_keras.measures.conventions import Conventional, Protocol
-from ecoc_keras.measures.measurement import Measurement
-from ecoc_keras.measures.statistics import share_of
-from ecoc_keras.measures.subject import Subject
-from ecoc_keras.measures.unattacked import Redecoded, Unattacked
-from ecoc_keras.proofs.certifier import RESULT_KIND, Certifier
+from ecoc_keras.attacks.adaptive.attack import Adaptive
+from ecoc_keras.attacks.base import Attack, Perturbation
+from ecoc_keras.measurement.base import Measurement
+from ecoc_keras.measurement.benign import Redecoded, Unattacked
+from ecoc_keras.measurement.protocols import Conventional, Protocol
+from ecoc_keras.measurement.statistics import share_of
+from ecoc_keras.measurement.subject import Subject
+from ecoc_keras.proofs.base import RESULT_KIND, Certifier
 from ecoc_keras.store.results import MODEL_PART, Result
 
 PAPER_COLUMNS = ("pgd", "cw", "bsa", "random", "noise")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ecoc_keras.attacks.column import as_reported
+from ecoc_keras.attacks.paper.base import as_reported
 from ecoc_keras.errors import listed
 from ecoc_keras.evaluation.findings import PAPER_COLUMNS, Findings, is_outdated, maker_of
 from ecoc_keras.proofs.smoothing import RandomisedSmoothing

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ecoc_keras.evaluation.findings import Findings, mistakes_confidence
-from ecoc_keras.measures.statistics import QUALITY, auroc, share_of
+from ecoc_keras.measurement.statistics import QUALITY, auroc, share_of
 from ecoc_keras.store.results import Result
 
 RATES = (0.0, 0.01, 0.05, 0.1, 0.2, 0.5)

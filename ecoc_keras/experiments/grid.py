@@ -15,7 +15,7 @@ import pydantic
 from ecoc_keras import files
 from ecoc_keras.coding.criteria import Criterion
 from ecoc_keras.coding.decodings import Decoding
-from ecoc_keras.data.catalog import DATASETS
+from ecoc_keras.data.named.catalog import DATASETS
 from ecoc_keras.errors import EcocError, require_whole, unknown
 from ecoc_keras.experiments.steps import Step
 from ecoc_keras.models.architecture import Architecture

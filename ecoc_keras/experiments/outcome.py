@@ -6,7 +6,7 @@ from typing import Any
 
 from ecoc_keras.errors import unknown
 from ecoc_keras.evaluation.notes import caveats
-from ecoc_keras.evaluation.summary import Figure, flat_settings
+from ecoc_keras.evaluation.rows import Figure, flat_settings
 from ecoc_keras.experiments.grid import Entry
 from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, as_tidy_csv
 from ecoc_keras.store.runs import Run

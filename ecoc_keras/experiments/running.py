@@ -7,18 +7,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ecoc_keras import deadline
-from ecoc_keras.data.sources import read_source
+from ecoc_keras.data.loading import read_source
 from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.experiments.grid import Entry, Grid, read_grid
 from ecoc_keras.experiments.outcome import Outcome, Trial
 from ecoc_keras.experiments.steps import Step
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.subject import as_subject
+from ecoc_keras.parallel import deadline
 from ecoc_keras.parallel.executors import Placement, slots
 from ecoc_keras.progress import say
 from ecoc_keras.settings import Count, PathLike, Positive, checked
+from ecoc_keras.store.model_file import shrink
 from ecoc_keras.store.runs import Run
-from ecoc_keras.store.shrinking import shrink
 from ecoc_keras.training import session
 from ecoc_keras.training.extend import intend_extension
 from ecoc_keras.training.intents import intend

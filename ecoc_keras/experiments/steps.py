@@ -4,22 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ecoc_keras.attacks.adaptive import Level
-from ecoc_keras.attacks.contract import Perturbation
+from ecoc_keras.attacks.adaptive.attack import Level
+from ecoc_keras.attacks.base import Perturbation
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.errors import EcocError, unknown
-from ecoc_keras.evaluation import protocol
-from ecoc_keras.evaluation.attacking import find_attack
-from ecoc_keras.evaluation.certification import DEFAULT_METHOD, find_certifier
+from ecoc_keras.evaluation import evaluating
 from ecoc_keras.evaluation.findings import Findings
-from ecoc_keras.evaluation.summary import Figure, summarise
-from ecoc_keras.measures.conventions import Protocol
-from ecoc_keras.measures.damage import LostMember, WeightNoise
-from ecoc_keras.measures.pending import Request
-from ecoc_keras.measures.running import measure
-from ecoc_keras.measures.statistics import auroc
-from ecoc_keras.measures.subject import Subject
-from ecoc_keras.measures.unattacked import Benign, OutOfDistribution, Redecoded
+from ecoc_keras.evaluation.measuring import DEFAULT_METHOD, find_attack, find_certifier
+from ecoc_keras.evaluation.rows import Figure, summarise
+from ecoc_keras.faults.weights import LostMember, WeightNoise
+from ecoc_keras.measurement.batches import Request
+from ecoc_keras.measurement.benign import Benign, OutOfDistribution, Redecoded
+from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.measurement.running import measure
+from ecoc_keras.measurement.statistics import auroc
+from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
 from ecoc_keras.report.table import ACCURACY_TITLES
@@ -71,7 +70,7 @@ class Step:
         suffix = "".join(f" {key}={value}" for key, value in shown.items() if key != "name")
         step = cls(name.lower(), suffix, {key: value for key, value in located.items() if key != "name"})
         if step.name == "evaluate":
-            protocol.skipped_parts(_Evaluation(**step.options).skip)
+            evaluating.skipped_parts(_Evaluation(**step.options).skip)
         else:
             step.request()
         return step
@@ -95,7 +94,9 @@ class Step:
 
     def make(self, subject: Subject, placement: Placement, data_dir: Any) -> None:
         if self.name == "evaluate":
-            row = protocol.evaluate(subject, data_dir=data_dir, **dict(_Evaluation(**self.options)), **dict(placement))
+            row = evaluating.evaluate(
+                subject, data_dir=data_dir, **dict(_Evaluation(**self.options)), **dict(placement)
+            )
             for note in row["notes"]:
                 say(f"{row['run']}: {note}")
         else:

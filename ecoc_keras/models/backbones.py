@@ -12,11 +12,11 @@ from typing import Any
 import keras
 
 from ecoc_keras.errors import EcocError
+from ecoc_keras.graphs.inputs import declared_shape, divides_bytes, fitting_size
+from ecoc_keras.graphs.trunks import find_ending
 from ecoc_keras.models.architecture import seeded
 from ecoc_keras.models.architectures.own import Own
-from ecoc_keras.models.endings import find_ending
-from ecoc_keras.models.inputs import declared_shape, divides_bytes, fitting_size
-from ecoc_keras.models.storage import PackedModel, load_model
+from ecoc_keras.models.keras_files import PackedModel, load_model
 from ecoc_keras.progress import say
 from ecoc_keras.settings import described
 

@@ -20,14 +20,21 @@ from ecoc_keras.coding.layers import Decoder
 from ecoc_keras.data.labels import composed
 from ecoc_keras.data.pixels import as_floats, checked_pixels
 from ecoc_keras.errors import EcocError
-from ecoc_keras.models.bypass import hidden_dense_layers
+from ecoc_keras.graphs.activation_swaps import hidden_dense_layers
+from ecoc_keras.graphs.batch_size import working_size
+from ecoc_keras.graphs.graph import all_layers, inference_by_default
+from ecoc_keras.graphs.inputs import (
+    Inlet,
+    Ramp,
+    declared_shape,
+    divides_bytes,
+    likely_pixel_scale,
+    live_range,
+    pixel_ramps,
+)
+from ecoc_keras.graphs.logits import agree, derive, outputs_of
+from ecoc_keras.graphs.trunks import with_features
 from ecoc_keras.models.decisions import Decisions
-from ecoc_keras.models.features import with_features
-from ecoc_keras.models.footprint import working_size
-from ecoc_keras.models.graph import all_layers, inference_by_default
-from ecoc_keras.models.inputs import Inlet, declared_shape, divides_bytes, likely_pixel_scale
-from ecoc_keras.models.logits import agree, derive, outputs_of
-from ecoc_keras.models.ramps import Ramp, live_range, pixel_ramps
 from ecoc_keras.settings import Positive, Settings, described
 
 T = TypeVar("T")

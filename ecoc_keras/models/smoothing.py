@@ -39,7 +39,7 @@ class Smoothing:
         """Return the smoothed model's answer for each of these float32 images, and how far it is certified."""
         from scipy.special import betaincinv, ndtri
 
-        from ecoc_keras.models.inspection import DEPENDS_ON_BATCH, IS_RANDOM, instability
+        from ecoc_keras.models.checks import DEPENDS_ON_BATCH, IS_RANDOM, instability
 
         # An accelerator's reduced precision would round differently in batches of different sizes.
         with backend.full_precision():
@@ -75,7 +75,7 @@ class Smoothing:
         self, classifier: "Classifier", image: np.ndarray, total: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Return the same counts for a random model, which draws new random numbers for each copy."""
-        from ecoc_keras.models.inspection import seed_variables
+        from ecoc_keras.models.checks import seed_variables
 
         seeds, counts = seed_variables(classifier.network), np.zeros(classifier.code.classes, int)
         for _ in range(total):
@@ -91,7 +91,7 @@ def _require_same_alone(classifier: "Classifier", copies: np.ndarray, logits: np
 
     Many copies of one image make an unusual batch, which can bring out a dependence that ordinary batches hide.
     """
-    from ecoc_keras.models.logits import agree
+    from ecoc_keras.graphs.logits import agree
 
     alone = np.concatenate([classifier.forward(copy[None]).logits for copy in copies])
     # A few may differ: where a model rounds its values, the last bit can change one copy's answer.
@@ -100,7 +100,7 @@ def _require_same_alone(classifier: "Classifier", copies: np.ndarray, logits: np
 
 
 def _batch_refusal() -> UnsuitedModelError:
-    from ecoc_keras.models.inspection import DEPENDS_ON_BATCH
+    from ecoc_keras.models.checks import DEPENDS_ON_BATCH
 
     return UnsuitedModelError(
         f"{DEPENDS_ON_BATCH}. A radius from smoothing would be false, so none is given. "

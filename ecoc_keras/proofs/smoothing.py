@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measures.measurement import Batch, Figures
-from ecoc_keras.measures.subject import Subject
+from ecoc_keras.measurement.base import Batch, Figures
+from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.models.smoothing import ABSTAINED, Smoothing
-from ecoc_keras.proofs.certifier import Certifier
+from ecoc_keras.proofs.base import Certifier
 from ecoc_keras.settings import Amount, Count, Positive, within
 from ecoc_keras.store.results import Arrays
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from ecoc_keras.measures.statistics import error_correlation
+from ecoc_keras.measurement.statistics import error_correlation
 from ecoc_keras.report.canvas import COLOURS, add_caption, letter, wrapped
 from ecoc_keras.report.stored import Stored
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ecoc_keras.evaluation.findings import Findings
 from ecoc_keras.evaluation.probabilities import Probabilities
-from ecoc_keras.evaluation.summary import Figure
-from ecoc_keras.measures.statistics import reliability
-from ecoc_keras.measures.subject import Subject, as_subject
+from ecoc_keras.evaluation.rows import Figure
+from ecoc_keras.measurement.statistics import reliability
+from ecoc_keras.measurement.subject import Subject, as_subject
 
 Point = tuple[float, Figure]
 Curve = list[tuple[int, float]]  # by epoch

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ecoc_keras.errors import listed, unknown
-from ecoc_keras.evaluation.summary import Figure
+from ecoc_keras.evaluation.rows import Figure
 from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, Table, as_tidy_csv
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
 from ecoc_keras.report.quality import coverage_table, flat_quality, quality_table, run_name, separations

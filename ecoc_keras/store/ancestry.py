@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ecoc_keras.backend import Model
+from ecoc_keras.data.loading import is_at_hand
 from ecoc_keras.data.seen_images import UNKNOWN, SeenImages
-from ecoc_keras.data.sources import is_at_hand
 from ecoc_keras.errors import EcocError
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store import run_data

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ecoc_keras import backend
 from ecoc_keras.errors import EcocError
-from ecoc_keras.models.storage import load_model
+from ecoc_keras.models.keras_files import load_model
 from ecoc_keras.store.ancestry import remember_run, run_of_file
 from ecoc_keras.store.runs import RunLike, open_run
 

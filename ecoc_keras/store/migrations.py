@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ecoc_keras import files
-from ecoc_keras.data.catalog import is_the_papers
 from ecoc_keras.data.dataset import RawData, Side, Split, is_named
+from ecoc_keras.data.named.catalog import is_the_papers
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.data.seen_images import Use
 from ecoc_keras.models.architectures.supplement import SIZES

@@ -12,7 +12,7 @@ import numpy as np
 
 from ecoc_keras import files
 from ecoc_keras.errors import EcocError
-from ecoc_keras.models.storage import users_parts
+from ecoc_keras.models.keras_files import users_parts
 from ecoc_keras.store.migrations import upgraded_certificate, upgraded_result
 from ecoc_keras.store.records import RESULT_FORMAT, Evidence, ResultRecord, RunRecord
 from ecoc_keras.store.runs import Run

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from ecoc_keras import files
-from ecoc_keras.data.catalog import DATASETS
 from ecoc_keras.data.dataset import Dataset, RawData, Side, Split, digests_of, is_named
-from ecoc_keras.data.images import THUMBNAIL_SHAPE
+from ecoc_keras.data.loading import holds_named_data, identify, read_source
+from ecoc_keras.data.named.catalog import DATASETS
 from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.resizing import THUMBNAIL_SHAPE
 from ecoc_keras.data.seen_images import SeenImages, Use
-from ecoc_keras.data.sources import holds_named_data, identify, read_source
 from ecoc_keras.errors import EcocError
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store import migrations

@@ -17,11 +17,11 @@ from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.data.profiles import PROFILES, Profile
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.catalog import LISTED_MODELS
-from ecoc_keras.models.storage import stored_calibration
+from ecoc_keras.models.keras_files import stored_calibration
 from ecoc_keras.settings import PathLike, described
 from ecoc_keras.store import migrations, run_data
 from ecoc_keras.store.records import RUN_FORMAT, Parent, RunRecord
-from ecoc_keras.store.replacing import complete_replacement
+from ecoc_keras.store.writing import complete_replacement
 
 RUNS = Path("runs")
 SHIPPED = Path(__file__).parent.with_name("shipped")

@@ -6,8 +6,8 @@ import keras
 from keras import ops
 
 from ecoc_keras.backend import Tensor
-from ecoc_keras.data.images import LUMINANCE
 from ecoc_keras.data.profiles import Augmentation
+from ecoc_keras.data.resizing import LUMINANCE
 
 _ANY_WAY_UP = Augmentation(degrees=180, shift=1 / 8, as_released=True)
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ecoc_keras import deadline, files, interrupts
+from ecoc_keras import files, interrupts
 from ecoc_keras.errors import EcocError
+from ecoc_keras.parallel import deadline
 from ecoc_keras.parallel.executors import Placement, Workload, open_executor
 from ecoc_keras.parallel.tasks import Task
 from ecoc_keras.progress import Progress, duration, say

@@ -57,6 +57,6 @@ def intend_extension(run: RunLike, bits: int, out: Path, data_dir: PathLike | No
     facts = new_record(plan, code, method, parent.facts.seed, data, out, data_dir or parent.facts.data.data_dir)
     facts = facts.but(history=parent.facts.history, extended_from=parent.as_parent().but(bits=parent.code.bits))
     network = load(parent).network
-    from ecoc_keras.models.members import split_members
+    from ecoc_keras.models.building import split_members
 
     return session.Intent(Run(out, facts), data, method, overwrite, inherited=split_members(network))

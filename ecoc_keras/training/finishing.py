@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ecoc_keras import backend, files
+from ecoc_keras.calibration.fitting import calibrated, covers_the_classes
 from ecoc_keras.data.dataset import Dataset, Split
 from ecoc_keras.errors import EcocError
-from ecoc_keras.models.calibrating import calibrated, covers_the_classes
 from ecoc_keras.models.decisions import Decisions
-from ecoc_keras.models.storage import save_model
+from ecoc_keras.models.keras_files import save_model
 from ecoc_keras.progress import say
 from ecoc_keras.store.records import Epoch, MemberHistory
-from ecoc_keras.store.replacing import clear_checkpoints
 from ecoc_keras.store.runs import Run
+from ecoc_keras.store.writing import clear_checkpoints
 from ecoc_keras.training import snapshots
 from ecoc_keras.training.collapse import CONSTANT_MARGIN, collapse, constant_score
 from ecoc_keras.training.coordinator import Trainee
@@ -29,8 +29,8 @@ def save_finished(
 ) -> "Classifier":
     history = [*run.facts.history, *map(_history, trainees)]
     backend.start()
+    from ecoc_keras.models.building import join_members
     from ecoc_keras.models.classifier import of_logits
-    from ecoc_keras.models.members import join_members
 
     held = _calibration_images(run, data)
 

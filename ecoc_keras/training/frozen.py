@@ -9,8 +9,7 @@ from ecoc_keras.backend import Model, Tensor, layers
 from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
-from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.builder import BuiltIn
+from ecoc_keras.models.architecture import BuiltIn, Member
 from ecoc_keras.progress import Progress
 from ecoc_keras.training.job import Job
 
@@ -53,7 +52,7 @@ class HeadJob(Job):
 
 
 def _trunk_and_head(member: Model) -> tuple[Model, "layers.Dense"]:
-    from ecoc_keras.models.endings import find_ending
+    from ecoc_keras.graphs.trunks import find_ending
 
     ending = find_ending(member)
     if not ending or ending.step.kind != "Dense" or not ending.is_linear or len(ending.step.layer.weights) != 2:
@@ -63,7 +62,7 @@ def _trunk_and_head(member: Model) -> tuple[Model, "layers.Dense"]:
 
 def _features(trunk: Model, views: list[tuple[Split, bool]]) -> list[np.ndarray]:
     """Of each set of images, mirrored or not."""
-    from ecoc_keras.models.footprint import working_size
+    from ecoc_keras.graphs.batch_size import working_size
 
     backend.start_deterministic()
     size = limits.fit_batch(200, working_size(trunk, trunk.input_shape[1:]))

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from ecoc_keras import backend, limits
-from ecoc_keras.coding.code_files import read_code
-from ecoc_keras.coding.codes import Code
+from ecoc_keras.coding.codes import Code, read_code
 from ecoc_keras.coding.decodings import Decoding
-from ecoc_keras.data.catalog import is_the_papers
 from ecoc_keras.data.dataset import Dataset, RawData, is_named
+from ecoc_keras.data.loading import identify, labels_file, read_source, split_dataset
+from ecoc_keras.data.named.catalog import is_the_papers
 from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.data.seen_images import SeenImages
-from ecoc_keras.data.sources import identify, labels_file, read_source, split_dataset
 from ecoc_keras.data.splitting import with_validation
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.architecture import Architecture
@@ -269,6 +268,6 @@ def _weights_of(parent: Run | None) -> dict[int, Any]:
     if parent is None:
         return {}
     network = load(parent).network
-    from ecoc_keras.models.members import split_members
+    from ecoc_keras.models.building import split_members
 
     return {index: member.get_weights() for index, member in enumerate(split_members(network))}

@@ -9,9 +9,9 @@ from keras import ops
 from ecoc_keras import backend
 from ecoc_keras.backend import Tensor
 from ecoc_keras.bounds.interval_bounds import IntervalBounds
-from ecoc_keras.models.footprint import training_parts
-from ecoc_keras.models.logits import agree
-from ecoc_keras.models.ramps import Ramp, live_range, pixel_ramps
+from ecoc_keras.graphs.batch_size import training_parts
+from ecoc_keras.graphs.inputs import Ramp, live_range, pixel_ramps
+from ecoc_keras.graphs.logits import agree
 from ecoc_keras.training.job import Job
 
 

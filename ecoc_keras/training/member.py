@@ -14,8 +14,8 @@ from ecoc_keras import backend
 from ecoc_keras.backend import Tensor
 from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.pixels import as_floats
-from ecoc_keras.models.inspection import seed_variables
-from ecoc_keras.models.quick_elu import quick_elu
+from ecoc_keras.graphs.activation_swaps import quick_elu
+from ecoc_keras.models.checks import seed_variables
 from ecoc_keras.training.augmentation import augment
 from ecoc_keras.training.feeding import feed, in_parts
 from ecoc_keras.training.job import Job, Stretch

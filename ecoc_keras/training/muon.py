@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from ecoc_keras.backend import Tensor
-from ecoc_keras.models.graph import Graph, Step, flat_graph
+from ecoc_keras.graphs.graph import Graph, Step, flat_graph
 
 # The quintic that its authors fitted to push every singular value towards one in few steps.
 _A, _B, _C = 3.4445, -4.7750, 2.0315

@@ -10,17 +10,16 @@ from ecoc_keras import files
 from ecoc_keras.backend import Model
 from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.errors import EcocError, listed
-from ecoc_keras.measures.pending import Request
-from ecoc_keras.measures.running import measure
-from ecoc_keras.measures.subject import as_subject
-from ecoc_keras.measures.unattacked import Benign
+from ecoc_keras.measurement.batches import Request
+from ecoc_keras.measurement.benign import Benign
+from ecoc_keras.measurement.running import measure
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.models.architectures.supplement import Supplement
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
-from ecoc_keras.store.locks import locked
-from ecoc_keras.store.replacing import clear_run, complete_replacement, staging_folder
 from ecoc_keras.store.run_data import write_images
 from ecoc_keras.store.runs import Run, check_destination, open_run, read_run
+from ecoc_keras.store.writing import clear_run, complete_replacement, locked, staging_folder
 from ecoc_keras.training import finishing
 from ecoc_keras.training.coordinator import Trainee, train_members
 from ecoc_keras.training.frozen import HeadJob

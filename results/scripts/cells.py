@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_keras.measures.statistics import paired_difference
+from ecoc_keras.measurement.statistics import paired_difference
 from ecoc_keras.report.formats import as_markdown
 from kept import ROOT
 

@@ -14,7 +14,7 @@ from claims import (
     span,
     verdicts,
 )
-from ecoc_keras.attacks.noise import CONFIDENT
+from ecoc_keras.attacks.paper.noise import CONFIDENT
 from kept import CIFAR10
 
 

@@ -10,9 +10,9 @@ from scipy import stats
 
 from cells import benchmark_records, grid
 from ecoc_keras import workflows
-from ecoc_keras.attacks.noise import CONFIDENT
+from ecoc_keras.attacks.paper.noise import CONFIDENT
 from ecoc_keras.evaluation.findings import mistakes_confidence
-from ecoc_keras.measures.statistics import error_correlation
+from ecoc_keras.measurement.statistics import error_correlation
 from ecoc_keras.report.bit_errors import mean_correlations
 from ecoc_keras.report.published import published_for
 from ecoc_keras.report.table import ACCURACY_TITLES

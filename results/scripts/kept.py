@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report.stored import Stored
 from ecoc_keras.store.runs import SHIPPED, run_folders, shipped_models
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from cells import gain_in_points, grid
 from ecoc_keras import workflows
-from ecoc_keras.attacks.column import as_reported
-from ecoc_keras.attacks.noise import CONFIDENT
+from ecoc_keras.attacks.paper.base import as_reported
+from ecoc_keras.attacks.paper.noise import CONFIDENT
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
 from ecoc_keras.report.table import ACCURACY_TITLES, percent, sample_sizes
 from ecoc_keras.store.results import Result

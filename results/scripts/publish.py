@@ -10,7 +10,7 @@ import ecoc_keras
 from ecoc_keras import files
 from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.evaluation.findings import Findings
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report.grids import GRIDS, pick_examples
 from ecoc_keras.store.runs import SHIPPED, Run, open_run
 from kept import NOT_SHIPPED

@@ -5,9 +5,9 @@ from keras import layers, ops
 
 import ecoc_keras
 from ecoc_keras import Batch, Classifier, Code, backend
-from ecoc_keras.attacks import cascade
-from ecoc_keras.attacks.adaptive import Adaptive
-from ecoc_keras.attacks.cascade import Cascade, Effort
+from ecoc_keras.attacks.adaptive import cascade
+from ecoc_keras.attacks.adaptive.attack import Adaptive
+from ecoc_keras.attacks.adaptive.cascade import Cascade, Effort
 from ecoc_keras.coding.layers import PixelRamp
 from support import linear_classifier, needs_tensorflow
 

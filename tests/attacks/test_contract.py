@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import ecoc_keras
 from ecoc_keras import Batch, Code
-from ecoc_keras.attacks.contract import Perturbation
+from ecoc_keras.attacks.base import Perturbation
 from ecoc_keras.attacks.paper import BlindSpot, CarliniWagner, Pgd
 from ecoc_keras.attacks.region import Region
 from ecoc_keras.data.profiles import PROFILES
@@ -152,10 +152,10 @@ def test_projection_lands_inside_the_budget_and_stays_there(seed, norm, eps):
 
 @needs_tensorflow
 def test_pgd_that_remembers_its_gradients_ends_at_the_very_same_images(monkeypatch):
-    from ecoc_keras.attacks.paper import cleverhans3, pgd_memory
+    from ecoc_keras.attacks.paper import cleverhans3
 
     test, classifier = ecoc_keras.load_dataset("mnist-sample").test, ecoc_keras.load("mnist-logisticens10-quick")
-    sizes, rows_to_run = [], pgd_memory.GradientMemory.rows_to_run
+    sizes, rows_to_run = [], cleverhans3.GradientMemory.rows_to_run
 
     def counted(*given):
         sizes.append(len(rows := rows_to_run(*given)))
@@ -165,7 +165,7 @@ def test_pgd_that_remembers_its_gradients_ends_at_the_very_same_images(monkeypat
         result = ecoc_keras.attack(classifier, "pgd", test.images[:12], test.labels[:12], eps=0.1, steps=120)
         return result.arrays["adversarial"]
 
-    monkeypatch.setattr(pgd_memory.GradientMemory, "rows_to_run", counted)
+    monkeypatch.setattr(cleverhans3.GradientMemory, "rows_to_run", counted)
     remembering = attacked()
     monkeypatch.setattr(cleverhans3, "_only_at_new_points", lambda _, logits: logits)
     # Most, not all: a batch of another size may round differently, and one other sign changes the rest of the path.

@@ -5,8 +5,8 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError, workflows
-from ecoc_keras.attacks.adaptive import Adaptive
-from ecoc_keras.attacks.contract import Candidates
+from ecoc_keras.attacks.adaptive.attack import Adaptive
+from ecoc_keras.attacks.base import Candidates
 from support import REFERENCE
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from keras import layers
 
 import ecoc_keras
-from ecoc_keras.attacks.adaptive import Adaptive
+from ecoc_keras.attacks.adaptive.attack import Adaptive
 
 DIRECTION = np.random.default_rng(0).choice([-1, 1], 64).astype("f")
 

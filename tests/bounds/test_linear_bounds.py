@@ -22,7 +22,7 @@ from ecoc_keras.bounds.linear.dual import lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork
 from ecoc_keras.bounds.linear.relaxation import Relaxation
 from ecoc_keras.evaluation.findings import Findings
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.subject import as_subject
 from model_blocks import BLOCKS, HEADS, IMAGES, around, composed
 from support import linear_classifier
 

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from ecoc_keras import EcocError, load_dataset
-from ecoc_keras.data.image_files import ImageReader
-from ecoc_keras.data.images import commonest_size, shrunk_size
+from ecoc_keras.data.pictures.image_files import ImageReader
 from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.resizing import commonest_size, shrunk_size
 from support import bar_images, pixels_of, save_folder
 
 IMAGES, LABELS = bar_images(15)

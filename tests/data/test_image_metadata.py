@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
 from ecoc_keras import EcocError
-from ecoc_keras.data import image_files
+from ecoc_keras.data.pictures import image_files
 from ecoc_keras.data.reading import Reading
 
 SCENE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)).resize((128, 96))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ecoc_keras import EcocError, load_dataset
-from ecoc_keras.coding.code_files import read_code
-from ecoc_keras.data.class_names import read_class_names
+from ecoc_keras.coding.codes import read_code
+from ecoc_keras.data.labels import read_class_names
 from support import bar_images, save_folder
 
 TRAIN, TEST = bar_images(12), bar_images(6, 1)

@@ -15,8 +15,8 @@ from PIL import Image, ImageCms
 
 import ecoc_keras
 from ecoc_keras import EcocError, load_dataset
-from ecoc_keras.data import decoding, image_files
-from ecoc_keras.data.on_disk import OnDisk
+from ecoc_keras.data.dataset import OnDisk
+from ecoc_keras.data.pictures import decoding, image_files
 from ecoc_keras.data.reading import Reading
 from support import bar_images, save_folder, weights_of
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from ecoc_keras import EcocError, load_dataset
-from ecoc_keras.data import tfds as reader
-from ecoc_keras.data.archives import IDX_FILES
 from ecoc_keras.data.dataset import draw
+from ecoc_keras.data.named import tfds as reader
+from ecoc_keras.data.named.catalog import IDX_FILES
 from support import bar_images
 
 

@@ -5,10 +5,10 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError, workflows
-from ecoc_keras.attacks.adaptive import Adaptive
-from ecoc_keras.attacks.contract import Perturbation
+from ecoc_keras.attacks.adaptive.attack import Adaptive
+from ecoc_keras.attacks.base import Perturbation
 from ecoc_keras.data.dataset import draw
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.store.results import Key
 from support import save_bars
 
@@ -199,10 +199,10 @@ def test_the_certificate_of_a_row_is_chosen_without_looking_at_outcomes(run, sto
 
 
 def test_a_sweep_follows_the_protocol_and_the_effort(run, monkeypatch):
-    from ecoc_keras.evaluation import protocol
+    from ecoc_keras.evaluation import evaluating
 
     asked = []
-    monkeypatch.setattr(protocol, "measure_parts", lambda _, requests, __: asked.extend(requests) or [])
+    monkeypatch.setattr(evaluating, "measure_parts", lambda _, requests, __: asked.extend(requests) or [])
     ecoc_keras.evaluate(run, sweep=True, protocol="released", effort="thorough")
     attacks = [request.measurement for request in asked]
     assert [each.protocol for each in attacks if each.name == "pgd"] == ["released"] * 4

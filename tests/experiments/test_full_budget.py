@@ -9,7 +9,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras.backend.starting import tensorflow
-from ecoc_keras.evaluation import protocol
+from ecoc_keras.evaluation import evaluating
 from ecoc_keras.experiments.grid import read_grid
 from support import ROOT
 
@@ -27,7 +27,7 @@ SHORT = {
 @pytest.fixture
 def reduced(mnist_dir, cifar10_dir, monkeypatch):
     """One epoch of 400 images, 4 test images, and a few steps of each attack."""
-    whole_attack = protocol._attack
+    whole_attack = evaluating._attack
 
     def few_images(name, *_):
         data = ecoc_keras.load_dataset(name, data_dir={"mnist": mnist_dir, "cifar10": cifar10_dir}[name])
@@ -38,7 +38,7 @@ def reduced(mnist_dir, cifar10_dir, monkeypatch):
         return replace(request, measurement=request.measurement.but(**SHORT.get(name, {})))
 
     monkeypatch.setattr("ecoc_keras.experiments.running.read_dataset", few_images)
-    monkeypatch.setattr(protocol, "_attack", short_attack)
+    monkeypatch.setattr(evaluating, "_attack", short_attack)
     Path("reduced.toml").write_text("epochs = 1\n" + FILE.read_text(encoding="utf-8"), encoding="utf-8")
     return "reduced.toml"
 

@@ -4,7 +4,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.models.members import split_members
+from ecoc_keras.models.building import split_members
 
 
 @pytest.mark.parametrize(

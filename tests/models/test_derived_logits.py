@@ -7,7 +7,7 @@ from keras import layers, ops
 
 import ecoc_keras
 from ecoc_keras import Classifier, Code, Decoder, EcocError
-from ecoc_keras.models import storage
+from ecoc_keras.models import keras_files
 from support import bar_images, needs_tensorflow
 
 IMAGES, LABELS = bar_images(60)
@@ -165,7 +165,7 @@ def test_a_convnext_code_head_opens_and_its_modules_functions_do_not():
     images = np.random.default_rng(0).random((2, 32, 32, 3), np.float32)
     # ConvNeXt normalises pixels from 0 to 255 itself.
     np.testing.assert_allclose(ecoc_keras.load("convnext.keras").network(images), network(255 * images), atol=1e-4)
-    assert storage._application_layer("ConvNeXtTiny", convnext.__name__) is None
+    assert keras_files._application_layer("ConvNeXtTiny", convnext.__name__) is None
 
 
 @pytest.mark.parametrize(

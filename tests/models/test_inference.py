@@ -11,8 +11,8 @@ from keras import layers
 
 import ecoc_keras
 from ecoc_keras import Batch, Classifier, Code, Decoder
-from ecoc_keras.measures.damage import LostMember
-from ecoc_keras.models.members import split_members
+from ecoc_keras.faults.weights import LostMember
+from ecoc_keras.models.building import split_members
 from support import bar_images, needs_tensorflow, save_folder
 
 IMAGES, LABELS = bar_images(60)

@@ -8,7 +8,7 @@ from keras import layers
 import ecoc_keras
 from ecoc_keras import Classifier, Code, EcocError
 from ecoc_keras.data.dataset import Split
-from ecoc_keras.models.inspection import require_pixel_scale
+from ecoc_keras.models.checks import require_pixel_scale
 from support import bar_images
 
 IMAGES, LABELS = bar_images(60)

@@ -13,7 +13,7 @@ import pytest
 import ecoc_keras
 from ecoc_keras import EcocError
 from ecoc_keras.attacks.confident import Confident
-from ecoc_keras.measures.pending import Pending
+from ecoc_keras.measurement.batches import Pending
 from ecoc_keras.parallel.local import LocalProcesses
 from ecoc_keras.parallel.tasks import Shared, Task
 from ecoc_keras.seams import load_plugin

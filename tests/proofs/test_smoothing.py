@@ -10,7 +10,7 @@ from scipy import stats
 
 import ecoc_keras
 from ecoc_keras import Classifier, Code, EcocError
-from ecoc_keras.models.inspection import instability
+from ecoc_keras.models.checks import instability
 from support import bar_images, linear_classifier, save_folder
 
 DISTANCES = np.array([-0.1, 0, 0.02, 0.06, 0.1, 0.8])

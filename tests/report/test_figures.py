@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import ecoc_keras
-from ecoc_keras.measures.statistics import error_correlation
-from ecoc_keras.measures.subject import as_subject
+from ecoc_keras.measurement.statistics import error_correlation
+from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report import bit_errors, canvas, grids, overlays, plots
 from ecoc_keras.report.stored import Stored
 

@@ -11,7 +11,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import workflows
-from ecoc_keras.attacks.contract import Perturbation
+from ecoc_keras.attacks.base import Perturbation
 from support import bar_images, weights_of
 
 FIXTURES = Path(__file__).with_name("format1")

@@ -94,7 +94,7 @@ def test_a_run_works_after_moving_with_or_without_its_data(tmp_path):
 
 def test_a_second_process_is_refused_until_the_first_dies(run, bars):
     script = (
-        "import sys, pathlib; from ecoc_keras.store.locks import locked\n"
+        "import sys, pathlib; from ecoc_keras.store.writing import locked\n"
         "with locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     )
     with subprocess.Popen([sys.executable, "-c", script, run], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:

@@ -6,7 +6,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import files
-from ecoc_keras.store import replacing
+from ecoc_keras.store import writing
 
 
 def test_a_shared_copy_has_the_same_figures_and_no_image_or_path(run, bars, cli, tmp_path):
@@ -38,7 +38,7 @@ def test_the_next_work_on_a_run_clears_what_a_killed_process_left(run):
 
 @pytest.mark.parametrize("moves", [0, 1])
 def test_a_replacement_that_is_cut_short_completes_when_the_run_is_opened(run, monkeypatch, moves):
-    staged = ecoc_keras.share("mnist-softmax-quick", replacing.staging_folder(run))
+    staged = ecoc_keras.share("mnist-softmax-quick", writing.staging_folder(run))
     expected, done, move = files.sha256(staged.model_path), [], Path.replace
 
     def cut_short(path, target):
@@ -48,5 +48,5 @@ def test_a_replacement_that_is_cut_short_completes_when_the_run_is_opened(run, m
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", cut_short)
-        replacing.complete_replacement(run)
+        writing.complete_replacement(run)
     assert (ecoc_keras.load(run).code.classes, files.sha256(run / "model.keras")) == (10, expected)

@@ -6,7 +6,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import limits
-from ecoc_keras.models import footprint
+from ecoc_keras.graphs import batch_size
 from support import job_for, weights_of
 
 
@@ -36,7 +36,7 @@ def test_the_defaults_learn_a_rare_class(recipe, means):
 def test_large_images_keep_the_recipes_batch():
     assert job_for(recipe="paper", examples=50_000, image_shape=(224, 224, 3)).plan.batch_size == 200
     parts = {
-        name: footprint.training_parts(ecoc_keras.build_model("tanh", (224, 224, 3), architecture=name).network, 200)
+        name: batch_size.training_parts(ecoc_keras.build_model("tanh", (224, 224, 3), architecture=name).network, 200)
         for name in ("supplement", "compact")
     }
     assert parts["compact"] <= 2 < 20 == parts["supplement"]
@@ -51,8 +51,8 @@ def test_a_batch_in_uneven_parts_takes_the_step_of_the_whole(bars, monkeypatch, 
     options = {"architecture": backbone, "epochs": 1, "batch_size": 17, "optimizer": optimizer, "weight_decay": 0.5}
     whole = ecoc_keras.train(bars, "softmax", **options, augment=False, out="whole")
     monkeypatch.setattr(limits, "BATCH_PIXELS", 5 * 64)
-    monkeypatch.setattr(footprint, "_KEPT_VALUES", 0)
-    assert footprint.training_parts(ecoc_keras.load(whole).network, 17) == 4
+    monkeypatch.setattr(batch_size, "_KEPT_VALUES", 0)
+    assert batch_size.training_parts(ecoc_keras.load(whole).network, 17) == 4
     parted = ecoc_keras.train(bars, "softmax", **options, augment=False, out="parted")
     np.testing.assert_allclose(weights_of(parted), weights_of(whole), atol=1e-4)
     losses = [run.record["history"][0]["epochs"][0]["loss"] for run in (whole, parted)]

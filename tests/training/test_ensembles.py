@@ -9,9 +9,9 @@ from scipy.special import softmax
 import ecoc_keras
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measures.damage import LostMember, WeightNoise
-from ecoc_keras.measures.measurement import Batch
-from ecoc_keras.models.members import split_members
+from ecoc_keras.faults.weights import LostMember, WeightNoise
+from ecoc_keras.measurement.base import Batch
+from ecoc_keras.models.building import split_members
 from support import linear_classifier, weights_of
 
 SMALL = {"width": 0.25, "eps": 0.05, "epochs": 2, "workers": 1}

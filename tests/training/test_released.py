@@ -4,7 +4,7 @@ import pytest
 from scipy.linalg import hadamard
 
 import ecoc_keras
-from ecoc_keras.coding.released_code import released_matrix
+from ecoc_keras.coding.codes import released_matrix
 from ecoc_keras.data.profiles import Augmentation
 from ecoc_keras.models.architecture import Member
 from ecoc_keras.models.architectures.released import Released

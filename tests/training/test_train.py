@@ -210,7 +210,7 @@ import os, sys, ecoc_keras
 from pathlib import Path
 os.dup2(1, 2)
 run, build_model = sys.argv[1], ecoc_keras.build_model
-from ecoc_keras.models.storage import save_model
+from ecoc_keras.models.keras_files import save_model
 {work}
 """
     assert python(script, reference_run, KERAS_BACKEND="jax") == ""
@@ -219,7 +219,7 @@ from ecoc_keras.models.storage import save_model
 def test_a_batch_in_pieces_with_the_fast_elu_has_the_plain_gradient():
     import tensorflow as tf
 
-    from ecoc_keras.models.quick_elu import quick_elu
+    from ecoc_keras.graphs.activation_swaps import quick_elu
     from ecoc_keras.training.learner import Learner
 
     job, (images, labels) = job_for("tanh4"), bar_images(100)

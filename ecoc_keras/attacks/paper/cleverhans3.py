@@ -1,5 +1,6 @@
 """Running CleverHans 3.0.1, as it was released, on a Keras 3 model."""
 
+import hashlib
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,10 +13,69 @@ import numpy as np
 import tensorflow as tf
 
 from ecoc_keras import backend
-from ecoc_keras.attacks.paper.cw_stops import SearchStep
-from ecoc_keras.attacks.paper.pgd_memory import GradientMemory
-from ecoc_keras.measures.measurement import Batch
-from ecoc_keras.models.quick_elu import quick_elu
+from ecoc_keras.graphs.activation_swaps import quick_elu
+from ecoc_keras.measurement.base import Batch
+
+# When each example of a batch ends a step of CW's binary search. CleverHans decides by the batch's summed loss. One
+# stubborn example then cuts the others' searches short, or keeps them running for nothing. The same rule, applied to
+# each example's own loss, gives each the search that it would have alone.
+
+
+_FIRST_LOSS = 1e6
+_PROGRESS = 0.9999
+_CHECKS = 10
+
+
+class SearchStep:
+    def __init__(self, constants: np.ndarray, one_hot: np.ndarray, iterations: int, *, targeted: bool) -> None:
+        self.direction = -1 if targeted else 1
+        self.constants, self.true = constants.astype(np.float32), one_hot > 0
+        self.interval, self.iteration = max(iterations // _CHECKS, 1), 0
+        self.running = np.ones(len(constants), bool)
+        self.previous = np.full(len(constants), _FIRST_LOSS, np.float32)
+
+    def observe(self, squared_distances: np.ndarray, logits: np.ndarray) -> None:
+        """Take note of one iteration, and stop the examples that have stalled."""
+        if self.iteration % self.interval == 0:
+            leads = logits[self.true] - np.where(self.true, -np.inf, logits).max(axis=1)
+            losses = self.constants * np.maximum(self.direction * leads, 0) + squared_distances
+            self.running &= ~(losses > self.previous * _PROGRESS)
+            self.previous = losses
+        self.iteration += 1
+
+
+# The same PGD for less work. Its steps all have one size, so most examples end up circling among a few points.
+
+
+_REMEMBERED = 64
+_SIZE_STEP = 4  # few batch sizes, since oneDNN compiles kernels for each
+
+
+class GradientMemory:
+    """The gradient's signs, which are all that a step uses, at the latest points of each example."""
+
+    def __init__(self, examples: int) -> None:
+        self.signs: list[dict[bytes, np.ndarray]] = [{} for _ in range(examples)]
+        self.points: list[bytes] = []
+
+    def rows_to_run(self, images: np.ndarray) -> np.ndarray:
+        """Those at a new point, and a few more."""
+        self.points = [hashlib.sha256(image.tobytes()).digest() for image in images]
+        known = np.array([point in signs for point, signs in zip(self.points, self.signs, strict=True)])
+        count = max(1, int((~known).sum()))
+        return np.sort(np.argsort(known, kind="stable")[: count + -count % _SIZE_STEP]).astype(np.int32)
+
+    def completed(self, gradients: np.ndarray) -> np.ndarray:
+        """Signs for every row, from the gradients of those that ran."""
+        found = []
+        for signs, point, gradient in zip(self.signs, self.points, gradients, strict=True):
+            if point not in signs:
+                if len(signs) == _REMEMBERED:
+                    del signs[next(iter(signs))]
+                signs[point] = np.sign(gradient).astype(np.float16)
+            found.append(signs[point])
+        return np.array(found, np.float32)
+
 
 tf1 = tf.compat.v1
 Logits = Callable[[Any], Any]

@@ -15,7 +15,7 @@ from ecoc_keras.bounds.rules.activations import PixelRampRule
 from ecoc_keras.bounds.rules.base import batch_axis, example_shape, linear_refusal
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.errors import NoRuleError
-from ecoc_keras.models.graph import Step
+from ecoc_keras.graphs.graph import Step
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from keras import tree
 from ecoc_keras.bounds.interval_arithmetic import IntervalArithmetic
 from ecoc_keras.bounds.rules import activations, merging, moving, pooling, weighted
 from ecoc_keras.bounds.rules.base import LayerRule, refusal
-from ecoc_keras.models.graph import Graph, Step, Value, flat_graph
+from ecoc_keras.graphs.graph import Graph, Step, Value, flat_graph
 
 _RULE_CLASSES: tuple[type[LayerRule], ...] = (
     activations.NamedActivationRule,

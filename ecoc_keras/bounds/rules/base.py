@@ -14,7 +14,7 @@ from ecoc_keras.bounds.affine import Affine
 from ecoc_keras.bounds.curves import Curve
 from ecoc_keras.bounds.interval_arithmetic import Interval, IntervalArithmetic
 from ecoc_keras.errors import NoRuleError, UnsuitedModelError
-from ecoc_keras.models.graph import Step, Value
+from ecoc_keras.graphs.graph import Step, Value
 
 # Adds an activation to the network that linear bounds are building. It takes the activation's input, and returns its
 # output.

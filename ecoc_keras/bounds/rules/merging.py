@@ -12,7 +12,7 @@ from ecoc_keras.bounds.affine import Affine, joined
 from ecoc_keras.bounds.interval_arithmetic import Interval, sum_error
 from ecoc_keras.bounds.rules.base import MIXES_EXAMPLES, Activate, LayerRule, batch_axis
 from ecoc_keras.bounds.rules.pooling import largest
-from ecoc_keras.models.graph import Value
+from ecoc_keras.graphs.graph import Value
 
 
 class _MergingRule(LayerRule):

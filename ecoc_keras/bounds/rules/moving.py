@@ -10,7 +10,7 @@ from keras import ops, tree
 from ecoc_keras.bounds.affine import Affine, joined
 from ecoc_keras.bounds.interval_arithmetic import Interval
 from ecoc_keras.bounds.rules.base import MIXES_EXAMPLES, Activate, LayerRule, batch_axis, example_shape, linear_refusal
-from ecoc_keras.models.graph import Value
+from ecoc_keras.graphs.graph import Value
 
 _RANDOM = "seed training"
 _AUGMENTING = f"{_RANDOM} data_format bounding_box_format"

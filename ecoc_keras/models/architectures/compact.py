@@ -8,8 +8,7 @@ import numpy as np
 from ecoc_keras.backend import Tensor, layers
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.data.profiles import Profile
-from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.builder import Builder, BuiltIn, scaled
+from ecoc_keras.models.architecture import Builder, BuiltIn, Member, scaled
 from ecoc_keras.settings import Count
 
 # A larger image is brought down to about this many positions a side by the first layer's stride.

@@ -3,8 +3,7 @@
 from typing import ClassVar, Self
 
 from ecoc_keras.backend import Tensor, layers
-from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.builder import Builder, BuiltIn, flattened, scaled
+from ecoc_keras.models.architecture import Builder, BuiltIn, Member, flattened, scaled
 from ecoc_keras.settings import Positive
 
 # The filters, size and stride of each convolution.

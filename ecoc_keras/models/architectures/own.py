@@ -9,7 +9,7 @@ from ecoc_keras import files
 from ecoc_keras.backend import Tensor, layers
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.architecture import Architecture, Member
-from ecoc_keras.models.storage import PackedModel
+from ecoc_keras.models.keras_files import PackedModel
 from ecoc_keras.settings import Positive
 
 
@@ -53,8 +53,8 @@ class Own(Architecture):
         return sorted((p for p in folder.glob("architecture/*.keras") if p.stem.isdecimal()), key=lambda p: int(p.stem))
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
-        from ecoc_keras.models.heads import pooled_features
-        from ecoc_keras.models.inputs import Inlet, declared_shape, implied_shape
+        from ecoc_keras.graphs.inputs import Inlet, declared_shape, implied_shape
+        from ecoc_keras.models.building import pooled_features
 
         if not self.backbones:
             raise EcocError("Give --architecture the .keras file of your network.")

@@ -1,15 +1,14 @@
 """The networks that the authors' released scripts build, which are deeper than their supplement describes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from ecoc_keras.backend import Model, Tensor, keras, layers, maps_over_weights
-from ecoc_keras.coding import released_code
+from ecoc_keras.backend import Model, Tensor, keras, layers, maps_over_weights, ops
+from ecoc_keras.coding import codes
 from ecoc_keras.coding.codes import Code
-from ecoc_keras.data.images import LUMINANCE
 from ecoc_keras.data.profiles import Profile
-from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.builder import Builder, BuiltIn, halvings
+from ecoc_keras.data.resizing import LUMINANCE
+from ecoc_keras.models.architecture import Builder, BuiltIn, Member, halvings
 from ecoc_keras.settings import Count, Whole
 
 # By the paper's data set, and whether the model is an ensemble.
@@ -41,7 +40,7 @@ class Released(BuiltIn):
         return not self.branch_filters and not self.normalised
 
     def papers_code(self, code: Code) -> Code:
-        return released_code.in_place_of(code)
+        return codes.in_place_of(code)
 
     def papers_defaults(self, profile: Profile) -> dict[str, Any]:
         rate = {"learning_rate": 2e-4} if profile.sizes == "cifar10" else {}
@@ -53,7 +52,6 @@ class Released(BuiltIn):
         view = member.get_layer(_SIDE_VIEW).output
         if not maps_over_weights() or member.output_shape[1] == 1:
             return keras.Model([member.input, view], member.output)
-        from ecoc_keras.models.side_by_side import side_by_side
 
         # A GPU takes longer to start a branch's small operations than to do them.
         fork = next(layer for layer in member.layers if isinstance(layer, layers.Concatenate)).input[0]
@@ -99,3 +97,14 @@ def _grey(images: Tensor) -> Tensor:
     grey = layer(images)
     layer.set_weights([LUMINANCE.reshape(1, 1, 3, 1)])
     return grey
+
+
+# Running a network's alike branches as one.
+
+
+def side_by_side(branches: Sequence[keras.Model], inputs: list[Tensor]) -> Tensor:
+    """The one output of each, as columns. They must differ only in their weights, all of them trainable."""
+    inputs = [ops.convert_to_tensor(each) for each in inputs]
+    stacked = [ops.stack(alike) for alike in zip(*(each.trainable_variables for each in branches), strict=True)]
+    outputs = ops.vectorized_map(lambda weights: branches[0].stateless_call(weights, [], inputs)[0], stacked)
+    return ops.transpose(outputs[..., 0])

@@ -11,8 +11,7 @@ from ecoc_keras import files
 from ecoc_keras.backend import Tensor, layers
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models import pretrained
-from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.builder import Builder, BuiltIn
+from ecoc_keras.models.architecture import Builder, BuiltIn, Member
 from ecoc_keras.settings import Whole
 
 REPOSITORY = "timm/resnet18.a1_in1k"

@@ -1,12 +1,14 @@
-"""The networks of the paper's supplement."""
+"""The networks of the paper's supplement, and its adversarially trained baseline."""
 
 from typing import Self
 
 from ecoc_keras.backend import Tensor, layers
 from ecoc_keras.data.profiles import Profile
-from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.builder import Builder, BuiltIn, halvings
+from ecoc_keras.models.architecture import Builder, BuiltIn, Member, flattened, halvings
 from ecoc_keras.settings import Count, Whole
+
+# The networks of the paper's supplement.
+
 
 # By the paper's data set, and whether the model is an ensemble.
 SIZES = {
@@ -48,3 +50,18 @@ class Supplement(BuiltIn):
         x = layers.Reshape((x.shape[1] * x.shape[2], member.bits, self.branch_filters))(x)
         x = make.branch_dense(make.branch_dense(x, 16, "elu"), 8, "elu")
         return layers.Flatten()(make.branch_dense(x, 1))
+
+
+# The paper's adversarially trained baseline.
+
+
+class Madry(BuiltIn):
+    name = "madry"
+    description = "Madry et al.'s MNIST network"
+    recipe = "adversarial"
+
+    def logits(self, images: Tensor, member: Member) -> Tensor:
+        make, x = Builder(member), layers.Rescaling(1.0, -0.5)(images)
+        for filters in (32, 64):
+            x = layers.MaxPooling2D(2, padding="same")(make.conv(x, filters, 5, activation="relu"))
+        return make.dense(make.dense(flattened(x), 1024, "relu"), member.bits)

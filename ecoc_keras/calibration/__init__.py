@@ -1,0 +1,1 @@
+"""Fitting a classifier's probabilities, and its test for unfamiliar images."""

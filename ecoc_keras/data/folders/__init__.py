@@ -1,0 +1,1 @@
+"""Data sets that come as folders of pictures."""

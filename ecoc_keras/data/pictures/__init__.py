@@ -1,0 +1,1 @@
+"""Turning picture files into pixels."""

@@ -1,0 +1,1 @@
+"""Taking a model in or out: adopting, calibrating, predicting, exporting and sharing."""

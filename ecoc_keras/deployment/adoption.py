@@ -1,0 +1,192 @@
+"""A run folder for a model that was trained elsewhere, so that every command works on it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ecoc_keras import backend, files
+from ecoc_keras.data.dataset import Dataset, Side, is_named
+from ecoc_keras.data.labels import match_classes, read_class_names
+from ecoc_keras.data.loading import identify, labels_file, read_source, split_dataset
+from ecoc_keras.data.profiles import PROFILES
+from ecoc_keras.data.reading import ImageSize, Layout, Reading
+from ecoc_keras.data.seen_images import Use
+from ecoc_keras.errors import EcocError
+from ecoc_keras.measurement.subject import Target
+from ecoc_keras.models.keras_files import PackedModel, load_model
+from ecoc_keras.progress import say
+from ecoc_keras.settings import PathLike, Positive, checked, described
+from ecoc_keras.store.ancestry import run_of_file, seen_by_model, seen_by_run
+from ecoc_keras.store.records import CodeRecord, RunRecord, RunSettings
+from ecoc_keras.store.run_data import describe_data, write_images
+from ecoc_keras.store.runs import Run, check_destination
+from ecoc_keras.store.writing import clear_run, locked
+
+if TYPE_CHECKING:
+    from ecoc_keras.models.classifier import Classifier
+
+
+@checked
+def save_run(
+    model: Target,
+    dataset: PathLike,
+    out: PathLike,
+    *,
+    pixel_scale: Positive | None = None,
+    class_names: PathLike | Sequence[str] | None = None,
+    image_size: ImageSize | None = None,
+    all_test: bool = False,
+    pixel_max: Positive | None = None,
+    labels: PathLike | None = None,
+    layout: Layout = "auto",
+    groups: str | None = None,
+    data_dir: PathLike | None = None,
+) -> Run:
+    """Store a model with the data set that it is to be tested on. This is `ecoc-keras adopt`.
+
+    Args:
+        model: A `Classifier`, a Keras classifier or a `.keras` file.
+        dataset: As for `load_dataset`, like `image_size`, `all_test`, `pixel_max`, `labels`, `layout`, `groups`
+            and `data_dir`.
+        out: The new run's folder.
+        pixel_scale: 255 for a model that expects pixels from 0 to 255.
+        class_names: The model's, in the order of its outputs, or a text file with one on each line. The data's classes
+            are matched to them by name.
+
+    >>> import ecoc_keras
+    >>> save_run(ecoc_keras.load("mnist-adversarial"), "mnist-sample", "runs/mine").settings["recipe"]
+    'external'
+    """
+    folder = Path(out).expanduser()
+    _require_free(folder)
+    names = (
+        read_class_names(Path(class_names).expanduser()) if isinstance(class_names, str | os.PathLike) else class_names
+    )
+    keras = backend.start()
+    from ecoc_keras.graphs import inputs
+    from ecoc_keras.models import checks
+    from ecoc_keras.models.classifier import Classifier
+
+    origin = None
+    if isinstance(model, str | os.PathLike):
+        origin, model = run_of_file(Path(model).expanduser()), load_model(Path(model).expanduser())
+    if not isinstance(model, Classifier | keras.Model):
+        raise EcocError(f"save_run takes a Classifier, a Keras model or a .keras file; got {described(model)}.")
+    wrapped = isinstance(model, Classifier)
+    declared = model.image_shape if wrapped else inputs.declared_shape(model)
+    size = image_size or inputs.fitting_size(declared)
+    name, source = identify(dataset)
+    table = None if labels is None else labels_file(labels, dataset)
+    reading = Reading(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)
+    if origin and groups is None and origin.facts.data.name == name:
+        reading = reading.but(groups=origin.facts.data.reading.groups)
+    raw = read_source(source, data_dir, reading.but(image_size=size))
+    height, width, channels = inputs.implied_shape(declared)
+    if not size and declared and len(declared) == 1 and height and width and declared[0] != raw.examples.images[0].size:
+        raw = read_source(source, data_dir, reading.but(image_size=(height, width)))
+    places = (data_dir, None if is_named(source) else source)
+    seen = seen_by_run(origin, *places) if origin else seen_by_model(model.model if wrapped else model, *places)
+    data = _with_earlier_validation(split_dataset(name, source, raw, reading, seen))
+    data = _with_channels(data, channels if size or declared != (data.test.images[0].size,) else None)
+    classifier = _classifier(model, data, pixel_scale)
+    names = classifier.class_names if names is None and classifier.is_named else names
+    order, names = match_classes(data, names, classifier.code.classes)
+    _say_what_is_assumed(data)
+    data = data.renumbered(order)
+    checks.require_faithful(classifier, data.test.images)
+    checks.require_pixel_scale(classifier, data.train if len(data.train) else data.test)
+    return _save(classifier.named(names), _record(classifier, data, names, folder, data_dir), data, folder)
+
+
+def _require_free(folder: Path) -> None:
+    check_destination(folder)
+    if (folder / "run.json").exists():
+        raise EcocError(f"{folder} already holds a run. Choose another folder.")
+
+
+def _with_channels(data: Dataset, channels: int | None) -> Dataset:
+    if channels not in (1, 3) or channels == data.image_shape[2]:
+        return data
+    if channels == 1:
+        say(f"The model takes grey images, so those of {data.name} are reduced to their luminance.")
+    return data.with_channels(channels)
+
+
+def _classifier(model: Any, data: Dataset, pixel_scale: float | None) -> "Classifier":
+    from ecoc_keras.models.classifier import Classifier
+
+    if not isinstance(model, Classifier):
+        return Classifier(model, image_shape=data.image_shape, pixel_scale=pixel_scale)
+    if model.image_shape != data.image_shape:
+        raise EcocError(f"The model takes {model.image_shape} images, but {data.name} is read as {data.image_shape}.")
+    if pixel_scale not in (None, model.inlet.pixel_scale):
+        raise EcocError("This Classifier has its pixel scale already. Pass pixel_scale when you make it, or to `load`.")
+    return model
+
+
+def _with_earlier_validation(data: Dataset) -> Dataset:
+    """Keep apart the images that the model was only calibrated on, so that it can be calibrated on them again."""
+    was_held_out = (data.sides == Side.TRAIN) & (data.earlier_uses == Use.CALIBRATED)
+    return replace(data, sides=np.where(was_held_out, Side.VALIDATION, data.sides).astype(np.uint8))
+
+
+def _say_what_is_assumed(data: Dataset) -> None:
+    if data.split["kind"] != "stratified" or (data.seen and data.seen.is_complete):
+        return
+    if "training_copies" in data.split:
+        raise EcocError(
+            f"All test images of {data.name} are training images too. Give images that the model never saw."
+        )
+    say(
+        f"{data.name} has no test split, so about a fifth of it is the test set. Figures hold only if the model saw "
+        "just load_dataset(...).train. If it saw none of these images, pass --all-test."
+    )
+
+
+def _record(
+    classifier: "Classifier", data: Dataset, names: list[str], folder: Path, data_dir: PathLike | None
+) -> RunRecord:
+    code = classifier.code
+    settings = RunSettings(
+        model=f"Own{code.activation.title()}{code.bits}",
+        recipe="external",
+        profile=data.profile,
+        eps=PROFILES[data.profile].eps,
+        member_bits=(code.bits,),
+    )
+    return RunRecord(
+        finished=True,
+        settings=settings,
+        seed=0,
+        code=CodeRecord(**code.get_config()),
+        class_names=names,
+        data=describe_data(data, folder, data_dir).but(class_order=data.class_names),
+        versions=backend.environment(),
+        **classifier.sizes(),
+    )
+
+
+def _save(classifier: "Classifier", facts: RunRecord, data: Dataset, folder: Path) -> Run:
+    from ecoc_keras.models.checks import require_same_logits
+    from ecoc_keras.models.classifier import Classifier
+
+    # Better to learn now that it won't open again, or opens as another model.
+    packed = PackedModel.of(classifier.model, "The saved model")
+    require_same_logits(Classifier(packed.unpack()), classifier)
+    run = Run(folder, facts)
+    with locked(folder):
+        _require_free(folder)
+        with files.replacing(run.model_path) as temporary:
+            temporary.write_bytes(packed.content)
+        try:
+            write_images(folder, data)
+            run.save()
+        except BaseException:
+            run.model_path.unlink()
+            clear_run(folder)
+            raise
+    return run

@@ -1,0 +1,1 @@
+"""Measurements of what damage does to a model's accuracy."""

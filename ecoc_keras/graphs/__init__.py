@@ -1,0 +1,1 @@
+"""Reading and editing Keras models, including those that other people made."""

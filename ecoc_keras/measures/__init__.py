@@ -1,1 +1,0 @@
-"""What every measurement shares: its interface, its subject, and running it in stored batches."""

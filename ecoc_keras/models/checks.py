@@ -1,0 +1,164 @@
+"""What every figure assumes about a model, checked on the images that it is measured on."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ecoc_keras import limits
+from ecoc_keras.backend import Model
+from ecoc_keras.data.dataset import Split, draw
+from ecoc_keras.data.pixels import as_floats
+from ecoc_keras.errors import EcocError
+from ecoc_keras.graphs.inputs import Inlet
+from ecoc_keras.graphs.logits import agree, outputs_of
+from ecoc_keras.models.classifier import Classifier
+from ecoc_keras.progress import say
+
+IS_RANDOM = "The model is random: it answers differently each time, as Dropout called with training=True does"
+DEPENDS_ON_BATCH = "The model's answer depends on the rest of the batch, as BatchNormalization with training=True does"
+_EXAMPLES = 32
+_SCALE_EXAMPLES = 300
+# Every input convention is tried on a few images first, and only the most promising ones are tried on the rest.
+_SCREENING_EXAMPLES, _FINALISTS = 40, 3
+# A gain in accuracy of this many standard errors is not put down to luck.
+_SIGNIFICANT = 3
+_CLEARLY_BETTER = 0.1
+_BEYOND_GUESSING = 0.2
+
+
+@dataclass(frozen=True)
+class _Convention:
+    """A usual way to prepare a model's input: `(white * pixel - mean) / deviation`, for RGB pixels in [0, 1]."""
+
+    name: str
+    white: float = 1
+    mean: tuple[float, ...] = (0,)
+    deviation: tuple[float, ...] = (1,)
+    bgr: bool = False
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        prepared = (self.white * images - np.array(self.mean, np.float32)) / np.array(self.deviation, np.float32)
+        return prepared[..., ::-1] if self.bgr else prepared
+
+    def remedy(self, inlet: Inlet) -> str:
+        """Tell the user how to give the model its input in this convention."""
+        if self.mean == (0,) and not self.bgr:
+            return f"Pass --pixel-scale {self.white}, or use Classifier(model, pixel_scale={self.white})."
+        scale, offset = self.white / np.array(self.deviation), -np.array(self.mean) / np.array(self.deviation)
+        steps = f"keras.layers.Rescaling({scale.squeeze().round(4).tolist()}, {offset.squeeze().round(4).tolist()})(x)"
+        if self.bgr:
+            steps = f"keras.ops.flip({steps}, -1)"
+        if inlet.input_shape != inlet.image_shape:
+            arranging = "Permute((3, 1, 2))" if len(inlet.input_shape) == 3 else f"Reshape({inlet.input_shape})"
+            steps = f"keras.layers.{arranging}({steps})"
+        return (
+            "Put that preparation in front of it, and give the new model no pixel scale: "
+            f"x = keras.Input({inlet.image_shape}); model = keras.Model(x, model({steps}))"
+        )
+
+
+_RANGES = (
+    _Convention("pixels from 0 to 1"),
+    _Convention("pixels from 0 to 255", 255),
+    _Convention("pixels from -1 to 1", 2, (1,)),
+)
+_IN_RGB = (
+    *_RANGES,
+    _Convention("ImageNet's mean and standard deviation", 1, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    _Convention("pixels from 0 to 255 less Caffe's means", 255, (123.68, 116.779, 103.939), (1, 1, 1)),
+)
+_IN_COLOUR = (*_IN_RGB, *(replace(each, name=f"{each.name}, in BGR order", bgr=True) for each in _IN_RGB))
+
+
+def seed_variables(model: Model) -> list[Any]:
+    """The states of its random generators."""
+    weights = set(map(id, model.weights))
+    return [variable for variable in model.variables if id(variable) not in weights]
+
+
+def instability(classifier: Classifier, images: np.ndarray) -> str | None:
+    """Return `IS_RANDOM` or `DEPENDS_ON_BATCH` if the model's answer for an image is not fixed, and otherwise None."""
+    network = classifier.network
+    images = as_floats(images[: limits.fit_batch(_EXAMPLES, classifier.image_shape)])
+    others = np.random.default_rng(0).random((2, *images.shape[1:]), np.float32)
+    images = np.concatenate([images, others])
+    seeds = [(variable, variable.numpy()) for variable in seed_variables(network)]
+    first, second = outputs_of(network, images), outputs_of(network, images)
+    drew = any((variable.numpy() != before).any() for variable, before in seeds)
+    if drew or not np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True):
+        return IS_RANDOM
+    # Most, not all: where a model rounds, the last bit can change one example's answer.
+    regrouped = outputs_of(network, np.concatenate([others[:1], images[: len(images) // 2]]))[1:]
+    if agree(regrouped, first[: len(regrouped)], network).mean() < 0.5:
+        return DEPENDS_ON_BATCH
+    return None
+
+
+def require_faithful(classifier: Classifier, images: np.ndarray) -> None:
+    sample = images[draw(len(images), limits.fit_batch(4 * _EXAMPLES, classifier.image_shape), 0)]
+    if not classifier.is_faithful(sample) and not instability(classifier, sample):
+        raise EcocError(
+            "On these images, the logits that were found in the model don't give its own outputs. Pass a model that "
+            "ends before its last activation; or, if it has changed since it was wrapped, make a new Classifier."
+        )
+
+
+def require_same_logits(saved: Classifier, classifier: Classifier) -> None:
+    images = np.random.default_rng(0).random((4, *classifier.image_shape), np.float32)
+    same = agree(saved.forward(images).logits, classifier.forward(images).logits, classifier.original).all()
+    if not same and not instability(classifier, images):
+        raise EcocError("Saved and opened again, the model answers differently. Check its own layers' get_config.")
+
+
+def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
+    """Refuse a model that does clearly better under another usual input convention than on the pixels it is given.
+
+    A gain that is small, but too large to be luck, gets a notice instead.
+    """
+    sample = examples.take(draw(len(examples), _SCALE_EXAMPLES, 0))
+    now = classifier.forward(sample.images).correct(sample.labels)
+    if (~now).sum() < _SIGNIFICANT**2:
+        return  # Putting all of so few mistakes right would still not be significant.
+    tried = _promising_conventions(classifier, sample, now)
+    if not tried:
+        return
+    best, then = max(tried.items(), key=lambda item: item[1].sum())
+    guess = np.bincount(sample.labels).max() / len(sample)
+    if _gain_in_standard_errors(now, then) < _SIGNIFICANT or then.mean() <= guess + _BEYOND_GUESSING * (1 - guess):
+        return
+    evidence = (
+        f"it gets {then.mean():.0%} of {len(sample)} images right that way, and {now.mean():.0%} on pixels from 0 to "
+        f"{classifier.inlet.pixel_scale:g}. {best.remedy(classifier.inlet)}"
+    )
+    if then.sum() - now.sum() >= _CLEARLY_BETTER * len(sample):
+        raise EcocError(f"The model seems to expect {best.name}: {evidence}")
+    say(f"The figures may be too low, because the model may expect {best.name}: {evidence}")
+
+
+def _promising_conventions(classifier: Classifier, sample: Split, now: np.ndarray) -> dict[_Convention, np.ndarray]:
+    """Return which images the model gets right under each convention that might beat its present answers, `now`."""
+    scale, count = classifier.inlet.pixel_scale, _SCREENING_EXAMPLES
+
+    def correct(convention: _Convention, start: int, stop: int) -> np.ndarray:
+        if start >= len(sample):
+            return np.zeros(0, bool)
+        # The classifier multiplies its input by its pixel scale, which the convention is to replace.
+        images = convention(as_floats(sample.images[start:stop])) / np.float32(scale)
+        return classifier.forward(images).correct(sample.labels[start:stop])
+
+    conventions = _IN_COLOUR if classifier.image_shape[2] == 3 else _RANGES
+    screened = {each: correct(each, 0, count) for each in conventions if each != _Convention(each.name, white=scale)}
+    finalists = sorted(screened, key=lambda each: -screened[each].sum())[:_FINALISTS]
+    return {
+        each: np.concatenate([screened[each], correct(each, count, len(sample))])
+        for each in finalists
+        if _gain_in_standard_errors(now[:count], screened[each]) > -2  # Anything lower is plainly worse already.
+    }
+
+
+def _gain_in_standard_errors(before: np.ndarray, after: np.ndarray) -> float:
+    """Compare two sets of right and wrong answers on the same images, as McNemar's test does."""
+    gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    return (gained - lost) / math.sqrt(max(gained + lost, 1))
