@@ -15,7 +15,6 @@ import numpy as np
 import ecoc_keras
 from baseline import command, python
 from ecoc_keras.data.pictures.decoding import CACHE_VARIABLE
-from ecoc_keras.evaluation.evaluating import PARTS
 from memory import peak_megabytes
 from recording import record
 
@@ -51,7 +50,7 @@ def calibration(others: str, data_dir: str | None) -> dict[str, Any]:
     rows = []
     for model in ("tanh16", "softmax"):
         run = ecoc_keras.train("cifar10", model, architecture="compact", data_dir=data_dir)
-        row: Any = ecoc_keras.evaluate(run, ood=others, skip=set(PARTS) - {"ood"})
+        row: Any = ecoc_keras.evaluate(run, ood=others, only="ood")
         rows.append({name: row[name] for name in ("model", "benign", "auroc", "paper_decoder", "coverage")})
     return {"rows": rows}
 
@@ -91,7 +90,7 @@ def rare(data_dir: str | None) -> dict[str, Any]:
     for architecture, recipe in (("supplement", "quick"), ("compact", "fast"), ("resnet18", "transfer")):
         for balance in (False, True):
             run = ecoc_keras.train("rare.npz", "tanh", architecture=architecture, recipe=recipe, balance=balance)
-            classes: Any = ecoc_keras.evaluate(run, skip=PARTS)["classes"]
+            classes: Any = ecoc_keras.evaluate(run, only="benign")["classes"]
             recalls = [classes[str(label)]["accuracy"] for label in counts]
             rows.append({"network": f"{architecture}, {recipe}", "balance": balance, "recalls": recalls})
     return {"counts": list(counts.values()), "rows": rows}

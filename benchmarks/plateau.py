@@ -21,7 +21,7 @@ from ecoc_keras.graphs.graph import Step, call_operation, flat_graph
 from ecoc_keras.measurement.base import Batch
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.models.classifier import Classifier
-from ecoc_keras.report.stored import PGD, WORST_CASE, Stored
+from ecoc_keras.report.plot_data import PGD, WORST_CASE, PlotData
 from ecoc_keras.store.runs import open_run
 from recording import record
 
@@ -71,7 +71,7 @@ def lead_of_aim(_code: Any, logits: Any, true: Any, aims: Any, _: Any) -> tuple[
 @plain_errors()
 def main(run: str, data_dir: str | None, out: Path) -> None:
     opened, rows = open_run(run), []
-    data, curves = opened.load_data(data_dir), Stored(opened.name, as_subject(opened)).by_epoch
+    data, curves = opened.load_data(data_dir), PlotData(opened.name, as_subject(opened)).by_epoch
     test = data.test.take(draw(len(data.test), EXAMPLES, 0))
     for each in (*opened.snapshots(), opened):
         batch = Batch(ecoc_keras.load(each), as_floats(test.images), test.labels, np.random.default_rng(0))

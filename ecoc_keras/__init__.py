@@ -39,6 +39,7 @@ _HOMES = {
     "Result": "store.results",
     "share": "deployment.sharing",
     "Batch": "measurement.base",
+    "Measurement": "measurement.base",
     "Attack": "attacks.base",
     "Certifier": "proofs.base",
     "Recipe": "training.recipes",
@@ -81,6 +82,7 @@ if TYPE_CHECKING:
     from ecoc_keras.evaluation.measuring import certify as certify
     from ecoc_keras.experiments.running import experiment as experiment
     from ecoc_keras.measurement.base import Batch as Batch
+    from ecoc_keras.measurement.base import Measurement as Measurement
     from ecoc_keras.models.architecture import Architecture as Architecture
     from ecoc_keras.models.building import build_model as build_model
     from ecoc_keras.models.building import code_ensemble as code_ensemble

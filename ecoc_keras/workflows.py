@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ecoc_keras.attacks.adaptive.attack import Adaptive
+from ecoc_keras.attacks.adaptive import Adaptive
 from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.data.named.catalog import SAMPLE
 from ecoc_keras.errors import EcocError
-from ecoc_keras.evaluation.evaluating import SWEEP_EXAMPLES, evaluate, measure_parts, sweep_requests
-from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.evaluation.evaluating import SWEEP_EXAMPLES, SWEPT, evaluate, measure_or_note, sweep_requests
 from ecoc_keras.evaluation.rows import Row, summarise
-from ecoc_keras.measurement.batches import Request
+from ecoc_keras.evaluation.run_results import RunResults
+from ecoc_keras.measurement.base import Request
 from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.protocols import Protocol
 from ecoc_keras.measurement.subject import Subject, as_subject
@@ -106,25 +106,25 @@ def table(
 
 
 def _pgd_with_images(subject: Subject, examples: int | None) -> Result | None:
-    findings = Findings(subject)
-    stored = findings.at(Pgd.name, "linf", subject.eps)
-    return findings.representative([r for r in stored if r.has_pictures and r.examples >= (examples or 0)])
+    results = RunResults(subject)
+    stored = results.at(Pgd.name, "linf", subject.eps)
+    return results.representative([r for r in stored if r.has_pictures and r.examples >= (examples or 0)])
 
 
 def _measure_for_figures(subject: Subject, examples: int | None, sweep: bool, placement: Placement) -> None:
-    requests = {Request(Benign()): "benign"}
+    requests = [Request(Benign(), required=True)]
     if _pgd_with_images(subject, examples) is None:
-        requests[Request(Pgd(), examples, with_images=True)] = Pgd.name
-    findings = Findings(subject)
-    attacked = [eps for norm, eps in findings.budgets() if norm == "linf" and findings.cascade(norm, eps)]
+        requests.append(Request(Pgd(), examples, with_images=True))
+    results = RunResults(subject)
+    attacked = [eps for norm, eps in results.budgets() if norm == "linf" and results.cascade(norm, eps)]
     if sweep and len(attacked) < 3 and subject.eps:
         if subject.run and subject.run.shipped:  # whose figures must need no data
             say(f"{subject.run.name} ships with one budget. `evaluate --sweep` measures the rest of its curve.")
         else:
-            requests |= sweep_requests([Adaptive.name, Pgd.name], examples, 0, "linf", subject.eps)
-            count = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)
-            requests |= {} if findings.cascade("linf", subject.eps) else {Request(Adaptive(), count): Adaptive.name}
-    for note in measure_parts(subject, requests, placement, announce=False):
+            requests += sweep_requests(subject, SWEPT, {"norm": "linf", "eps": subject.eps}, examples, 0)
+            if not results.cascade("linf", subject.eps):
+                requests.append(Request(Adaptive(), min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)))
+    for note in measure_or_note(subject, requests, placement, announce=False):
         say(note)
 
 
@@ -132,9 +132,9 @@ def _measure_snapshots(subject: Subject, examples: int | None, placement: Placem
     snapshots = [replace(as_subject(run), test=subject.test) for run in subject.run.snapshots()] if subject.run else []
     count = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)
     for each in (*snapshots, subject) if snapshots else ():
-        chosen = Findings(each).chosen("linf", each.eps)
-        missing = {Request(kind(), count): kind.name for kind in (Adaptive, Pgd) if not chosen[kind.name]}
-        for note in measure_parts(each, missing, placement, announce=False):
+        chosen = RunResults(each).chosen("linf", each.eps)
+        missing = [Request(kind(), count) for kind in SWEPT if not chosen[kind.name]]
+        for note in measure_or_note(each, missing, placement, announce=False):
             say(note)
 
 
@@ -164,7 +164,7 @@ def figures(
     'mnist-tanhens16-s3.png'
     """
     from ecoc_keras.report import bit_errors, canvas, grids, overlays, plots
-    from ecoc_keras.report.stored import Stored
+    from ecoc_keras.report.plot_data import PlotData
 
     placement = Placement(workers=workers, scheduler=scheduler)
     folder, named = Path(out).expanduser(), _named(_given(runs) or _own_runs())
@@ -181,7 +181,7 @@ def figures(
             _measure_for_figures(subject, examples, sweep, placement)
             if sweep:
                 _measure_snapshots(subject, examples, placement)
-            stored.append(Stored(title, subject))
+            stored.append(PlotData(title, subject))
             if pgd := _pgd_with_images(subject, min(examples or 0, subject.test_examples)):
                 drawn |= {
                     f"{name}-{k}": grids.draw_grid(title, pgd, grid, run.class_names) for k, grid in grids.GRIDS.items()

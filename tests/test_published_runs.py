@@ -9,7 +9,7 @@ import ecoc_keras
 import publish
 from ecoc_keras.data.named.catalog import is_the_papers
 from ecoc_keras.data.profiles import find_profile
-from ecoc_keras.evaluation.findings import is_outdated
+from ecoc_keras.evaluation.run_results import is_outdated
 from ecoc_keras.experiments.grid import read_grid
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.models.catalog import find_model, member_widths

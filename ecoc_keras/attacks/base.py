@@ -10,7 +10,7 @@ from ecoc_keras.attacks.region import Norm, Region, per_example, size
 from ecoc_keras.data.labels import composed
 from ecoc_keras.data.pixels import as_array
 from ecoc_keras.errors import EcocError, unknown
-from ecoc_keras.measurement.base import Batch, Figures, Measurement
+from ecoc_keras.measurement.base import Batch, Measurement, Summary
 from ecoc_keras.measurement.statistics import share_of
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import Amount
@@ -33,6 +33,7 @@ class Perturbation(Measurement):
     home = "ecoc_keras.attacks"
     measure = "accuracy under this attack"
     default_examples = 2000
+    adds_a_column = False
 
     def search(self, batch: Batch) -> Any:
         """An image for each of `batch.images`, in the same shape, as an array, a tensor or `Candidates`."""
@@ -102,14 +103,14 @@ class Search(Perturbation):
             verdict |= {"aimed": batch.labels != targets, "reached": verdict["predicted"] == targets}
         return verdict
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def summarise(self, outcomes: Arrays) -> Summary:
         aimed = outcomes.get("aimed", np.zeros(0, bool))
         return super().summarise(outcomes) | (
             {"reached": share_of(outcomes, outcomes["reached"], aimed)} if aimed.any() else {}
         )
 
     @classmethod
-    def details(cls, record: Figures) -> list[str]:
+    def details(cls, record: Summary) -> list[str]:
         if reached := record.get("reached"):
             return [f"Reached the target class: {reached['accuracy']:.2%} of {reached['examples']:,} other images"]
         return (

@@ -22,6 +22,8 @@ class Confident(Attack):
     default_examples = 200
     batch_size = 200
     reads_probabilities = True
+    evaluation_order = 60
+    is_slow = True
 
     steps: Count = Field(default=30, description="Iterations of each search.")
     targets: Count = Field(default=3, description="Wrong codewords to aim at.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ecoc_keras.attacks.losses import margin, one_hot, papers_loss, read_once
 from ecoc_keras.coding.decodings import LINEAR
-from ecoc_keras.measurement.base import Batch, Figures
+from ecoc_keras.measurement.base import Batch, Summary
 
 PAPERS_LOSS, BIT_LOGITS = "papers_loss", "bit_logits"
 _PLATEAU_WIDTH, _CLEAR_PLATEAU, _FEWEST_EXAMPLES = 0.05, 0.2, 20
@@ -16,7 +16,7 @@ _MEANINGS = {
 }
 
 
-def check_gradients(batch: Batch, which: Sequence[str]) -> Figures:
+def check_gradients(batch: Batch, which: Sequence[str]) -> Summary:
     true, counts = one_hot(batch.labels, batch.classifier.code), {"examples": len(batch.labels)}
     for name in which:
         loss = papers_loss if name == PAPERS_LOSS else margin
@@ -38,7 +38,7 @@ def plateau_share(batch: Batch) -> float:
     )
 
 
-def _plateau_signs(checks: Figures) -> list[str]:
+def _plateau_signs(checks: Summary) -> list[str]:
     if checks.get("plateau", 0) < _CLEAR_PLATEAU or checks["examples"] < _FEWEST_EXAMPLES:
         return []
     return [
@@ -47,7 +47,7 @@ def _plateau_signs(checks: Figures) -> list[str]:
     ]
 
 
-def unusable_gradient_signs(checks: Figures) -> list[str]:
+def unusable_gradient_signs(checks: Summary) -> list[str]:
     return _plateau_signs(checks) + [
         f"The gradient of {name} is {words} on {count} of {checks['examples']} images: {consequence}."
         for loss, (name, consequence) in _MEANINGS.items()

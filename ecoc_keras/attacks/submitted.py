@@ -13,7 +13,7 @@ from ecoc_keras.attacks.base import Attack
 from ecoc_keras.data.arrays.npz_files import read_users_arrays
 from ecoc_keras.data.pixels import as_floats, channels_last
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measurement.base import Batch, Figures, Selection
+from ecoc_keras.measurement.base import Batch, Selection, Summary
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store.results import Arrays, Key
@@ -36,11 +36,11 @@ class _Foreign(Attack):
         valid = np.clip(np.nan_to_num(np.asarray(candidates, np.float32)), 0, 1)
         return verdict | {"clipped": np.abs(self.allowed(batch, valid) - valid).max(axis=(1, 2, 3)) > 1 / 255}
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def summarise(self, outcomes: Arrays) -> Summary:
         return super().summarise(outcomes) | {"clipped": int(outcomes["clipped"].sum())}
 
     @classmethod
-    def details(cls, record: Figures) -> list[str]:
+    def details(cls, record: Summary) -> list[str]:
         clipped = f"{record['clipped']:,} of the images were outside the budget, and were clipped to it. {_ORDER}"
         return [*([clipped] if record["clipped"] else []), *super().details(record)]
 

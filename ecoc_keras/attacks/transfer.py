@@ -24,6 +24,7 @@ class Transfer(Confident):
     description = "images that fool another run, tried on this one"
     default_examples = 2000
     reads_probabilities = False
+    is_slow = False
 
     source: RunLike = Field(exclude=True, description="The run to make the images on.")
     model: SharedModel | None = Field(default=None, exclude=True, repr=False)

@@ -8,7 +8,7 @@ from ecoc_keras.deployment.calibration import calibrate
 from ecoc_keras.errors import EcocError
 from ecoc_keras.evaluation.notes import caveats
 from ecoc_keras.evaluation.rows import summarise
-from ecoc_keras.measurement.batches import Request
+from ecoc_keras.measurement.base import Request
 from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import as_subject

@@ -4,8 +4,8 @@ import click
 
 from ecoc_keras.cli import options
 from ecoc_keras.cli.typed import Named, with_settings_of
-from ecoc_keras.evaluation.measuring import DEFAULT_METHOD, certify
-from ecoc_keras.proofs.base import Certifier
+from ecoc_keras.evaluation.measuring import certify
+from ecoc_keras.proofs.base import DEFAULT_METHOD, Certifier
 from ecoc_keras.report.table import describe
 
 

@@ -4,19 +4,22 @@ import click
 
 from ecoc_keras.attacks.adaptive.attack import Level
 from ecoc_keras.cli import options
+from ecoc_keras.cli.typed import with_settings_of
 from ecoc_keras.evaluation.evaluating import evaluate
+from ecoc_keras.measurement.base import Measurement
 from ecoc_keras.report.classes import describe_classes
 from ecoc_keras.report.table import render
 
 
-@click.command("evaluate")
+@click.command("evaluate", cls=with_settings_of(Measurement))
 @click.argument("run")
 @options.examples("2000; cw, bsa at most 100")
 @options.eps
 @options.norm
 @options.protocol
 @options.seed
-@click.option("--skip", metavar="PARTS", default="", help="Leave these out, as in cw,bsa: attacks, certify or ood.")
+@click.option("--only", metavar="NAME,...", default="", help="Make only these measurements, such as pgd,weight-noise.")
+@click.option("--skip", metavar="NAME,...", default="", help="Leave out these default measurements, such as cw,bsa.")
 @click.option(
     "--effort",
     type=click.Choice(get_args(Level)),

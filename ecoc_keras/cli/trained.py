@@ -5,7 +5,7 @@ import shlex
 from ecoc_keras.cli import options
 from ecoc_keras.evaluation.notes import caveats
 from ecoc_keras.evaluation.probabilities import by_class
-from ecoc_keras.measurement.batches import Request
+from ecoc_keras.measurement.base import Request
 from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import as_subject

@@ -1,35 +1,31 @@
-"""A model's whole row: the worst case, the paper's columns, the certificate and probability quality."""
+"""Making all the measurements of a model's row, or the ones that the user picks."""
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from ecoc_keras.attacks.adaptive.attack import Adaptive, Level
-from ecoc_keras.attacks.base import Attack, Perturbation
+from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.attacks.region import Norm
-from ecoc_keras.data.loading import identify
-from ecoc_keras.data.named.catalog import DATASETS
 from ecoc_keras.errors import EcocError, UnsuitedModelError, first_line, unknown
-from ecoc_keras.evaluation.findings import Findings, is_outdated
+from ecoc_keras.evaluation.measuring import default_measurements, measurement_named
 from ecoc_keras.evaluation.rows import Row, summarise
-from ecoc_keras.measurement.batches import Request
-from ecoc_keras.measurement.benign import Benign, OutOfDistribution, Redecoded
-from ecoc_keras.measurement.protocols import Conventional, Protocol
-from ecoc_keras.measurement.running import measure, measure_all
+from ecoc_keras.measurement.base import Measurement, Request
+from ecoc_keras.measurement.benign import Benign, OutOfDistribution
+from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.measurement.running import measure_all
 from ecoc_keras.measurement.subject import Examples, Subject, Target, as_subject
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
-from ecoc_keras.proofs.by_bounds import Escalating, Intervals
-from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked
+from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked, without_none
 from ecoc_keras.store.results import Result
 
-# Quick ones first, so that an interrupted evaluation has the most to show.
-PARTS = ("ood", "certify", "random", "noise", "adaptive", "confident", "pgd", "cw", "bsa")
+Names = str | Sequence[str] | set[str]
+# A sweep repeats these attacks at these multiples of the budget, on a small sample.
+SWEPT = (Adaptive, Pgd)
 SWEEP_FRACTIONS = (1 / 3, 2 / 3, 4 / 3)
 SWEEP_EXAMPLES = 100
-_CERTIFIED_EXAMPLES = 500
-_SLOW = ("cw", "bsa", "confident")
-_MISSING = {"ood": "No out-of-distribution figure (see --ood and --ood-dir).", "certify": "Not certified."}
 
 
 @checked
@@ -42,7 +38,8 @@ def evaluate(
     eps: Amount | None = None,
     norm: Norm = "linf",
     seed: Whole = 0,
-    skip: str | Sequence[str] | set[str] = (),
+    only: Names = (),
+    skip: Names = (),
     sweep: bool = False,
     effort: Level = "standard",
     protocol: Protocol = "supplement",
@@ -51,146 +48,132 @@ def evaluate(
     ood_dir: PathLike | None = None,
     workers: Count | None = None,
     scheduler: str | None = None,
+    **options: Any,
 ) -> Row:
-    """Measure whatever isn't stored yet, and return the row. A part that can't run is left out, with a note.
+    """Make the measurements that aren't stored yet, and return the model's row.
+
+    A default measurement that can't be made on this model is left out, and a note in the row says why.
 
     Args:
-        target, images, labels, seed, data_dir, workers, scheduler: As for `attack`.
-        examples: The sample size of each attack, though cw, bsa and confident stay within their defaults.
-        eps, norm: The budget. By default the run's.
-        skip: Parts to leave out: attacks, "certify" or "ood".
-        effort: The adaptive attack's. "thorough" gives every survivor the full search.
-        protocol: "released" gives the paper's columns as the authors' attack script measures them.
-        sweep: Attack 100 images at three more budgets too.
-        ood: Another data set, to tell the test images from; it is kept in `ood_dir`.
+        target: A run, which stores the results; or a `Classifier` or Keras model, with `images` and `labels`.
+        images: Of shape (count, height, width, channels), in [0, 1] or from 0 to 255; or a `tf.data.Dataset`.
+        labels: Class numbers or class names, of shape (count,).
+        examples: The sample size of each attack. The slow ones (cw, bsa and confident) stay within their defaults.
+        eps: The attacker's budget. By default it is the run's.
+        norm: The norm in which the budget is measured.
+        seed: The seed that draws the sample.
+        only: The names of the measurements to make in place of the default ones, such as "weight-noise". Benign
+            accuracy is always measured.
+        skip: The names of default measurements to leave out, such as "cw".
+        sweep: Whether to attack 100 images at three more budgets too, for the figure of accuracy against eps.
+        effort: The adaptive attack's effort. "thorough" gives every survivor the full search.
+        protocol: With "released", the paper's columns are measured as the authors' attack script measures them.
+        ood: Another data set, whose images the model should tell from the test images.
+        data_dir: Where a run's data is now.
+        ood_dir: Where the `ood` data set is kept. By default that is `data_dir`.
+        workers: The number of local processes.
+        scheduler: The address of a Dask cluster to work on.
+        **options: Settings of the chosen measurements, such as `noise` for "weight-noise".
 
     Returns:
         A dictionary. "robust", "certified", "benign" and each attack have `accuracy`, `interval` and `examples`, or are
-        None if not measured. "hidden_gradients" and "notes" are lists of sentences.
+        None if not measured. "other_measurements" has the same for those that aren't in every table.
+        "hidden_gradients" and "notes" are lists of sentences.
 
-    >>> row = evaluate("mnist-certified", examples=10_000, skip=["random", "noise", "confident", "pgd", "cw", "bsa"])
+    >>> row = evaluate("mnist-certified", examples=10_000, only=["adaptive", "certify"])
     >>> row["robust"]["accuracy"]
     0.9236
     """
-    skipped, placement = skipped_parts(skip), Placement(workers=workers, scheduler=scheduler)
-    if ood is not None:
-        identify(ood)
+    chosen, options = chosen_measurements(only, skip, norm), without_none(options)
+    swept = [each for each in SWEPT if each in chosen]
+    is_idle = {
+        "sweep": sweep and not swept,
+        "effort": effort != "standard" and Adaptive not in chosen,
+        "ood": (ood or ood_dir) and OutOfDistribution not in chosen,
+    }
+    is_idle |= {name: not any(name in each.model_fields for each in chosen) for name in options}
+    if idle := next((name for name in is_idle if is_idle[name]), None):
+        raise EcocError(
+            f"--{idle.replace('_', '-')} is a setting of none of the measurements that are to be made. "
+            "Drop it, or change --only or --skip."
+        )
+    placement = Placement(workers=workers, scheduler=scheduler)
     subject = as_subject(target, images, labels, data_dir)
     eps = Adaptive(norm=norm, eps=eps).suited(subject).budget
-    parts = [part for part in PARTS if part not in skipped and (norm == "linf" or part not in ("pgd", "certify"))]
-    swept = [name for name in ("adaptive", "pgd") if name in parts]
-    idle = {
-        "--sweep": sweep and not swept,
-        "--effort": effort != "standard" and "adaptive" not in parts,
-        "--ood": (ood or ood_dir) and "ood" not in parts,
-    }
-    if option := next((option for option, is_idle in idle.items() if is_idle), None):
-        raise EcocError(f"{option} is for measurements that --skip leaves out. Drop one of the two options.")
-    if ood is not None:
-        # A data set that the user names must be there. The customary one is used if it can be had.
-        measure(subject, Request(OutOfDistribution(dataset=ood, data_dir=ood_dir or data_dir)), placement)
-    requests = {Request(Benign()): "benign"}
-    if (redecoded := Redecoded(protocol=protocol).suited(subject)).redecodes:
-        requests[Request(redecoded)] = "benign"
-    requests |= _customary_ood(subject, ood_dir or data_dir) if "ood" in parts and ood is None else {}
-    requests |= _certificates(subject, examples, seed, eps) if "certify" in parts else {}
-    attacks = [part for part in parts if part in Perturbation.known()]
-    requests |= {_attack(name, examples, seed, norm, eps, effort, protocol): name for name in attacks}
+    options |= {"norm": norm, "eps": eps, "effort": effort, "protocol": protocol}
+    options |= {"ood": ood, "ood_dir": ood_dir, "data_dir": data_dir}
+    requests = [request for each in chosen for request in each.evaluation_requests(subject, options, examples, seed)]
     if sweep:
-        requests |= sweep_requests(swept, examples, seed, norm, eps, effort, protocol)
-    notes = measure_parts(subject, requests, placement)
+        requests += sweep_requests(subject, swept, options, examples, seed)
+    if only:
+        requests = [replace(request, required=True) for request in requests]
+    notes = measure_or_note(subject, requests, placement)
     row = summarise(subject, norm, eps, protocol)
     row["notes"] += notes
     return row
 
 
-def skipped_parts(skip: str | Sequence[str] | set[str]) -> list[str]:
-    parts = skip.lower().replace(",", " ").split() if isinstance(skip, str) else list(skip)
-    for part in (part for part in parts if part not in PARTS):
-        raise unknown("part to skip", part, PARTS)
-    return parts
+def chosen_measurements(only: Names, skip: Names, norm: str = "linf") -> list[type[Measurement]]:
+    """Return the measurements that `evaluate` makes with these options, in the order in which it makes them."""
+    if only and skip:
+        raise EcocError("--only names the measurements to make, so --skip has nothing to leave out. Give one of them.")
+    if only:
+        named = [measurement_named(name) for name in _listed(only)]
+        if unfit := [each.result_kind() for each in named if norm not in each.norms]:
+            raise EcocError(f"{unfit[0]} can't be measured in the norm {norm}. Drop it from --only, or drop --norm.")
+        return list(dict.fromkeys([Benign, *named]))
+    optional = {each.result_kind(): each for each in default_measurements() if each is not Benign}
+    skipped = _listed(skip)
+    if strange := [name for name in skipped if name not in optional]:
+        raise unknown("measurement to skip", strange[0], optional)
+    return [Benign, *(each for name, each in optional.items() if name not in skipped and norm in each.norms)]
 
 
-def _attack(
-    name: str,
-    examples: int | None,
-    seed: int,
-    norm: str,
-    eps: float,
-    effort: Level = "standard",
-    protocol: Protocol = "supplement",
-) -> Request:
-    kind = Perturbation.named(name)
-    budget: dict[str, Any] = {"norm": norm, "eps": eps} if issubclass(kind, Attack) else {}
-    budget |= {"effort": effort} if kind is Adaptive else {}
-    budget |= {"protocol": protocol} if issubclass(kind, Conventional) else {}
-    most = kind.default_examples if name in _SLOW else None
-    return Request(kind(**budget), min(examples or most, most) if most else examples, seed)
+def _listed(names: Names) -> list[str]:
+    return names.lower().replace(",", " ").split() if isinstance(names, str) else list(names)
 
 
 def sweep_requests(
-    names: Sequence[str],
-    examples: int | None,
-    seed: int,
-    norm: str,
-    eps: float,
-    effort: Level = "standard",
-    protocol: Protocol = "supplement",
-) -> dict[Request, str]:
-    count = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)
-    budgets = [min(round(eps * fraction, 9), 1 if norm == "linf" else 1e9) for fraction in SWEEP_FRACTIONS]
-    return {_attack(name, count, seed, norm, budget, effort, protocol): name for budget in budgets for name in names}
+    subject: Subject, attacks: Sequence[type[Measurement]], options: dict[str, Any], examples: int | None, seed: int
+) -> list[Request]:
+    """Return the requests for these attacks at the budgets around the `eps` and in the `norm` that `options` has."""
+    count, requests = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES), []
+    for fraction in SWEEP_FRACTIONS:
+        eps = round(options["eps"] * fraction, 9)
+        at_this_budget = options | {"eps": min(eps, 1) if options["norm"] == "linf" else eps}
+        for attack in attacks:
+            requests += attack.evaluation_requests(subject, at_this_budget, count, seed)
+    return requests
 
 
-def _certificates(subject: Subject, examples: int | None, seed: int, eps: float) -> dict[Request, str]:
-    """Intervals are quick enough for the whole test set. The dearer methods get a sample, unless they have had one."""
-    count, stored = (
-        min(examples or _CERTIFIED_EXAMPLES, _CERTIFIED_EXAMPLES),
-        Findings(subject).at("certify", "linf", eps),
-    )
-    has_had = any(r.settings["method"] == Escalating.name and r.examples > count and not is_outdated(r) for r in stored)
-    dearer = [] if has_had else [Request(Escalating(eps=eps), count, seed)]
-    return dict.fromkeys([Request(Intervals(eps=eps)), *dearer], "certify")
-
-
-def _customary_ood(subject: Subject, data_dir: PathLike | None) -> dict[Request, str]:
-    data = subject.run and subject.run.facts.data
-    known = DATASETS.get(data.source) if data else None
-    if not data or not known or not known.out_of_distribution:
-        return {}
-    findings = Findings(subject)
-    if any(result.kind == OutOfDistribution.name and findings.is_current(result) for result in findings.results):
-        return {}
-    return {Request(OutOfDistribution(dataset=known.out_of_distribution, data_dir=data_dir or data.data_dir)): "ood"}
-
-
-def measure_parts(
-    subject: Subject, requests: dict[Request, str], placement: Placement, *, announce: bool = True
+def measure_or_note(
+    subject: Subject, requests: Sequence[Request], placement: Placement, *, announce: bool = True
 ) -> list[str]:
-    """Makes the measurements, given with their parts' names. Returns a note for each that couldn't be made."""
-    failed: dict[str, list[str]] = {}
-    with closing(measure_all(subject, list(requests), placement)) as outcomes:
+    """Make the measurements, and return a note for those that couldn't be made. A required one raises its error."""
+    failed_by_cause: dict[str, dict[str, Measurement]] = {}
+    with closing(measure_all(subject, requests, placement)) as outcomes:
         for request, outcome in outcomes:
-            part = requests[request]
+            measurement = request.measurement
             if isinstance(outcome, Result):
                 if announce:
-                    _announce(part, outcome)
-            elif part == "benign" or (part == "adaptive" and not isinstance(outcome, UnsuitedModelError)):
+                    _announce(outcome)
+                continue
+            # A row without its headline is of little use, unless this model can't have one.
+            if request.required or (isinstance(measurement, Adaptive) and not isinstance(outcome, UnsuitedModelError)):
                 raise outcome
-            else:
-                cause = (
-                    outcome if isinstance(outcome, EcocError) else f"{type(outcome).__name__}: {first_line(outcome)}."
-                )
-                failed.setdefault(str(cause), []).append(part)
-    return [f"{_missing(parts)} {cause}" for cause, parts in failed.items()]
+            is_plain = isinstance(outcome, EcocError)
+            cause = str(outcome) if is_plain else f"{type(outcome).__name__}: {first_line(outcome)}."
+            failed_by_cause.setdefault(cause, {})[measurement.result_kind()] = measurement
+    return [f"{_what_is_missing(failed)} {cause}" for cause, failed in failed_by_cause.items()]
 
 
-def _missing(parts: list[str]) -> str:
-    names = ", ".join(sorted(set(parts), key=PARTS.index))
-    return _MISSING.get(names, f"Not measured: {names}.")
+def _what_is_missing(failed: dict[str, Measurement]) -> str:
+    names = sorted(failed, key=lambda name: measurement_named(name).evaluation_order or 0)
+    own_note = failed[names[0]].missing_note if len(names) == 1 else ""
+    return own_note or f"Not measured: {', '.join(names)}."
 
 
-def _announce(part: str, result: Result) -> None:
+def _announce(result: Result) -> None:
     if "accuracy" in result.record:
         at = f" at eps {result.settings['eps']:.3g}" if "eps" in result.settings else ""
-        say(f"{part}{at}: {result.record['measure']} {result.accuracy:.1%} (n={result.examples:,})")
+        say(f"{result.kind}{at}: {result.record['measure']} {result.accuracy:.1%} (n={result.examples:,})")

@@ -1,19 +1,44 @@
-"""One attack or one certificate on a seeded sample of test images. Each is resumable, stored and reused."""
+"""Finding a measurement by its name, and running one attack or one certifier. Results are stored and reused."""
 
 from collections.abc import Callable
 from typing import Any
 
 from ecoc_keras.attacks.base import Perturbation
 from ecoc_keras.attacks.submitted import Function
-from ecoc_keras.measurement.batches import Request
+from ecoc_keras.errors import unknown
+from ecoc_keras.measurement import benign as benign  # Importing it makes its measurements known.
+from ecoc_keras.measurement.base import Measurement, Request, TableColumn
 from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import Examples, Target, as_subject
 from ecoc_keras.parallel.executors import Placement
-from ecoc_keras.proofs.base import Certifier
+from ecoc_keras.proofs.base import DEFAULT_METHOD, Certifier
 from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked, without_none
 from ecoc_keras.store.results import Result
 
-# One attack on a seeded sample of test images: resumable, stored, and reused.
+
+def known_measurements() -> dict[str, type[Measurement]]:
+    """Return every measurement, ours and the user's, by the name that `evaluate` and experiment files know it by."""
+    classes = [*Measurement.known().values(), *Perturbation.known().values(), Certifier.named(DEFAULT_METHOD)]
+    return {each.result_kind(): each for each in classes}
+
+
+def measurement_named(name: str) -> type[Measurement]:
+    known = known_measurements()
+    if name.lower() not in known:
+        raise unknown("measurement", name, known)
+    return known[name.lower()]
+
+
+def default_measurements() -> list[type[Measurement]]:
+    """Return those that `evaluate` makes by default. Quick ones come first, so an interrupted run has most to show."""
+    defaults = [each for each in known_measurements().values() if each.evaluation_order is not None]
+    return sorted(defaults, key=lambda each: each.evaluation_order or 0)
+
+
+def table_columns() -> dict[str, TableColumn]:
+    """Return the columns that every table has, from left to right, by the name of the measurement that fills each."""
+    columns = {name: each.table_column for name, each in known_measurements().items() if each.table_column}
+    return dict(sorted(columns.items(), key=lambda item: item[1].position))
 
 
 @checked
@@ -52,22 +77,18 @@ def attack(
     >>> result.arrays["adversarial"].shape
     (10, 28, 28, 1)
     """
-    chosen, placement = find_attack(name, options), Placement(workers=workers, scheduler=scheduler)
-    return measure(as_subject(target, images, labels, data_dir), Request(chosen, examples, seed, True), placement)
+    request = Request(find_attack(name, options), examples, seed, with_images=True)
+    placement = Placement(workers=workers, scheduler=scheduler)
+    return measure(as_subject(target, images, labels, data_dir), request, placement)
 
 
 def find_attack(name: object, options: dict[str, Any]) -> Perturbation:
+    """Return the attack that a name, a class, an object or a user's function stands for, with these settings."""
     given = without_none(options)
     if callable(name) and not isinstance(name, type | Perturbation):
         ours = {key: given.pop(key) for key in ("norm", "eps", "target_class") if key in given}
         return Function(function=name, keywords=given, **ours)
     return Perturbation.of(name, **given)
-
-
-# Proving that no image within eps of a test image is misclassified.
-
-
-DEFAULT_METHOD = "auto"
 
 
 @checked
@@ -101,9 +122,6 @@ def certify(
     >>> certify("mnist-certified").accuracy
     0.9169
     """
-    chosen, placement = find_certifier(method, options | {"eps": eps}), Placement(workers=workers, scheduler=scheduler)
-    return measure(as_subject(target, images, labels, data_dir), Request(chosen, examples, seed), placement)
-
-
-def find_certifier(method: object, options: dict[str, Any]) -> Certifier:
-    return Certifier.of(method, **without_none(options))
+    request = Request(Certifier.from_options(options | {"method": method, "eps": eps}), examples, seed)
+    placement = Placement(workers=workers, scheduler=scheduler)
+    return measure(as_subject(target, images, labels, data_dir), request, placement)

@@ -4,60 +4,85 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_keras.evaluation.findings import Findings, mistakes_confidence
+from ecoc_keras.attacks.confident import Confident
+from ecoc_keras.attacks.paper import Pgd, RandomPixels
+from ecoc_keras.evaluation.run_results import Chosen, RunResults, mistakes_confidence
+from ecoc_keras.measurement.benign import Benign, OutOfDistribution
 from ecoc_keras.measurement.statistics import QUALITY, auroc, share_of
 from ecoc_keras.store.results import Result
 
+# Tables show the accuracy at these rates of abstention.
 RATES = (0.0, 0.01, 0.05, 0.1, 0.2, 0.5)
-TEST = "test"
+# These are the kinds of input on which the top probability is compared. Each other data set is a further one.
+TEST, RANDOM_PIXELS, PGD_MISTAKES, CONFIDENT_MISTAKES = "test", RandomPixels.name, Pgd.name, "adversarial"
+
+
+def other_data_label(result: Result) -> str:
+    return f"{result.kind} {result.settings['dataset']}"
 
 
 class Probabilities:
-    """By the model's own decoder, once that has been measured; or by the paper's."""
+    """The top probabilities by one decoder: the model's own if that has been measured, and otherwise the paper's.
 
-    def __init__(self, findings: Findings, chosen: dict[str, Result | None], *, papers: bool = False) -> None:
-        self.benign, decoder = chosen["benign"], findings.subject.decoder
-        own = not papers and decoder is not None and self.benign is not None and findings.is_current(self.benign)
-        self.decoder = decoder.partition("-")[0] if decoder and own else "paper"
-        self.column = "own_confidence" if own else "confidence"
-        found = {TEST: self.benign, "random": chosen["random"], "pgd": chosen["pgd"]}
-        if own and found["random"]:
-            found["random"] = _made_for(findings, found["random"], decoder)
-        # The most confident mistakes by one decoder aren't those by another, and would flatter it.
-        found["adversarial"] = chosen["confident"] and _made_for(
-            findings, chosen["confident"], decoder if own else None
-        )
-        for result in sorted((each for each in findings.results if each.kind == "ood"), key=findings.is_current):
-            found[f"ood {result.settings['dataset']}"] = result
-        self.results = {name: r for name, r in found.items() if r and (not own or findings.is_current(r))}
+    Attributes:
+        results: The result that has the probabilities on each kind of input.
+        column: The name of the outcome that holds them.
+    """
+
+    def __init__(self, stored: RunResults, chosen: Chosen, *, papers: bool = False) -> None:
+        self.benign = chosen[Benign.name]
+        own_is_measured = self.benign is not None and stored.has_current_decoder(self.benign)
+        decoder = stored.subject.decoder if own_is_measured and not papers else None
+        self.decoder = decoder.partition("-")[0] if decoder else "paper"
+        self.column = "own_confidence" if decoder else "confidence"
+        random, confident = chosen[RandomPixels.name], chosen[Confident.name]
+        found = {
+            TEST: self.benign,
+            RANDOM_PIXELS: _made_for(stored, random, decoder) if decoder and random else random,
+            PGD_MISTAKES: chosen[Pgd.name],
+            # The most confident mistakes by one decoder aren't those by another, and would flatter that one.
+            CONFIDENT_MISTAKES: confident and _made_for(stored, confident, decoder),
+        }
+        other_data = [result for result in stored.all if result.kind == OutOfDistribution.name]
+        found |= {other_data_label(result): result for result in sorted(other_data, key=stored.has_current_decoder)}
+        self.results = {
+            inputs: result
+            for inputs, result in found.items()
+            if result and (not decoder or stored.has_current_decoder(result))
+        }
 
     def confidences(self) -> dict[str, np.ndarray]:
-        """The top probability on each kind of input. Of an attack's, only its mistakes count."""
+        """Return the top probabilities on each kind of input. Of an attack's images, only the mistakes count."""
         found = {}
         for name, result in self.results.items():
-            attacked = name in ("pgd", "adversarial")
+            attacked = name in (PGD_MISTAKES, CONFIDENT_MISTAKES)
             found[name] = mistakes_confidence(result, self.column) if attacked else result.outcomes[self.column]
         return {name: values for name, values in found.items() if len(values)}
 
     def quality(self) -> dict[str, float]:
+        """Return the calibration error, log loss and Brier score on the test images."""
         record = self.benign.record if self.benign else {}
         record = record.get("paper_decoder", record) if self.decoder == "paper" else record
         return {name: record[name] for name in QUALITY if name in record}
 
     def separation(self) -> dict[str, dict[str, Any]]:
+        """Return how well the top probability tells test images from each other kind of input, as an AUROC."""
         others = self.confidences()
         if (test := others.pop(TEST, None)) is None:
             return {}
         return {name: {"auroc": auroc(test, values), "examples": len(values)} for name, values in others.items()}
 
     def coverage(self) -> list[dict[str, Any]]:
-        """For each rate of abstention: the share of test images answered, their accuracy, and other data declined."""
+        """Return, for each rate of abstention, the share of test images answered, their accuracy, and the share of
+        each other data set that is declined.
+        """
         if self.benign is None:
             return []
         calibrated = self.decoder == "calibrated" and "typicality" in self.benign.outcomes
         column = "typicality" if calibrated else self.column
         ours, points = self.benign.outcomes[column], []
-        others = {name[4:]: result.outcomes[column] for name, result in self.results.items() if result.kind == "ood"}
+        other_data = [result for result in self.results.values() if result.kind == OutOfDistribution.name]
+        others = {result.settings["dataset"]: result.outcomes[column] for result in other_data}
         for rate in RATES:
             threshold = rate if calibrated or not rate else np.quantile(ours, rate)
             if (answered := ours >= threshold).any():
@@ -67,13 +92,14 @@ class Probabilities:
         return points
 
 
-def _made_for(findings: Findings, like: Result, decoder: str | None) -> Result | None:
-    alike = findings.at(like.kind, like.settings.get("norm", ""), like.settings.get("eps", 0))
-    return findings.representative([each for each in alike if each.settings.get("decoder") == decoder])
+def _made_for(results: RunResults, like: Result, decoder: str | None) -> Result | None:
+    """Return the result of the same measurement and budget as `like` that was made with this decoder."""
+    alike = results.at(like.kind, like.settings.get("norm", ""), like.settings.get("eps", 0))
+    return results.representative([each for each in alike if each.settings.get("decoder") == decoder])
 
 
 def confusion(benign: Result | None, classes: int) -> np.ndarray | None:
-    """Counts of test images, with a row for each true class and a column for each prediction."""
+    """Return counts of test images, with a row for each true class and a column for each prediction."""
     if benign is None or "predicted" not in benign.outcomes:
         return None
     pairs = benign.outcomes["labels"].astype(np.int64) * classes + benign.outcomes["predicted"]
@@ -81,7 +107,10 @@ def confusion(benign: Result | None, classes: int) -> np.ndarray | None:
 
 
 def by_class(benign: Result | None, names: list[str]) -> dict[str, Any]:
-    """A class's `accuracy` is its recall. One with no test images is left out of `classes`."""
+    """Return each class's figures and the confusion matrix. A class's `accuracy` is its recall.
+
+    A class that has no test images is left out of `classes`.
+    """
     if benign is None or (counts := confusion(benign, len(names))) is None:
         return {"classes": None, "confusion": None}
     outcomes = benign.outcomes

@@ -114,8 +114,10 @@ def _tables(value: Any, key: str) -> list[Table]:
 
 
 def _combinations(table: Table) -> Iterator[Table]:
-    """A list stands for each of its values in turn, except in `skip`."""
-    choices = [value if isinstance(value, list) and key != "skip" else [value] for key, value in table.items()]
+    """A list stands for each of its values in turn, except in `only` and `skip`."""
+    choices = [
+        value if isinstance(value, list) and key not in ("only", "skip") else [value] for key, value in table.items()
+    ]
     for key in (key for key, values in zip(table, choices, strict=True) if not values):
         raise EcocError(f"{key} is an empty list, so there would be nothing to run. Give it a value, or remove it.")
     return (dict(zip(table, values, strict=True)) for values in product(*choices))

@@ -6,8 +6,9 @@ from typing import Any
 
 from ecoc_keras.errors import unknown
 from ecoc_keras.evaluation.notes import caveats
-from ecoc_keras.evaluation.rows import Figure, flat_settings
+from ecoc_keras.evaluation.rows import flat_settings
 from ecoc_keras.experiments.grid import Entry
+from ecoc_keras.measurement.base import Summary
 from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, as_tidy_csv
 from ecoc_keras.store.runs import Run
 
@@ -19,7 +20,7 @@ _LEGEND = "Per cent: the mean over seeds, ± their standard deviation. --format 
 class Trial:
     entry: Entry
     run: Run
-    figures: dict[str, Figure]
+    figures: dict[str, Summary]
 
     @property
     def setting(self) -> dict[str, Any]:

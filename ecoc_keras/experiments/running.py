@@ -12,6 +12,7 @@ from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.experiments.grid import Entry, Grid, read_grid
 from ecoc_keras.experiments.outcome import Outcome, Trial
 from ecoc_keras.experiments.steps import Step
+from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.parallel import deadline
 from ecoc_keras.parallel.executors import Placement, slots
@@ -23,7 +24,7 @@ from ecoc_keras.training import session
 from ecoc_keras.training.extend import intend_extension
 from ecoc_keras.training.intents import intend
 
-_BENIGN = Step("benign", "", {})
+_BENIGN = Step(Benign.name, "", {})
 
 
 @checked

@@ -4,29 +4,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ecoc_keras.attacks.adaptive import Adaptive
 from ecoc_keras.attacks.adaptive.attack import Level
-from ecoc_keras.attacks.base import Perturbation
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.evaluation import evaluating
-from ecoc_keras.evaluation.findings import Findings
-from ecoc_keras.evaluation.measuring import DEFAULT_METHOD, find_attack, find_certifier
-from ecoc_keras.evaluation.rows import Figure, summarise
-from ecoc_keras.faults.weights import LostMember, WeightNoise
-from ecoc_keras.measurement.batches import Request
-from ecoc_keras.measurement.benign import Benign, OutOfDistribution, Redecoded
+from ecoc_keras.evaluation.measuring import known_measurements, table_columns
+from ecoc_keras.evaluation.probabilities import Probabilities, other_data_label
+from ecoc_keras.evaluation.rows import summarise
+from ecoc_keras.evaluation.run_results import RunResults
+from ecoc_keras.measurement.base import Request, Summary
+from ecoc_keras.measurement.benign import Benign, OutOfDistribution
 from ecoc_keras.measurement.protocols import Protocol
 from ecoc_keras.measurement.running import measure
-from ecoc_keras.measurement.statistics import auroc
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
-from ecoc_keras.report.table import ACCURACY_TITLES
 from ecoc_keras.settings import Amount, Count, Settings, Whole
 
-_DAMAGE = {kind.name: kind for kind in (LostMember, WeightNoise)}
+_EVALUATE = "evaluate"  # In an experiment file, this name stands for all the measurements of `evaluate`.
 # These settings appear in a column's title only where two measurements differ in nothing else.
-_RARELY_IN_TITLES = ("examples", "seed", "skip", "sweep", "data_dir", "ood", "ood_dir")
+_RARELY_IN_TITLES = ("examples", "seed", "only", "skip", "sweep", "data_dir", "ood", "ood_dir")
 
 
 class _Sample(Settings):
@@ -37,6 +35,7 @@ class _Sample(Settings):
 class _Evaluation(_Sample):
     eps: Amount | None = None
     norm: Norm = "linf"
+    only: str | list[str] = []  # noqa: RUF012
     skip: str | list[str] = []  # noqa: RUF012
     sweep: bool = False
     effort: Level = "standard"
@@ -69,8 +68,9 @@ class Step:
         shown = _titled(written) | {key: written[key] for key in differing if key in written}
         suffix = "".join(f" {key}={value}" for key, value in shown.items() if key != "name")
         step = cls(name.lower(), suffix, {key: value for key, value in located.items() if key != "name"})
-        if step.name == "evaluate":
-            evaluating.skipped_parts(_Evaluation(**step.options).skip)
+        if step.name == _EVALUATE:
+            given = _Evaluation(**step.options)
+            evaluating.chosen_measurements(given.only, given.skip, given.norm)
         else:
             step.request()
         return step
@@ -78,22 +78,14 @@ class Step:
     def request(self, data_dir: Any = None) -> Request:
         options = dict(self.options)
         sample = _Sample(**{key: options.pop(key) for key in _Sample.model_fields if key in options})
-        if self.name == Benign.name:
-            return Request(Redecoded(**options) if options else Benign())
-        if self.name == OutOfDistribution.name:
-            return Request(OutOfDistribution(**{"data_dir": data_dir} | options))
-        if self.name in _DAMAGE:
-            return Request(_DAMAGE[self.name](**options), sample.examples, sample.seed)
-        if self.name == "certify":
-            return Request(find_certifier(options.pop("method", DEFAULT_METHOD), options), sample.examples, sample.seed)
-        if self.name not in Perturbation.known():
-            raise unknown(
-                "measurement", self.name, ["evaluate", "certify", "benign", "ood", *_DAMAGE, *Perturbation.known()]
-            )
-        return Request(find_attack(self.name, options), sample.examples, sample.seed)
+        if self.name not in (known := known_measurements()):
+            raise unknown("measurement", self.name, [_EVALUATE, *known])
+        if "data_dir" in known[self.name].model_fields:
+            options.setdefault("data_dir", data_dir)
+        return Request(known[self.name].from_options(options), sample.examples, sample.seed)
 
     def make(self, subject: Subject, placement: Placement, data_dir: Any) -> None:
-        if self.name == "evaluate":
+        if self.name == _EVALUATE:
             row = evaluating.evaluate(
                 subject, data_dir=data_dir, **dict(_Evaluation(**self.options)), **dict(placement)
             )
@@ -102,19 +94,22 @@ class Step:
         else:
             measure(subject, self.request(data_dir), placement)
 
-    def figures(self, subject: Subject, data_dir: Any) -> dict[str, Figure]:
+    def figures(self, subject: Subject, data_dir: Any) -> dict[str, Summary]:
         """By column, from what is stored. Read after all steps are made, so that every attack counts in `robust`."""
-        if self.name == "evaluate":
+        if self.name == _EVALUATE:
             given = _Evaluation(**self.options)
             row: Any = summarise(subject, given.norm, given.eps, given.protocol)
-            shown = [name for name in ACCURACY_TITLES if name != "benign" or given.protocol == "released"]
-            return {f"{name}{self.suffix}": row[name] for name in shown if row[name]}
-        result, findings = measure(subject, self.request(data_dir)), Findings(subject)
-        if self.name == OutOfDistribution.name:
-            familiar = measure(subject, Request(Benign())).outcomes
-            column = "own_confidence" if subject.decoder else "confidence"
-            separation = auroc(familiar[column], result.outcomes[column])
-            return {f"auroc{self.suffix}": {"accuracy": separation, "examples": result.examples}}
-        if result.path in [each.path for each in findings.full_cascades(result.settings)]:
-            return {f"robust{self.suffix}": findings.robust_accuracy(result)}
-        return {f"{'certified' if self.name == 'certify' else self.name}{self.suffix}": result.record}
+            figures = {column.key: row[column.key] for column in table_columns().values()} | row["other_measurements"]
+            if given.protocol != "released":
+                del figures[Benign.name]  # Every run has that column already.
+            return {f"{key}{self.suffix}": figure for key, figure in figures.items() if figure}
+        result, results = measure(subject, self.request(data_dir)), RunResults(subject)
+        if result.kind == OutOfDistribution.name:
+            probabilities = Probabilities(results, results.chosen("linf", subject.eps))
+            separation = probabilities.separation()[other_data_label(result)]
+            return {f"auroc{self.suffix}": {"accuracy": separation["auroc"], "examples": result.examples}}
+        column = table_columns().get(self.name)
+        if result.kind == Adaptive.name and not results.is_full_cascade(result):
+            column = None  # A shortened cascade doesn't give a robust accuracy.
+        figure = results.robust_accuracy(result) if results.is_full_cascade(result) else result.record
+        return {f"{column.key if column else self.name}{self.suffix}": figure}

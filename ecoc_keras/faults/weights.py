@@ -5,18 +5,13 @@ from pydantic import Field
 
 from ecoc_keras import limits
 from ecoc_keras.errors import UnsuitedModelError
-from ecoc_keras.measurement.base import Batch
-from ecoc_keras.measurement.benign import Unattacked
+from ecoc_keras.measurement.base import Batch, Measurement
 from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.settings import Positive
 from ecoc_keras.store.results import Arrays
 
 
-class Damage(Unattacked):
-    reads_probabilities = False
-
-
-class LostMember(Damage):
+class LostMember(Measurement):
     name = "lost-member"
     description = "for each image, the logits of one random member are zero"
 
@@ -36,7 +31,7 @@ class LostMember(Damage):
         return {"correct": Decisions(logits, scores, scores).correct(batch.labels), "lost": lost}
 
 
-class WeightNoise(Damage):
+class WeightNoise(Measurement):
     name = "weight-noise"
     description = "Gaussian noise on every kernel, drawn anew for each batch"
     batch_size = 250

@@ -12,7 +12,7 @@ from ecoc_keras import backend, limits
 from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError, UnsuitedModelError
-from ecoc_keras.measurement.base import Batch, Figures, Measurement
+from ecoc_keras.measurement.base import Batch, Measurement, Request, Summary
 from ecoc_keras.measurement.subject import SharedModel, Subject
 from ecoc_keras.parallel.tasks import Task
 from ecoc_keras.store.results import Arrays, Result
@@ -59,7 +59,7 @@ def run_portion(model: SharedModel, portion: Portion) -> tuple[Arrays, dict[str,
     return outcomes | {"seconds": np.array([time.perf_counter() - started])}, backend.environment()
 
 
-def inspect_portion(model: SharedModel, portion: Portion) -> tuple[Figures, dict[str, str]]:
+def inspect_portion(model: SharedModel, portion: Portion) -> tuple[Summary, dict[str, str]]:
     return portion.measurement.inspect(_batch(model, portion)), backend.environment()
 
 
@@ -68,14 +68,6 @@ def inspect_portion(model: SharedModel, portion: Portion) -> tuple[Figures, dict
 
 _INSPECTED_EXAMPLES = 50
 _ADDED = ("indices", "groups")  # These outcomes are added to the batches' own when a measurement finishes.
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    measurement: Measurement
-    examples: int | None = None
-    seed: int = 0
-    with_images: bool = False  # whether a stored result without its images, as a shipped one, is too little
 
 
 class Pending:
@@ -88,7 +80,7 @@ class Pending:
         self.stored = next(filter(None, map(subject.store.find, serving)), None)
         self.parts: dict[int, Arrays] = {}
         self.starts: dict[Task, int | None] = {}  # of the tasks that are left; None for the inspection
-        self.checks: Figures = {}
+        self.checks: Summary = {}
         self.versions: dict[str, str] = {}
 
     @property

@@ -7,7 +7,8 @@ from contextlib import closing
 
 from ecoc_keras import interrupts
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measurement.batches import Pending, Request
+from ecoc_keras.measurement.base import Request
+from ecoc_keras.measurement.batches import Pending
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.parallel import deadline
 from ecoc_keras.parallel.executors import Placement, Workload, open_executor

@@ -8,14 +8,15 @@ from pydantic import Field
 from ecoc_keras import backend
 from ecoc_keras.bounds.verifier import finds_mistake
 from ecoc_keras.errors import EcocError, UnsuitedModelError
-from ecoc_keras.measurement.base import Batch, Figures, Measurement, Selection
+from ecoc_keras.measurement.base import Batch, Measurement, Selection, Summary
 from ecoc_keras.measurement.statistics import share_of
 from ecoc_keras.measurement.subject import Subject
-from ecoc_keras.settings import PixelChange
+from ecoc_keras.settings import PixelChange, without_none
 from ecoc_keras.store.records import Evidence
 from ecoc_keras.store.results import Arrays, Key
 
 RESULT_KIND = "certify"
+DEFAULT_METHOD = "auto"
 
 
 class Certifier(Measurement):
@@ -35,11 +36,22 @@ class Certifier(Measurement):
     measure = "certified accuracy"
     evidence: ClassVar[Evidence | None] = "proofs"
     needs_fixed_answers = True
+    adds_a_column = False
+    missing_note = "Not certified."
     # A table shows the method of the highest strength. Ours have 1 to 4, and one of your own comes before them.
     strength: ClassVar[int] = 5
 
     norm: Literal["linf"] = Field(default="linf", description="Smoothing uses l2, and other methods use linf.")
     eps: PixelChange | None = None
+
+    @classmethod
+    def result_kind(cls) -> str:
+        return RESULT_KIND
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any]) -> Measurement:
+        settings = without_none(options)
+        return Certifier.of(settings.pop("method", DEFAULT_METHOD), **settings)
 
     def prove(self, batch: Batch) -> np.ndarray | Arrays:
         """Return whether each example is proved, as booleans of shape (count,).
@@ -70,5 +82,5 @@ class Certifier(Measurement):
                 )
         return outcomes
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def summarise(self, outcomes: Arrays) -> Summary:
         return share_of(outcomes, outcomes["correct"]) | {"proved": int(outcomes["correct"].sum())}

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -15,7 +15,8 @@ from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.coding.decodings import LINEAR
 from ecoc_keras.errors import NoRuleError
 from ecoc_keras.limits import MOST_NEURONS
-from ecoc_keras.measurement.base import Batch, Figures
+from ecoc_keras.measurement.base import Batch, Request, Summary, TableColumn
+from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.proofs.base import Certifier
 from ecoc_keras.settings import Count, Whole
 from ecoc_keras.store.results import Arrays
@@ -40,12 +41,12 @@ class Intervals(Certifier):
         doubtful = ~np.where(code.signs[labels] > 0, lower > 0, upper < 0)
         return {"correct": proved, "doubtful_bits": doubtful.sum(axis=1) * (not code.decoding.joint)}
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def summarise(self, outcomes: Arrays) -> Summary:
         corrected = outcomes["correct"] & (outcomes["doubtful_bits"] > 0)
         return super().summarise(outcomes) | {"by_error_correction": int(corrected.sum())}
 
     @classmethod
-    def details(cls, record: Figures) -> list[str]:
+    def details(cls, record: Summary) -> list[str]:
         if record["by_error_correction"]:
             return [
                 f"{record['by_error_correction']:,} of the {record['proved']:,} proofs owe it to error correction: "
@@ -120,6 +121,7 @@ class BranchCertifier(LinearCertifier):
 # The default way to certify. It tries ever costlier methods, each on the examples not yet proved or broken.
 
 
+_EVALUATED = 500  # `evaluate` gives the costlier methods at most this many examples.
 _FIRST_ATTACK_STEPS = 20
 # The safest examples are tried first, so after this many failures in a row the rest are left undecided.
 _PATIENCE, _PATIENCE_WITHOUT_PROOFS = 12, 3
@@ -133,6 +135,20 @@ class Escalating(BranchCertifier):
     name = "auto"
     strength = 4
     description = "intervals, an attack, linear bounds, and branch and bound, in turn"
+    evaluation_order = 20
+    norms = ("linf",)
+    table_column = TableColumn("certified", "Certified", 20, "proved to survive any")
+
+    @classmethod
+    def evaluation_requests(
+        cls, subject: Subject, options: dict[str, Any], examples: int | None, seed: int
+    ) -> list[Request]:
+        """Intervals are quick enough for the whole test set. This method gets a sample, unless it has had a larger."""
+        count, intervals = min(examples or _EVALUATED, _EVALUATED), Request(Intervals(eps=options["eps"]))
+        [request] = super().evaluation_requests(subject, options, count, seed)
+        key = request.measurement.key(request.measurement.selection(subject, count, seed))
+        has_had_more = any(key.starts(result.key) for result in subject.store.all(cls.result_kind()))
+        return [intervals] if has_had_more else [intervals, request]
 
     def prove(self, batch: Batch) -> Arrays:
         """Also return each example's `verdict`: the method that proved it, "broken", or else "" or "unsuited"."""
@@ -171,7 +187,7 @@ class Escalating(BranchCertifier):
             second_look(cascade)
         return np.where(cascade.broken_by != "", "broken", verdicts)
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def summarise(self, outcomes: Arrays) -> Summary:
         counts, figures = Counter(outcomes["verdict"].tolist()), Intervals().summarise(outcomes)
         return figures | {
             "proved_by": {method: counts[method] for method in ("interval", "linear", "branch")},
@@ -181,7 +197,7 @@ class Escalating(BranchCertifier):
         }
 
     @classmethod
-    def details(cls, record: Figures) -> list[str]:
+    def details(cls, record: Summary) -> list[str]:
         methods = ", ".join(f"{method} {count:,}" for method, count in record["proved_by"].items())
         lines = [
             f"Proved {record['proved']:,} ({methods}), broken {record['broken']:,}, undecided {record['undecided']:,}."

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measurement.base import Batch, Figures
+from ecoc_keras.measurement.base import Batch, Summary
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.models.smoothing import ABSTAINED, Smoothing
 from ecoc_keras.proofs.base import Certifier
@@ -58,7 +58,7 @@ class RandomisedSmoothing(Certifier):
         radius = np.where(found.predicted == batch.labels, found.radius, -1.0)
         return {"correct": radius >= self.eps, "radius": radius, "predicted": found.predicted}
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def summarise(self, outcomes: Arrays) -> Summary:
         radii = (0, *(each * (self.sigma or 0) for each in _RADII))
         return super().summarise(outcomes) | {
             "abstained": int((outcomes["predicted"] == ABSTAINED).sum()),
@@ -66,7 +66,7 @@ class RandomisedSmoothing(Certifier):
         }
 
     @classmethod
-    def details(cls, record: Figures) -> list[str]:
+    def details(cls, record: Summary) -> list[str]:
         settings, curve = (
             record["settings"],
             (f"{at['radius']:.3g}: {at['accuracy']:.1%}" for at in record["by_radius"]),
@@ -77,8 +77,8 @@ class RandomisedSmoothing(Certifier):
             f"has {settings['samples']:,} samples, and a confidence of {100 * (1 - settings['alpha']):.12g}%.",
         ]
 
-    @staticmethod
-    def note(record: Figures) -> str:
+    @classmethod
+    def note(cls, record: Summary) -> str:
         """Return the sentence that stands for this result under a table."""
         settings = record["settings"]
         return (

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.statistics import error_correlation
 from ecoc_keras.report.canvas import COLOURS, add_caption, letter, wrapped
-from ecoc_keras.report.stored import Stored
+from ecoc_keras.report.plot_data import PlotData
 
 
 def mean_correlations(correlation: np.ndarray, member_bits: Sequence[int]) -> dict[str, float]:
@@ -19,8 +20,8 @@ def mean_correlations(correlation: np.ndarray, member_bits: Sequence[int]) -> di
     return {name: float(correlation[mask].mean()) for name, mask in groups.items() if mask.any()}
 
 
-def bit_errors(runs: Sequence[Stored]) -> Figure | None:
-    measured = [(stored, benign) for stored in runs if (benign := stored.chosen["benign"])]
+def bit_errors(runs: Sequence[PlotData]) -> Figure | None:
+    measured = [(stored, benign) for stored in runs if (benign := stored.chosen[Benign.name])]
     if not measured:
         return None
     figure = Figure((7, 2.8 * len(measured) + 0.6), layout="constrained")

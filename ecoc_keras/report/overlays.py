@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ecoc_keras.report.canvas import COLOURS, add_caption, add_legend, letter, line_style
+from ecoc_keras.report.plot_data import PGD, WORST_CASE, PlotData
 from ecoc_keras.report.plots import draw_curve, label_epochs
-from ecoc_keras.report.stored import PGD, WORST_CASE, Stored
 
 # Draws a run's line, and returns something unless the run has none.
-Drawing = Callable[[Axes, Stored, dict[str, Any]], object]
+Drawing = Callable[[Axes, PlotData, dict[str, Any]], object]
 
 
-def _overlay(runs: Sequence[Stored], drawings: dict[str, Drawing], caption: str) -> Figure | None:
+def _overlay(runs: Sequence[PlotData], drawings: dict[str, Drawing], caption: str) -> Figure | None:
     """A panel for each drawing that has any line. Each run has the same style in every figure."""
     trial = Figure().add_subplot()
     drawn = {title: [i for i, run in enumerate(runs) if draw(trial, run, {})] for title, draw in drawings.items()}
@@ -34,7 +34,7 @@ def _overlay(runs: Sequence[Stored], drawings: dict[str, Drawing], caption: str)
     return figure
 
 
-def accuracy_against_eps(runs: Sequence[Stored], norm: str = "linf") -> Figure | None:
+def accuracy_against_eps(runs: Sequence[PlotData], norm: str = "linf") -> Figure | None:
     def drawing(name: str) -> Drawing:
         return lambda axes, run, style: (
             (points := run.curves(norm).get(name)) and draw_curve(axes, points, norm, **style)
@@ -44,8 +44,8 @@ def accuracy_against_eps(runs: Sequence[Stored], norm: str = "linf") -> Figure |
     return _overlay(runs, {name: drawing(name) for name in (WORST_CASE, PGD)}, caption)
 
 
-def reliability_diagram(runs: Sequence[Stored]) -> Figure | None:
-    def draw(axes: Axes, run: Stored, style: dict[str, Any]) -> object:
+def reliability_diagram(runs: Sequence[PlotData]) -> Figure | None:
+    def draw(axes: Axes, run: PlotData, style: dict[str, Any]) -> object:
         if not (bins := run.reliability()):
             return None
         counts, confidence, accuracy = bins
@@ -58,9 +58,9 @@ def reliability_diagram(runs: Sequence[Stored]) -> Figure | None:
     return _overlay(runs, {"Reliability": draw}, caption)
 
 
-def training_curves(runs: Sequence[Stored]) -> Figure | None:
-    def drawing(quantity: str, curve_of: Callable[[Stored], Any]) -> Drawing:
-        def draw(axes: Axes, run: Stored, style: dict[str, Any]) -> object:
+def training_curves(runs: Sequence[PlotData]) -> Figure | None:
+    def drawing(quantity: str, curve_of: Callable[[PlotData], Any]) -> Drawing:
+        def draw(axes: Axes, run: PlotData, style: dict[str, Any]) -> object:
             label_epochs(axes, quantity)
             curve = curve_of(run)
             return curve and axes.plot(*zip(*curve, strict=True), ms=2.5, lw=1, markevery=len(curve) // 20 + 1, **style)

@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ecoc_keras.evaluation.probabilities import TEST, confusion
+from ecoc_keras.evaluation.probabilities import CONFIDENT_MISTAKES, PGD_MISTAKES, RANDOM_PIXELS, TEST, confusion
+from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.report.canvas import COLOURS, add_caption, letter, panel_grid, wrapped
-from ecoc_keras.report.stored import PGD, WORST_CASE, Point, Stored
+from ecoc_keras.report.plot_data import PGD, WORST_CASE, PlotData, Point
 
 _MOST_NAMED = 12
 _STYLES = {
@@ -19,7 +20,7 @@ _STYLES = {
 }
 
 
-def _panels(runs: Sequence[Stored], draw: Callable[[Axes, Stored], None], caption: str) -> Figure | None:
+def _panels(runs: Sequence[PlotData], draw: Callable[[Axes, PlotData], None], caption: str) -> Figure | None:
     if not runs:
         return None
     figure, panels = panel_grid(len(runs))
@@ -40,8 +41,8 @@ def draw_curve(axes: Axes, points: list[Point], norm: str, **style: Any) -> Any:
     return axes.errorbar([eps for eps, _ in points], accuracy, reach, ms=3.5, capsize=2, lw=1.2, **style)
 
 
-def accuracy_against_eps(runs: Sequence[Stored], norm: str = "linf") -> Figure | None:
-    def draw(axes: Axes, stored: Stored) -> None:
+def accuracy_against_eps(runs: Sequence[PlotData], norm: str = "linf") -> Figure | None:
+    def draw(axes: Axes, stored: PlotData) -> None:
         for name, points in stored.curves(norm).items():
             draw_curve(axes, points, norm, label=name, **_STYLES[name])
         axes.legend(loc="lower left")
@@ -55,19 +56,19 @@ def label_epochs(axes: Axes, quantity: str) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def accuracy_against_epoch(runs: Sequence[Stored]) -> Figure | None:
-    def draw(axes: Axes, stored: Stored) -> None:
+def accuracy_against_epoch(runs: Sequence[PlotData]) -> Figure | None:
+    def draw(axes: Axes, stored: PlotData) -> None:
         for name, points in stored.by_epoch.items():
             draw_curve(axes, points, "linf", label=name, **_STYLES[name])
-        label_epochs(axes, f"Accuracy at eps {stored.findings.subject.eps:.3g} (%)")
+        label_epochs(axes, f"Accuracy at eps {stored.results.subject.eps:.3g} (%)")
         axes.legend(loc="best")
 
     caption = "Accuracy under attack as training goes on, with 95% intervals. The worst case survives every attack."
     return _panels([stored for stored in runs if stored.by_epoch], draw, caption)
 
 
-def training_curves(runs: Sequence[Stored]) -> Figure | None:
-    def draw(axes: Axes, stored: Stored) -> None:
+def training_curves(runs: Sequence[PlotData]) -> Figure | None:
+    def draw(axes: Axes, stored: PlotData) -> None:
         lines = [
             axes.plot(*zip(*curve, strict=True), ".-", ms=2.5, lw=0.8, color=COLOURS[0])[0] for curve in stored.losses
         ]
@@ -88,23 +89,23 @@ def training_curves(runs: Sequence[Stored]) -> Figure | None:
     return _panels(trained, draw, f"{caption} (train --validation).")
 
 
-def _top_probabilities(stored: Stored) -> list[tuple[str, str, np.ndarray]]:
+def _top_probabilities(stored: PlotData) -> list[tuple[str, str, np.ndarray]]:
     found = stored.probabilities.confidences()
     groups = (
         (TEST, "Test images", COLOURS[0]),
-        ("pgd", "PGD's mistakes", COLOURS[4]),
-        ("adversarial", "Most confident mistakes", COLOURS[1]),
-        ("random", "Random pixels", COLOURS[2]),
+        (PGD_MISTAKES, "PGD's mistakes", COLOURS[4]),
+        (CONFIDENT_MISTAKES, "Most confident mistakes", COLOURS[1]),
+        (RANDOM_PIXELS, "Random pixels", COLOURS[2]),
     )
     return [(title, colour, found[name]) for name, title, colour in groups if name in found]
 
 
-def _probability_label(stored: Stored) -> str:
+def _probability_label(stored: PlotData) -> str:
     return f"Top probability ({stored.probabilities.decoder} decoder)"
 
 
-def confidence_distributions(runs: Sequence[Stored]) -> Figure | None:
-    def draw(axes: Axes, stored: Stored) -> None:
+def confidence_distributions(runs: Sequence[PlotData]) -> Figure | None:
+    def draw(axes: Axes, stored: PlotData) -> None:
         for name, colour, values in _top_probabilities(stored):
             counts, edges = np.histogram(np.minimum(values, 1), 20, (0, 1))
             axes.stairs(100 * counts / len(values), edges, color=colour, lw=1.3, label=f"{name} (n={len(values):,})")
@@ -115,8 +116,8 @@ def confidence_distributions(runs: Sequence[Stored]) -> Figure | None:
     return _panels([stored for stored in runs if _top_probabilities(stored)], draw, caption)
 
 
-def reliability_diagrams(runs: Sequence[Stored]) -> Figure | None:
-    def draw(axes: Axes, stored: Stored) -> None:
+def reliability_diagrams(runs: Sequence[PlotData]) -> Figure | None:
+    def draw(axes: Axes, stored: PlotData) -> None:
         bins, error = stored.reliability(), stored.probabilities.quality()["calibration_error"]
         assert bins is not None
         counts, confidence, accuracy = bins
@@ -129,14 +130,14 @@ def reliability_diagrams(runs: Sequence[Stored]) -> Figure | None:
     caption = (
         "Reliability on the test set, in 15 bins; larger dots hold more images. Above the diagonal is underconfident."
     )
-    return _panels([stored for stored in runs if stored.chosen["benign"]], draw, caption)
+    return _panels([stored for stored in runs if stored.chosen[Benign.name]], draw, caption)
 
 
-def confusion_matrices(runs: Sequence[Stored]) -> Figure | None:
-    def counts_of(stored: Stored) -> Any:
-        return confusion(stored.chosen["benign"], len(stored.run.class_names))
+def confusion_matrices(runs: Sequence[PlotData]) -> Figure | None:
+    def counts_of(stored: PlotData) -> Any:
+        return confusion(stored.chosen[Benign.name], len(stored.run.class_names))
 
-    def draw(axes: Axes, stored: Stored) -> None:
+    def draw(axes: Axes, stored: PlotData) -> None:
         counts, names = counts_of(stored), [wrapped(name, 14) for name in stored.run.class_names]
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest", aspect="auto")

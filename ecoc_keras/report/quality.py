@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ecoc_keras.evaluation.probabilities import RATES
+from ecoc_keras.evaluation.probabilities import PGD_MISTAKES, RATES
 from ecoc_keras.report.formats import Cell, Table
 
 Row = Mapping[str, Any]
@@ -33,7 +33,7 @@ def separations(rows: Sequence[Row]) -> list[str]:
 
 
 def _decoders(row: Row) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    own = {name: each for name, each in row["auroc"].items() if name != "pgd" or not row["paper_decoder"]}
+    own = {name: each for name, each in row["auroc"].items() if name != PGD_MISTAKES or not row["paper_decoder"]}
     yield row["decoder"], {**(row["benign"] or {}), "auroc": own}
     if row["paper_decoder"]:
         yield "paper", row["paper_decoder"]

@@ -5,28 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ecoc_keras.errors import listed, unknown
-from ecoc_keras.evaluation.rows import Figure
+from ecoc_keras.evaluation.measuring import table_columns
+from ecoc_keras.measurement.base import Summary
 from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, Table, as_tidy_csv
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
 from ecoc_keras.report.quality import coverage_table, flat_quality, quality_table, run_name, separations
 
 Row = Mapping[str, Any]
-ACCURACY_TITLES = {
-    "robust": "Robust",
-    "certified": "Certified",
-    "benign": "Benign",
-    "pgd": "PGD",
-    "cw": "CW",
-    "bsa": "BSA",
-    "random": "Rand",
-    "noise": "Noise",
-}
 _NAMES = ("run", "dataset", "model", "recipe", "norm", "eps")
-_LEGEND = (
-    "Robust: survives every attack at this budget, PGD included. Certified: proved to survive any. "
-    "PGD, CW, BSA, Noise: accuracy under this attack alone, as in the paper. "
-    "Rand: share of random images with top probability below 0.9."
-)
 _RELEASED_LEGEND = (
     "Benign and the paper's columns follow the authors' attack script, which decodes without the tanh and, for their "
     "ensembles, with spare codewords. Robust and Certified are of the model as it is."
@@ -37,6 +23,25 @@ _PUBLISHED_LEGEND = (
 )
 
 
+def column_titles() -> dict[str, str]:
+    """Return the title of each column that every table has, by its key in a row."""
+    return {column.key: column.title for column in table_columns().values()}
+
+
+def _cells(rows: Sequence[Row]) -> dict[str, list[Summary | None]]:
+    """Return each row's figure by the column's title: first the usual columns, then any that some row adds."""
+    cells = {title: [row[key] for row in rows] for key, title in column_titles().items()}
+    added = dict.fromkeys(title for row in rows for title in row["other_measurements"])
+    return cells | {title: [row["other_measurements"].get(title) for row in rows] for title in added}
+
+
+def _legend() -> str:
+    titles_by_meaning: dict[str, list[str]] = {}
+    for column in table_columns().values():
+        titles_by_meaning.setdefault(column.legend, []).append(column.title)
+    return " ".join(f"{', '.join(titles)}: {meaning}." for meaning, titles in titles_by_meaning.items() if meaning)
+
+
 def describe(figure: Mapping[str, Any] | None) -> str:
     if figure is None:
         return "not measured"
@@ -45,13 +50,13 @@ def describe(figure: Mapping[str, Any] | None) -> str:
     return f"{figure['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}, {sample})"
 
 
-def percent(figure: Figure) -> str:
+def percent(figure: Summary) -> str:
     return (
         f"{100 * figure['accuracy']:.{2 if figure['examples'] > 1000 else 1}f}{'*' if figure.get('outdated') else ''}"
     )
 
 
-def _accuracy(figure: Figure | None, compact: bool) -> Cell:
+def _accuracy(figure: Summary | None, compact: bool) -> Cell:
     if figure is None:
         return []
     low, high = (100 * end for end in figure["interval"])
@@ -74,8 +79,8 @@ def _title(row: Row, compact: bool) -> Cell:
 
 def sample_sizes(rows: Sequence[Row]) -> str:
     parts = []
-    for column, title in ACCURACY_TITLES.items():
-        sizes = {run_name(row): row[column]["examples"] for row in rows if row[column]}
+    for title, figures in _cells(rows).items():
+        sizes = {run_name(row): figure["examples"] for row, figure in zip(rows, figures, strict=True) if figure}
         if sizes:
             usual, *rare = (size for size, _ in Counter(sizes.values()).most_common())
             others = "; ".join(f"{size:,} for {listed(n for n in sizes if sizes[n] == size)}" for size in rare)
@@ -103,23 +108,23 @@ def _accuracy_table(rows: Sequence[Row], compact: bool) -> Table:
         eps = f"{row['eps']:.3g}"
         return [eps if row["norm"] == "linf" else f"{eps} (L2)"] if compact else [eps, row["norm"]]
 
-    grid: list[list[Cell]] = [[["Run"], ["Budget"], *([title] for title in ACCURACY_TITLES.values())]]
-    grid += [
-        [_title(row, compact), budget(row), *(_accuracy(row[c], compact) for c in ACCURACY_TITLES)] for row in rows
-    ]
+    cells = _cells(rows)
+    grid: list[list[Cell]] = [[["Run"], ["Budget"], *([title] for title in cells)]]
+    for index, row in enumerate(rows):
+        grid.append([_title(row, compact), budget(row), *(_accuracy(each[index], compact) for each in cells.values())])
     units = (
         sample_sizes(rows) if compact else "Per cent, with 95% interval and sample size; L2 is the successes' median."
     )
     released = [_RELEASED_LEGEND] if any(row["protocol"] == "released" for row in rows) else []
-    return grid, [units, _LEGEND, *released, *_notes(rows)]
+    return grid, [units, _legend(), *released, *_notes(rows)]
 
 
 def _published_table(rows: Sequence[Row], compact: bool) -> Table:
-    def measured(figure: Figure | None) -> Cell:
+    def measured(figure: Summary | None) -> Cell:
         return [percent(figure) + ("" if compact else f" (n={figure['examples']})")] if figure else []
 
     columns = (*PUBLISHED_COLUMNS, "robust")
-    grid: list[list[Cell]] = [[["Run"], [""], *([ACCURACY_TITLES[name]] for name in columns)]]
+    grid: list[list[Cell]] = [[["Run"], [""], *([column_titles()[name]] for name in columns)]]
     comparable = [row for row in rows if published_for(row)]
     for model, theirs in {row["model"]: published_for(row) for row in comparable}.items():
         claimed = ([f"{100 * theirs[name]:.{2 if name == 'benign' else 1}f}"] for name in PUBLISHED_COLUMNS)
@@ -131,8 +136,9 @@ def _published_table(rows: Sequence[Row], compact: bool) -> Table:
 
 def _flat(row: Row, against: Sequence[str], published: bool) -> dict[str, Any]:
     flat = {name: row.get(name) for name in _NAMES}
-    for name in ACCURACY_TITLES:
-        figure = row[name] or {}
+    extra_keys = {column.key: column.extra_keys for column in table_columns().values()}
+    figures = {key: row[key] or {} for key in extra_keys} | row["other_measurements"]
+    for name, figure in figures.items():
         low, high = figure.get("interval", (None, None))
         flat |= {
             name: figure.get("accuracy"),
@@ -140,8 +146,7 @@ def _flat(row: Row, against: Sequence[str], published: bool) -> dict[str, Any]:
             f"{name}_high": high,
             f"{name}_n": figure.get("examples"),
         }
-        if name in ("cw", "bsa"):
-            flat[f"{name}_median_l2"] = figure.get("median_l2")
+        flat |= {f"{name}_{key}": figure.get(key) for key in extra_keys.get(name, ())}
     flat |= flat_quality(row, against)
     if published:
         flat |= {f"{name}_published": published_for(row).get(name) for name in PUBLISHED_COLUMNS}

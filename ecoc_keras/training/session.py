@@ -10,7 +10,7 @@ from ecoc_keras import files
 from ecoc_keras.backend import Model
 from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.errors import EcocError, listed
-from ecoc_keras.measurement.batches import Request
+from ecoc_keras.measurement.base import Request
 from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import as_subject

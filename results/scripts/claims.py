@@ -11,11 +11,11 @@ from scipy import stats
 from cells import benchmark_records, grid
 from ecoc_keras import workflows
 from ecoc_keras.attacks.paper.noise import CONFIDENT
-from ecoc_keras.evaluation.findings import mistakes_confidence
+from ecoc_keras.evaluation.run_results import mistakes_confidence
 from ecoc_keras.measurement.statistics import error_correlation
 from ecoc_keras.report.bit_errors import mean_correlations
 from ecoc_keras.report.published import published_for
-from ecoc_keras.report.table import ACCURACY_TITLES
+from ecoc_keras.report.table import column_titles
 from ecoc_keras.store.results import Result
 from kept import MADRY, PLAIN, kept_runs, stored
 
@@ -77,9 +77,9 @@ def benign_accuracy(rows: Rows) -> Finding:
 def published_row(model: str, rows: Rows) -> Finding:
     row, theirs = rows[model], published_for(rows[model])
     short = [column for column, figure in theirs.items() if row[column] and row[column]["interval"][1] < figure]
-    gaps = [f"{ACCURACY_TITLES[each]} {row[each]['accuracy']:.1%}, not {theirs[each]:.1%}" for each in short]
-    reached = ", ".join(ACCURACY_TITLES[column] for column in theirs if row[column] and column not in short)
-    missing = ", ".join(ACCURACY_TITLES[column] for column in theirs if not row[column])
+    gaps = [f"{column_titles()[each]} {row[each]['accuracy']:.1%}, not {theirs[each]:.1%}" for each in short]
+    reached = ", ".join(column_titles()[column] for column in theirs if row[column] and column not in short)
+    missing = ", ".join(column_titles()[column] for column in theirs if not row[column])
     return Finding(
         f"The published row, by {model}",
         "At 150 epochs, the interval in each column reaches the published figure",

@@ -11,12 +11,12 @@ from ecoc_keras import workflows
 from ecoc_keras.attacks.paper.base import as_reported
 from ecoc_keras.attacks.paper.noise import CONFIDENT
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
-from ecoc_keras.report.table import ACCURACY_TITLES, percent, sample_sizes
+from ecoc_keras.report.table import column_titles, percent, sample_sizes
 from ecoc_keras.store.results import Result
 from kept import CIFAR10, MADRY, PLAIN, kept_runs, stored
 
 _COLUMNS = (*PUBLISHED_COLUMNS, "robust")
-_TITLES = [ACCURACY_TITLES[column] for column in _COLUMNS]
+_TITLES = [column_titles()[column] for column in _COLUMNS]
 _REPRODUCED = ("TanhEns16", "Tanh16")
 
 
@@ -72,11 +72,11 @@ def conventions() -> str:
         usual = run.chosen[kind]
         assert usual is not None
         lines = []
-        for result in run.findings.at(kind, "linf", run.findings.subject.eps):
-            if changes := {name: value for name, value in run.findings.departures(result).items() if value is not None}:
+        for result in run.results.at(kind, "linf", run.results.subject.eps):
+            if changes := {name: value for name, value in run.results.departures(result).items() if value is not None}:
                 gain = gain_in_points(_held(result), _held(usual)[: result.examples], 1)
                 options = " ".join(_option(name, value) for name, value in changes.items())
-                lines.append((len(changes), [model, ACCURACY_TITLES[kind], options, gain, f"{result.examples:,}"]))
+                lines.append((len(changes), [model, column_titles()[kind], options, gain, f"{result.examples:,}"]))
         body += [line for _, line in sorted(lines)]
     return grid(["Model", "Column", "Convention", "Change in points (95% interval)", "Examples"], body)
 

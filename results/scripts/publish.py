@@ -9,7 +9,7 @@ import numpy as np
 import ecoc_keras
 from ecoc_keras import files
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.evaluation.run_results import RunResults
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report.grids import GRIDS, pick_examples
 from ecoc_keras.store.runs import SHIPPED, Run, open_run
@@ -18,7 +18,7 @@ from kept import NOT_SHIPPED
 
 def keep_shown_images(run: Run, destination: Path) -> None:
     """Those that Figures S3 and S4 show."""
-    pgd = Findings(as_subject(run)).chosen("linf", run.facts.settings.eps)["pgd"]
+    pgd = RunResults(as_subject(run)).chosen("linf", run.facts.settings.eps)["pgd"]
     if pgd and pgd.has_pictures:
         rows = sorted(row for grid in GRIDS.values() for row in pick_examples(pgd, grid).values())
         shown = {"rows": np.array(rows, int), "adversarial": np.array([pgd.pictures[row] for row in rows])}

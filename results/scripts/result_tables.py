@@ -61,7 +61,7 @@ def outcomes(name: str, kind: str) -> np.ndarray | None:
     result = run.chosen[kind]
     if result is None:
         return None
-    return run.findings.survivors(result) if kind == "adaptive" else result.outcomes["correct"]
+    return run.results.survivors(result) if kind == "adaptive" else result.outcomes["correct"]
 
 
 def what_the_code_adds() -> str:
@@ -83,7 +83,7 @@ def error_correction() -> str:
 
 
 def smoothing() -> str:
-    [result] = (each for each in stored("mnist-tanh16-smoothed").findings.results if each.kind == "certify")
+    [result] = (each for each in stored("mnist-tanh16-smoothed").results.all if each.kind == "certify")
     curve = result.record["by_radius"]
     return grid(
         ["L2 radius", *(f"{each['radius']:g}" for each in curve), "Abstained"],

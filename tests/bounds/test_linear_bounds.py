@@ -21,7 +21,7 @@ from ecoc_keras.bounds.linear import reduction
 from ecoc_keras.bounds.linear.dual import lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork
 from ecoc_keras.bounds.linear.relaxation import Relaxation
-from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.evaluation.run_results import RunResults
 from ecoc_keras.measurement.subject import as_subject
 from model_blocks import BLOCKS, HEADS, IMAGES, around, composed
 from support import linear_classifier
@@ -217,5 +217,5 @@ def test_the_row_takes_the_better_proof_and_counts_what_certifying_broke(run, cl
     assert row["certified"]["accuracy"] == 1
     assert "Proved 2 (interval 0, linear 2, branch 0), broken 0, undecided 0." in printed
     found = ecoc_keras.certify(run, eps=0.9, examples=4)
-    assert sorted(Findings(as_subject(run)).broken("linf", 1)) == sorted(found.outcomes["indices"])
-    assert len(Findings(as_subject(run)).broken("linf", 0.8)) == 0
+    assert sorted(RunResults(as_subject(run)).broken("linf", 1)) == sorted(found.outcomes["indices"])
+    assert len(RunResults(as_subject(run)).broken("linf", 0.8)) == 0

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -202,7 +203,7 @@ def test_a_sweep_follows_the_protocol_and_the_effort(run, monkeypatch):
     from ecoc_keras.evaluation import evaluating
 
     asked = []
-    monkeypatch.setattr(evaluating, "measure_parts", lambda _, requests, __: asked.extend(requests) or [])
+    monkeypatch.setattr(evaluating, "measure_or_note", lambda _, requests, __: asked.extend(requests) or [])
     ecoc_keras.evaluate(run, sweep=True, protocol="released", effort="thorough")
     attacks = [request.measurement for request in asked]
     assert [each.protocol for each in attacks if each.name == "pgd"] == ["released"] * 4
@@ -218,5 +219,42 @@ def test_a_sweep_follows_the_protocol_and_the_effort(run, monkeypatch):
     ],
 )
 def test_an_option_for_a_skipped_measurement_is_refused(run, options):
-    with pytest.raises(EcocError, match="that --skip leaves out"):
+    with pytest.raises(EcocError, match="a setting of none of the measurements"):
+        ecoc_keras.evaluate(run, **options)
+
+
+def test_a_users_measurement_reaches_evaluate_tables_and_experiments_from_its_one_class(run, bars, cli):
+    class Dimmed(ecoc_keras.Measurement):
+        name = "dimmed"
+        factor: float = 0.5
+
+        def run(self, batch):
+            return {"correct": batch.classifier.predict(batch.images * self.factor) == batch.labels}
+
+    test = ecoc_keras.load_dataset(bars).test
+    expected = np.mean(ecoc_keras.load(run).predict(np.zeros(test.images.shape, np.float32)) == test.labels)
+    row = json.loads(cli("evaluate", run, "--only", "dimmed", "--factor", 0, "--json").out)
+    assert row["other_measurements"]["dimmed factor=0.0"]["accuracy"] == expected
+    assert row["pgd"] is None
+
+    header, _, line = ecoc_keras.table(run, "markdown").splitlines()[:3]
+    assert header.endswith("| dimmed factor=0.0 |")
+    assert line.endswith(f"| {100 * expected:.1f} |")
+
+    lines = [f"dataset = '{bars}'", "model = 'tanh4'", "epochs = 1", "measure = [{ name = 'dimmed', factor = 0 }]"]
+    Path("dimmed.toml").write_text("\n".join(lines))
+    assert ecoc_keras.experiment("dimmed.toml").rows[0]["dimmed factor=0"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"only": "pgd", "skip": "cw"}, "Give one of them"),
+        ({"only": "pgd", "norm": "l2"}, "can't be measured in the norm l2"),
+        ({"only": "wieght-noise"}, "weight-noise"),
+        ({"only": "pgd", "noise": 0.1}, "--noise is a setting of none"),
+    ],
+)
+def test_a_choice_of_measurements_that_cannot_be_followed_is_refused(run, options, message):
+    with pytest.raises(EcocError, match=message):
         ecoc_keras.evaluate(run, **options)

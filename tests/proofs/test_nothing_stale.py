@@ -10,7 +10,7 @@ from keras import layers
 import ecoc_keras
 from ecoc_keras import Classifier
 from ecoc_keras.bounds.verifier import Verifier
-from ecoc_keras.evaluation.findings import is_outdated
+from ecoc_keras.evaluation.run_results import is_outdated
 from ecoc_keras.store import runs
 from ecoc_keras.store.results import Store
 

@@ -9,7 +9,7 @@ import ecoc_keras
 from ecoc_keras.measurement.statistics import error_correlation
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report import bit_errors, canvas, grids, overlays, plots
-from ecoc_keras.report.stored import Stored
+from ecoc_keras.report.plot_data import PlotData
 
 NAMES = [r"$\broken{$", "=a_b%", "c", "d"]
 
@@ -68,7 +68,7 @@ def test_figures_measure_what_a_real_curve_needs(bars):
         "training",
     }
     assert {path.name for path in paths} == {f"{stem}.{form}" for stem in stems for form in ("png", "pdf")}
-    stored = Stored("bars", as_subject(run))
+    stored = PlotData("bars", as_subject(run))
     for points in stored.curves("linf").values():
         assert [eps for eps, _ in points] == [0, 0.2, 0.4, 0.6, 0.8]
     worst = [figure["accuracy"] for _, figure in stored.curves("linf")["Worst case"]]
@@ -81,7 +81,9 @@ def test_figures_measure_what_a_real_curve_needs(bars):
 
 
 def test_an_overlay_has_a_line_and_a_name_for_each_run():
-    runs = [Stored(title, as_subject(name)) for title, name in (("_$a", "mnist-tanhens16"), ("b", "mnist-adversarial"))]
+    runs = [
+        PlotData(title, as_subject(name)) for title, name in (("_$a", "mnist-tanhens16"), ("b", "mnist-adversarial"))
+    ]
     with canvas.style():
         figure = overlays.accuracy_against_eps(runs)
         with_caption, without = (Image.open(canvas.save(figure, Path(), f"{c}", caption=c)[0]) for c in (True, False))

@@ -10,7 +10,7 @@ from ecoc_keras.attacks import hidden_gradients
 from ecoc_keras.attacks.adaptive.cascade import Cascade, Effort
 from ecoc_keras.attacks.adaptive.triage import triage
 from ecoc_keras.attacks.base import Attack, Candidates
-from ecoc_keras.measurement.base import Batch, Figures
+from ecoc_keras.measurement.base import Batch, Summary, TableColumn
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import Count, Whole
 from ecoc_keras.store.results import Arrays
@@ -26,6 +26,8 @@ class Adaptive(Attack):
     revision = 2
     is_thorough = True
     batch_size = 500
+    evaluation_order = 50
+    table_column = TableColumn("robust", "Robust", 10, "survives every attack at this budget, PGD included")
 
     effort: Level = Field(default="standard", description="thorough gives every survivor the full search.")
     steps: Count = Field(default=100, description="Iterations of each search.")
@@ -41,7 +43,7 @@ class Adaptive(Attack):
         return self.but(effort="thorough")
 
     @staticmethod
-    def is_full(settings: Figures, defaults: Figures) -> bool:
+    def is_full(settings: Summary, defaults: Summary) -> bool:
         return all(settings[name] >= defaults[name] for name in Effort._fields)
 
     @property
@@ -59,7 +61,7 @@ class Adaptive(Attack):
             (triage if self.effort == "standard" and self.target_class is None else Cascade.run)(cascade)
         return Candidates(cascade.points, {"broken_by": cascade.broken_by})
 
-    def inspect(self, batch: Batch) -> Figures:
+    def inspect(self, batch: Batch) -> Summary:
         """Unusable gradients, and survivors when any image is allowed."""
         everything = self.but(eps=1.0 if self.norm == "linf" else math.sqrt(batch.images[0].size))
         unlimited = Cascade(batch, everything.region(batch), self.full_effort)
@@ -67,16 +69,16 @@ class Adaptive(Attack):
         counts = hidden_gradients.check_gradients(batch, (hidden_gradients.PAPERS_LOSS, hidden_gradients.BIT_LOGITS))
         return counts | {"unlimited_survivors": len(unlimited.alive)}
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def summarise(self, outcomes: Arrays) -> Summary:
         return super().summarise(outcomes) | {"broken_by": dict(Counter(filter(None, outcomes["broken_by"].tolist())))}
 
     @classmethod
-    def details(cls, record: Figures) -> list[str]:
+    def details(cls, record: Summary) -> list[str]:
         stages = ", ".join(f"{stage} {count}" for stage, count in record["broken_by"].items())
         return [f"Broken by: {stages or 'nothing'}", *super().details(record)]
 
     @classmethod
-    def hidden_gradient_signs(cls, record: Figures) -> list[str]:
+    def hidden_gradient_signs(cls, record: Summary) -> list[str]:
         checks = record["checks"]
         signs = hidden_gradients.unusable_gradient_signs(checks)
         count = sum(record["broken_by"].get(stage, 0) for stage in ("square", "polish"))

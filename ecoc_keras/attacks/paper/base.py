@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ecoc_keras.attacks.base import Perturbation
-from ecoc_keras.measurement.base import Batch, Figures
+from ecoc_keras.measurement.base import Batch, Summary
 from ecoc_keras.measurement.protocols import Conventional
 from ecoc_keras.store.results import Arrays
 
+ALONE = "accuracy under this attack alone, as in the paper"
 _SCRIPTS = "scripts_"
 _VERDICT = ("correct", "clean_correct", "confidence", "l2")
 
@@ -18,7 +19,7 @@ def as_reported(outcomes: Arrays) -> Arrays:
     return outcomes | {name: outcomes[_SCRIPTS + name] for name in _VERDICT if _SCRIPTS + name in outcomes}
 
 
-class Column(Conventional, Perturbation):
+class PaperAttack(Conventional, Perturbation):
     @property
     def attacks_predictions(self) -> bool:
         return False
@@ -34,16 +35,16 @@ class Column(Conventional, Perturbation):
         spare = {"spare": verdict["predicted"] >= batch.classifier.code.classes} if self.spare_codewords else {}
         return self.judge(batch, found) | {_SCRIPTS + name: verdict[name] for name in _VERDICT} | spare
 
-    def figures(self, outcomes: Arrays) -> Figures:
+    def figures(self, outcomes: Arrays) -> Summary:
         return super().summarise(outcomes)
 
-    def summarise(self, outcomes: Arrays) -> Figures:
+    def summarise(self, outcomes: Arrays) -> Summary:
         own = {"own_decoder": self.figures(outcomes)["accuracy"]} if self.redecodes else {}
         spare = {"spare": int(np.sum(outcomes["spare"]))} if self.spare_codewords else {}
         return self.figures(as_reported(outcomes)) | own | spare
 
     @classmethod
-    def details(cls, record: Figures) -> list[str]:
+    def details(cls, record: Summary) -> list[str]:
         lines = []
         if "own_decoder" in record:
             lines.append(f"The same images by the model's own decoder: {record['own_decoder']:.2%}")

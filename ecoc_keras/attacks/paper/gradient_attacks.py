@@ -10,10 +10,10 @@ from pydantic import Field, model_validator
 from ecoc_keras import backend
 from ecoc_keras.attacks.base import Attack, Search
 from ecoc_keras.attacks.hidden_gradients import PAPERS_LOSS, check_gradients, unusable_gradient_signs
-from ecoc_keras.attacks.paper.base import Column
+from ecoc_keras.attacks.paper.base import ALONE, PaperAttack
 from ecoc_keras.attacks.paper.pgd_steps import paper_step_size
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measurement.base import Batch, Figures
+from ecoc_keras.measurement.base import Batch, Summary, TableColumn
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import Amount, Count, PixelChange
 from ecoc_keras.store.results import Arrays
@@ -26,7 +26,7 @@ def _cleverhans() -> Any:
     return import_module("ecoc_keras.attacks.paper.cleverhans3")
 
 
-class _ByCleverHans(Column, Search):
+class _ByCleverHans(PaperAttack, Search):
     true_labels: bool | None = Field(default=None, description="--no-true-labels attacks the model's predictions.")
 
     def as_released(self, subject: Subject) -> dict[str, Any]:
@@ -40,6 +40,9 @@ class _ByCleverHans(Column, Search):
 class Pgd(_ByCleverHans, Attack):
     name = "pgd"
     description = "the paper's PGD, by CleverHans"
+    evaluation_order = 70
+    norms = ("linf",)
+    table_column = TableColumn("pgd", "PGD", 40, ALONE)
 
     steps: Count | None = Field(default=None, description=_STEPS)
     step_size: PixelChange | None = Field(default=None, description="The step.")
@@ -67,11 +70,11 @@ class Pgd(_ByCleverHans, Attack):
         parameters = {"eps": self.eps, "eps_iter": self.step_size, "nb_iter": self.steps}
         return _cleverhans().pgd(batch, self.wanted_classes(batch), **parameters)
 
-    def inspect(self, batch: Batch) -> Figures:
+    def inspect(self, batch: Batch) -> Summary:
         return check_gradients(self.as_decoded(batch), [PAPERS_LOSS])
 
     @classmethod
-    def hidden_gradient_signs(cls, record: Figures) -> list[str]:
+    def hidden_gradient_signs(cls, record: Summary) -> list[str]:
         return unusable_gradient_signs(record.get("checks", {}))
 
 
@@ -82,6 +85,9 @@ class CarliniWagner(_ByCleverHans):
     default_examples = 100
     batch_size = 50
     draws_by_batch = False
+    evaluation_order = 80
+    is_slow = True
+    table_column = TableColumn("cw", "CW", 50, ALONE, extra_keys=("median_l2",))
 
     steps: Count = Field(default=1000, description=_STEPS)
     learning_rate: Amount = Field(default=1e-3, description="Adam's rate.")
@@ -103,13 +109,13 @@ class CarliniWagner(_ByCleverHans):
     def search(self, batch: Batch) -> np.ndarray:
         return _cleverhans().carlini_wagner(batch, self.wanted_classes(batch), **self.parameters)
 
-    def figures(self, outcomes: Arrays) -> Figures:
+    def figures(self, outcomes: Arrays) -> Summary:
         successes = outcomes["l2"][outcomes["clean_correct"] & ~outcomes["correct"]]
         median = float(np.median(successes)) if len(successes) else None
         return super().figures(outcomes) | {"successes": len(successes), "median_l2": median}
 
     @classmethod
-    def details(cls, record: Figures) -> list[str]:
+    def details(cls, record: Summary) -> list[str]:
         median = [f"Median L2 of the {record['successes']} successes: {record['median_l2'] or 0:.3f}"]
         return [*(median if record["successes"] else []), *super().details(record)]
 
@@ -118,6 +124,8 @@ class BlindSpot(CarliniWagner):
     name = "bsa"
     description = "blind spot: CW on dimmed images"
     evidence = None  # it starts from another image than the test image
+    evaluation_order = 90
+    table_column = TableColumn("bsa", "BSA", 60, ALONE, extra_keys=("median_l2",))
 
     scale: PixelChange = Field(default=0.8, description="The factor on the pixels.")
     centre: PixelChange | None = Field(default=None, description="The grey that it scales about. [default: 0]")

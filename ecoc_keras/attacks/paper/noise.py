@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ecoc_keras.attacks.paper.base import Column
+from ecoc_keras.attacks.paper.base import ALONE, PaperAttack
 from ecoc_keras.errors import EcocError
-from ecoc_keras.measurement.base import Batch, Figures
+from ecoc_keras.measurement.base import Batch, Summary, TableColumn
 from ecoc_keras.measurement.statistics import share
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import Amount
@@ -16,24 +16,28 @@ from ecoc_keras.store.results import Arrays
 CONFIDENT = 0.9
 
 
-class RandomPixels(Column):
+class RandomPixels(PaperAttack):
     name = "random"
     description = "uniformly random pixels"
     measure = f"share with top probability below {CONFIDENT}"
     reads_probabilities = True
     batch_size = 2000
+    evaluation_order = 30
+    table_column = TableColumn("random", "Rand", 70, f"share of random images with top probability below {CONFIDENT}")
 
     def search(self, batch: Batch) -> np.ndarray:
         return batch.rng.random(batch.images.shape, np.float32)
 
-    def figures(self, outcomes: Arrays) -> Figures:
+    def figures(self, outcomes: Arrays) -> Summary:
         return share(outcomes["confidence"] < CONFIDENT)  # Random images are independent, whatever the test set is.
 
 
-class Noise(Column):
+class Noise(PaperAttack):
     name = "noise"
     description = "Gaussian or uniform noise on each pixel"
     batch_size = 2000
+    evaluation_order = 40
+    table_column = TableColumn("noise", "Noise", 80, ALONE)
 
     sigma: Amount | None = Field(default=None, description="The standard deviation. [default: 1]")
     uniform: Amount | None = Field(default=None, description="Add uniform noise of up to this size instead.")

@@ -5,50 +5,52 @@ from functools import cached_property
 
 import numpy as np
 
-from ecoc_keras.evaluation.findings import Findings
+from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.evaluation.probabilities import Probabilities
-from ecoc_keras.evaluation.rows import Figure
+from ecoc_keras.evaluation.run_results import RunResults
+from ecoc_keras.measurement.base import Summary
+from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.statistics import reliability
 from ecoc_keras.measurement.subject import Subject, as_subject
 
-Point = tuple[float, Figure]
+Point = tuple[float, Summary]
 Curve = list[tuple[int, float]]  # by epoch
 PGD, WORST_CASE = "The paper's PGD", "Worst case"
 
 
-class Stored:
+class PlotData:
     """A run's results, and those that stand for it at its own budget."""
 
     def __init__(self, name: str, subject: Subject) -> None:
         assert subject.run is not None
-        self.name, self.run, self.findings = name, subject.run, Findings(subject)
-        self.chosen = self.findings.chosen("linf", subject.eps)
-        self.probabilities = Probabilities(self.findings, self.chosen)
+        self.name, self.run, self.results = name, subject.run, RunResults(subject)
+        self.chosen = self.results.chosen("linf", subject.eps)
+        self.probabilities = Probabilities(self.results, self.chosen)
 
     def curves(self, norm: str) -> dict[str, list[Point]]:
         """Accuracy with no attack, and at each budget that has been attacked."""
-        findings = self.findings
+        results = self.results
         lines: dict[str, list[Point]] = {PGD: [], WORST_CASE: []}
-        for eps in (eps for own, eps in findings.budgets() if own == norm):
-            if pgd := findings.representative(findings.at("pgd", norm, eps)):
+        for eps in (eps for own, eps in results.budgets() if own == norm):
+            if pgd := results.representative(results.at(Pgd.name, norm, eps)):
                 lines[PGD].append((eps, pgd.record))
-            if cascade := findings.cascade(norm, eps):
-                lines[WORST_CASE].append((eps, findings.robust_accuracy(cascade)))
-        start = [(0.0, benign.record)] if (benign := self.chosen["benign"]) else []
+            if cascade := results.cascade(norm, eps):
+                lines[WORST_CASE].append((eps, results.robust_accuracy(cascade)))
+        start = [(0.0, benign.record)] if (benign := self.chosen[Benign.name]) else []
         return {name: [*start, *points] for name, points in lines.items() if points}
 
     @cached_property
     def by_epoch(self) -> dict[str, list[Point]]:
         """Accuracy at the run's budget, of each snapshot that has been attacked and of the finished model."""
         lines: dict[str, list[Point]] = {}
-        for stored in (*(Stored(self.name, as_subject(run)) for run in self.run.snapshots()), self):
+        for stored in (*(PlotData(self.name, as_subject(run)) for run in self.run.snapshots()), self):
             epoch = stored.run.facts.snapshot_of_epoch or self.run.settings.get("epochs", 0)
             for name, points in stored.curves("linf").items():
-                lines.setdefault(name, []).extend((epoch, f) for eps, f in points if eps == self.findings.subject.eps)
+                lines.setdefault(name, []).extend((epoch, f) for eps, f in points if eps == self.results.subject.eps)
         return {name: points for name, points in lines.items() if len(points) > 1}
 
     def reliability(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-        benign = self.chosen["benign"]
+        benign = self.chosen[Benign.name]
         return reliability(benign.outcomes[self.probabilities.column], benign.outcomes["correct"]) if benign else None
 
     @cached_property
