@@ -17,7 +17,7 @@ from recording import record
 
 
 def peer(
-    classifier: "ecoc_keras.Classifier", images: np.ndarray, labels: np.ndarray, eps: float
+    classifier: ecoc_keras.Classifier, images: np.ndarray, labels: np.ndarray, eps: float
 ) -> tuple[np.ndarray, float]:
     """Which examples survive it, by the real decoder, and its seconds."""
     import pyautoattack

@@ -66,7 +66,7 @@ def _operation(step: Step) -> Callable[[Any], Any]:
 class Scores(torch.nn.Module):
     """From channels-first images to a score for each class, in the order in which the real decoder ranks them."""
 
-    def __init__(self, classifier: "ecoc_keras.Classifier") -> None:
+    def __init__(self, classifier: ecoc_keras.Classifier) -> None:
         super().__init__()
         graph = flat_graph(classifier.network)
         assert graph is not None

@@ -68,7 +68,7 @@ class Progress:
             yield item
             self.advance(1)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *_: object) -> None:

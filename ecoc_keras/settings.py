@@ -30,7 +30,7 @@ def parse_number(text: str) -> float:
     top, slash, bottom = text.partition("/")
     try:
         return float(top) / float(bottom) if slash else float(top)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise ValueError("must be a number such as 0.3 or 8/255") from None
 
 
@@ -123,7 +123,7 @@ class Settings(pydantic.BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
-def checked(function: Callable[P, R]) -> Callable[P, R]:
+def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Hold a public function's arguments to their annotations."""
 
     @cache  # on first use, since building the check takes longer than importing the function

@@ -42,7 +42,7 @@ class Bypassing:
         return self.loss(*arguments)
 
 
-def reader(classifier: "Classifier", loss: Loss, *, gradient: bool) -> Callable[..., Reading]:
+def reader(classifier: Classifier, loss: Loss, *, gradient: bool) -> Callable[..., Reading]:
     """For use inside a compiled function: from points and the loss's last three arguments."""
     from ecoc_keras.graphs.activation_swaps import bypassed, quick_elu
 
@@ -59,12 +59,12 @@ def reader(classifier: "Classifier", loss: Loss, *, gradient: bool) -> Callable[
 
 
 @cache
-def _compiler(loss: Loss) -> Callable[["Classifier"], Callable[..., list[np.ndarray]]]:
+def _compiler(loss: Loss) -> Callable[[Classifier], Callable[..., list[np.ndarray]]]:
     return lambda classifier: backend.compile_batched(reader(classifier, loss, gradient=True), classifier.network)
 
 
 def read_once(
-    classifier: "Classifier", loss: Loss, points: np.ndarray, true: np.ndarray, aims: np.ndarray, counting: int
+    classifier: Classifier, loss: Loss, points: np.ndarray, true: np.ndarray, aims: np.ndarray, counting: int
 ) -> Reading:
     return Reading(*classifier.kept(_compiler(loss))(points, true, aims, np.int32(counting)))
 

@@ -37,7 +37,7 @@ class Region:
     eps: Tensor
 
     @classmethod
-    def around(cls, images: np.ndarray, norm: str, eps: float, live: tuple[float, float] = (0, 1)) -> "Region":
+    def around(cls, images: np.ndarray, norm: str, eps: float, live: tuple[float, float] = (0, 1)) -> Region:
         """With L-inf, a network that sees only the `live` pixel values is searched only there, at no loss."""
         if norm == "l2":
             return cls(images, np.zeros_like(images), np.ones_like(images), norm, eps)
@@ -52,7 +52,7 @@ class Region:
     def __len__(self) -> int:
         return len(self.centre)
 
-    def take(self, rows: np.ndarray) -> "Region":
+    def take(self, rows: np.ndarray) -> Region:
         return Region(self.centre[rows], self.lower[rows], self.upper[rows], self.norm, self.eps)
 
     def project(self, points: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ class Goal(NamedTuple):
     aims: np.ndarray
     counting: int
 
-    def take(self, rows: np.ndarray) -> "Goal":
+    def take(self, rows: np.ndarray) -> Goal:
         return self._replace(true=self.true[rows], aims=self.aims[rows])
 
 
@@ -39,7 +39,7 @@ class Best:
     merit: np.ndarray
 
     @classmethod
-    def starting_at(cls, points: np.ndarray) -> "Best":
+    def starting_at(cls, points: np.ndarray) -> Best:
         return cls(points.copy(), *np.full((2, len(points)), -np.inf, np.float32))
 
     def offer(self, rows: np.ndarray, points: np.ndarray, value: np.ndarray, merit: np.ndarray) -> None:
@@ -68,8 +68,8 @@ Rule = Callable[[Turn], State]
 
 
 @cache
-def _compiler(rule: Rule, loss: Loss, norm: str, gradient: bool) -> Callable[["Classifier"], Any]:
-    def compile_for(classifier: "Classifier") -> Any:
+def _compiler(rule: Rule, loss: Loss, norm: str, gradient: bool) -> Callable[[Classifier], Any]:
+    def compile_for(classifier: Classifier) -> Any:
         read_at = reader(classifier, loss, gradient=gradient)
 
         def step(index: Tensor, state: State, shared: State) -> State:
@@ -95,7 +95,7 @@ def _compiler(rule: Rule, loss: Loss, norm: str, gradient: bool) -> Callable[["C
 
 
 def search(
-    classifier: "Classifier", rule: Rule, goal: Goal, region: Region, state: State, plan: State, *, gradient: bool
+    classifier: Classifier, rule: Rule, goal: Goal, region: Region, state: State, plan: State, *, gradient: bool
 ) -> Best:
     """Take a step for each row of the arrays in `plan`. `state` has at least the first `point`."""
     loop = classifier.kept(_compiler(rule, goal.loss, region.norm, gradient))

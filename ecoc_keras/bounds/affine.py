@@ -38,19 +38,19 @@ class Affine:
     terms: int = 0
 
     @classmethod
-    def activation(cls, number: int, shape: tuple[int, ...]) -> "Affine":
+    def activation(cls, number: int, shape: tuple[int, ...]) -> Affine:
         """Return the activation with this number itself."""
         same, nothing = {number: sparse.eye_array(math.prod(shape), format="csr")}, np.zeros(math.prod(shape))
         return cls(shape, same, same, nothing, nothing)
 
     @classmethod
-    def constant(cls, values: np.ndarray) -> "Affine":
+    def constant(cls, values: np.ndarray) -> Affine:
         return cls(values.shape, {}, {}, values.ravel().astype(float), np.abs(values).ravel().astype(float))
 
     def __len__(self) -> int:
         return len(self.bias)
 
-    def mapped(self, matrix: sparse.csr_array, shape: tuple[int, ...], *, rounds: bool = True) -> "Affine":
+    def mapped(self, matrix: sparse.csr_array, shape: tuple[int, ...], *, rounds: bool = True) -> Affine:
         """Return `matrix` times these values, in this shape. Pass `rounds=False` if the matrix only copies them."""
         size = abs(matrix)
         weights = {number: matrix @ part for number, part in self.weights.items()}
@@ -58,24 +58,24 @@ class Affine:
         terms = self.terms + rounds * (int(np.diff(matrix.indptr).max()) + _FURTHER_TERMS)
         return Affine(shape, weights, sizes, matrix @ self.bias, size @ self.bias_size, terms)
 
-    def scaled(self, factors: np.ndarray | float) -> "Affine":
+    def scaled(self, factors: np.ndarray | float) -> Affine:
         diagonal = np.broadcast_to(factors, (1, *self.shape)).ravel().astype(float)
         return self.mapped(sparse.diags_array(diagonal, format="csr"), self.shape)
 
-    def shifted(self, offsets: np.ndarray | float) -> "Affine":
+    def shifted(self, offsets: np.ndarray | float) -> Affine:
         flat = np.broadcast_to(offsets, (1, *self.shape)).ravel().astype(float)
         return replace(self, bias=self.bias + flat, bias_size=self.bias_size + np.abs(flat), terms=self.terms + 2)
 
-    def picked(self, places: np.ndarray) -> "Affine":
+    def picked(self, places: np.ndarray) -> Affine:
         """Return the values at these flat indices, in the shape of `places`. An index of -1 gives a zero."""
         rows = np.flatnonzero(places >= 0)
         matrix = sparse.csr_array((np.ones(len(rows)), (rows, places.ravel()[rows])), (places.size, len(self)))
         return self.mapped(matrix, places.shape, rounds=False)
 
-    def broadcast_to(self, shape: tuple[int, ...]) -> "Affine":
+    def broadcast_to(self, shape: tuple[int, ...]) -> Affine:
         return self.picked(np.broadcast_to(np.arange(len(self)).reshape(self.shape), shape))
 
-    def __add__(self, other: "Affine") -> "Affine":
+    def __add__(self, other: Affine) -> Affine:
         weights, sizes = _added(self.weights, other.weights), _added(self.sizes, other.sizes)
         terms = max(self.terms, other.terms) + 1
         return Affine(self.shape, weights, sizes, self.bias + other.bias, self.bias_size + other.bias_size, terms)

@@ -21,14 +21,14 @@ class Interval:
     upper: Tensor
 
     @classmethod
-    def of(cls, value: Any) -> "Interval":
+    def of(cls, value: Any) -> Interval:
         """Return a range as it is, and a constant as the range that holds only that value."""
         return value if isinstance(value, Interval) else cls(*[ops.convert_to_tensor(value, "float32")] * 2)
 
     def __iter__(self) -> Any:
         return iter((self.lower, self.upper))
 
-    def map(self, monotone: Callable[[Tensor], Tensor]) -> "Interval":
+    def map(self, monotone: Callable[[Tensor], Tensor]) -> Interval:
         """Apply a function that never falls to both ends."""
         return Interval(monotone(self.lower), monotone(self.upper))
 

@@ -29,11 +29,11 @@ class Verifier:
     most that any pixel may change.
     """
 
-    def __init__(self, classifier: "Classifier") -> None:
+    def __init__(self, classifier: Classifier) -> None:
         self.classifier = classifier
 
     @staticmethod
-    def of(classifier: "Classifier") -> "Verifier":
+    def of(classifier: Classifier) -> Verifier:
         """Return the verifier of the classifier's current weights. Ask again after anything that may change them."""
         # Bounds are slow to build, so they are kept. They hold copies of the weights, so they can't outlast those.
         kept, digest = classifier.kept(_verifiers_by_weights), _weights_digest(classifier)
@@ -43,14 +43,14 @@ class Verifier:
         return kept[digest]
 
     @cached_property
-    def intervals(self) -> "IntervalBounds":
+    def intervals(self) -> IntervalBounds:
         from ecoc_keras.bounds.interval_bounds import IntervalBounds
 
         self.classifier.code.decoding.require_own_bound()
         return IntervalBounds(self.classifier.network)
 
     @cached_property
-    def affine_network(self) -> "AffineNetwork":
+    def affine_network(self) -> AffineNetwork:
         from ecoc_keras.bounds.linear.network import AffineNetwork
 
         return AffineNetwork(self.intervals, self.classifier.code)
@@ -122,7 +122,7 @@ class Verifier:
 
 
 def finds_mistake(
-    classifier: "Classifier", images: np.ndarray, labels: np.ndarray, eps: float, rng: np.random.Generator
+    classifier: Classifier, images: np.ndarray, labels: np.ndarray, eps: float, rng: np.random.Generator
 ) -> bool:
     """Say whether the model gets any of these images wrong, as it stands or at a random corner of its box."""
     # The step falls just short of eps, so that rounding can't carry it outside the box.
@@ -131,11 +131,11 @@ def finds_mistake(
     return any(not classifier.forward(points).correct(labels).all() for points in candidates)
 
 
-def _verifiers_by_weights(_: "Classifier") -> dict[bytes, Verifier]:
+def _verifiers_by_weights(_: Classifier) -> dict[bytes, Verifier]:
     return {}
 
 
-def _weights_digest(classifier: "Classifier") -> bytes:
+def _weights_digest(classifier: Classifier) -> bytes:
     digest = hashlib.sha256()
     for weight in classifier.network.weights:
         digest.update(np.asarray(weight).tobytes())

@@ -20,7 +20,7 @@ _MOST_HELD = 10_000
 _LEAST_CLASSES = 0.7
 
 
-def calibrated(classifier: "Classifier", held: Split, known: Split | None) -> "Classifier":
+def calibrated(classifier: Classifier, held: Split, known: Split | None) -> Classifier:
     """`held` are images that the model hasn't learnt from. `known` are others, which show what its classes are like."""
     held = held.take(np.sort(draw(len(held), _MOST_HELD, 0)))
     groups = np.arange(len(held)) if held.groups is None else held.groups
@@ -50,7 +50,7 @@ def covers_the_classes(labels: np.ndarray, class_counts: np.ndarray) -> bool:
     return bool(len(np.unique(labels)) >= _LEAST_CLASSES * expected)
 
 
-def _assessed(classifier: "Classifier", examples: Split) -> Decisions:
+def _assessed(classifier: Classifier, examples: Split) -> Decisions:
     found = classifier.forward(examples.images, features=True)
     if not (np.isfinite(found.evidence).all() and np.isfinite(found.features).all()):
         raise EcocError("The model outputs NaN on these images, so it can't be calibrated. Check its weights.")

@@ -79,21 +79,21 @@ class Code:
         return ((self.bits - self.signs @ self.signs.T) / 2).astype(int)
 
     @classmethod
-    def identity(cls, classes: int, activation: str | Decoding = "softmax") -> "Code":
+    def identity(cls, classes: int, activation: str | Decoding = "softmax") -> Code:
         """One bit for each class, as an ordinary classifier has."""
         require_whole("classes", classes, 2)
         limits.check_classes(classes)
         return cls(np.eye(classes), activation)
 
     @classmethod
-    def hadamard(cls, classes: int, bits: int | None = None) -> "Code":
+    def hadamard(cls, classes: int, bits: int | None = None) -> Code:
         """Codewords that differ in at least half of their bits. The default length is the shortest from 16 up."""
         require_whole("classes", classes, 2)
         limits.check_classes(classes)
         bits = max(16, _smallest_order(classes)) if bits is None else bits
         return cls(_lengthen(np.empty((classes, 0), np.float32), bits))
 
-    def extended(self, bits: int) -> "Code":
+    def extended(self, bits: int) -> Code:
         """This code with Hadamard columns appended, up to `bits`."""
         if not self.decoding.signed:
             raise EcocError("A one-hot code has one bit per class and can't grow. Extend a tanh model.")
@@ -110,7 +110,7 @@ class Code:
         return {"matrix": self.matrix.astype(int).tolist(), "activation": self.activation, **own}
 
     @classmethod
-    def of(cls, code: "CodeLike") -> "Code":
+    def of(cls, code: CodeLike) -> Code:
         """A code from a code, its config or its matrix."""
         if isinstance(code, Code):
             return code

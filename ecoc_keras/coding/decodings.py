@@ -64,20 +64,20 @@ class Decoding(Seam):
     def activate(self, logits: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def scores(self, logits: Tensor, code: "Code") -> Tensor:
+    def scores(self, logits: Tensor, code: Code) -> Tensor:
         """activation(logits) . codeword, for each class. The largest is the prediction."""
         return ops.matmul(self.activate(logits), code.matrix.T.copy())
 
-    def probabilities(self, logits: Tensor, code: "Code") -> Tensor:
+    def probabilities(self, logits: Tensor, code: Code) -> Tensor:
         """The paper's decoder: (max(score, 0) + 1e-6) / their sum."""
         scores = ops.relu(self.scores(logits, code)) + PROBABILITY_FLOOR
         return scores / ops.sum(scores, axis=-1, keepdims=True)
 
-    def evidence(self, logits: Tensor, code: "Code") -> Tensor:
+    def evidence(self, logits: Tensor, code: Code) -> Tensor:
         """What a calibrated decoder takes the softmax of. It must rank the classes as `scores` does."""
         return self.scores(logits, code)
 
-    def log_probabilities(self, logits: Tensor, code: "Code") -> Tensor:
+    def log_probabilities(self, logits: Tensor, code: Code) -> Tensor:
         """What the paper's attacks take for logits."""
         return ops.log(self.probabilities(logits, code))
 
@@ -97,14 +97,14 @@ class Decoding(Seam):
     def bits_on(self, logits: Tensor) -> Tensor:
         return logits > 0
 
-    def margins(self, lower: Tensor, upper: Tensor, rows: Tensor, code: "Code") -> Tensor:
+    def margins(self, lower: Tensor, upper: Tensor, rows: Tensor, code: Code) -> Tensor:
         """For each class, the least lead over it that the class in `rows` has, for any logits between the two.
 
         Define this to have models certified. If `activate` never decreases, return `self.worst_end_margins(...)`.
         """
         raise UnsuitedModelError(f"The {self.name} activation has no bound. Define its `margins` to certify with it.")
 
-    def worst_end_margins(self, lower: Tensor, upper: Tensor, rows: Tensor, code: "Code") -> Tensor:
+    def worst_end_margins(self, lower: Tensor, upper: Tensor, rows: Tensor, code: Code) -> Tensor:
         """Exact for the given ranges: against every rival, the worst end of a bit's range is the same one."""
         own = ops.matmul(rows, code.matrix.copy())
         worst = self.activate(ops.where(own > 0, lower, upper))
@@ -153,7 +153,7 @@ class Sigmoid(_Linear):
     def activate(self, logits: Tensor) -> Tensor:
         return ops.sigmoid(logits)
 
-    def evidence(self, logits: Tensor, code: "Code") -> Tensor:
+    def evidence(self, logits: Tensor, code: Code) -> Tensor:
         """The logits again, but by way of the scores, so that sigmoids which round to the same value still tie."""
         scores = self.scores(logits, code)
         return ops.log(scores + 1e-30) - ops.log(1 - scores + 1e-7)
@@ -170,10 +170,10 @@ class Softmax(_Linear):
     def activate(self, logits: Tensor) -> Tensor:
         return ops.softmax(logits)
 
-    def probabilities(self, logits: Tensor, code: "Code") -> Tensor:
+    def probabilities(self, logits: Tensor, code: Code) -> Tensor:
         return self.scores(logits, code)
 
-    def log_probabilities(self, logits: Tensor, code: "Code") -> Tensor:
+    def log_probabilities(self, logits: Tensor, code: Code) -> Tensor:
         return ops.matmul(ops.log_softmax(logits), code.matrix.T.copy())
 
     evidence = log_probabilities
@@ -188,7 +188,7 @@ class Softmax(_Linear):
     def bits_on(self, logits: Tensor) -> Tensor:
         return ops.softmax(logits) > 0.5
 
-    def margins(self, lower: Tensor, upper: Tensor, rows: Tensor, code: "Code") -> Tensor:
+    def margins(self, lower: Tensor, upper: Tensor, rows: Tensor, code: Code) -> Tensor:
         """The lead in logits, which has the sign of the lead in probability."""
         lower, upper = (ops.take(end, code.matrix.argmax(axis=1), axis=1) for end in (lower, upper))
         return ops.sum(ops.where(rows > 0, lower, 0), axis=1, keepdims=True) - upper

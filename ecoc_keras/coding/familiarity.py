@@ -29,7 +29,7 @@ class Familiarity:
         held_features: np.ndarray,
         held_evidence: np.ndarray,
         independent: float | None = None,
-    ) -> "Familiarity":
+    ) -> Familiarity:
         """Learn the classes from `features`, and the usual doubts from held-out images.
 
         Where held-out images are related, `independent` is the number of independent images that they are worth. Only

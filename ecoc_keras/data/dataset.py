@@ -48,7 +48,7 @@ class OnDisk(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def chosen(self, indices: np.ndarray) -> "OnDisk":
+    def chosen(self, indices: np.ndarray) -> OnDisk:
         """These images, still unread."""
         return replace(self, rows=self.rows[indices])
 
@@ -135,7 +135,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, indices: np.ndarray) -> "Split":
+    def take(self, indices: np.ndarray) -> Split:
         """Return the images at these indices. Those on disk stay there."""
         images = self.images.chosen(indices) if isinstance(self.images, OnDisk) else self.images[indices]
         columns = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "images"}
@@ -151,7 +151,7 @@ class Split:
         """A tiny version of each image, by which near-copies are recognised."""
         return thumbnails_of(self.images) if self.known_thumbnails is None else self.known_thumbnails
 
-    def with_channels(self, channels: int) -> "Split":
+    def with_channels(self, channels: int) -> Split:
         """Return grey images as colour ones, or the reverse."""
         if self.images.shape[-1] == channels:
             return self
@@ -163,7 +163,7 @@ class Split:
         """Return the indices that order the images by content, so that a seed means the same for any source."""
         return np.lexsort((self.labels, self.digests))
 
-    def in_canonical_order(self) -> "Split":
+    def in_canonical_order(self) -> Split:
         return replace(self, known_digests=self.digests).take(self.canonical_order())
 
     def fingerprint(self, chosen: np.ndarray | slice = slice(None)) -> str:
@@ -196,7 +196,7 @@ class RawData:
             self.sides[self.sides == Side.VALIDATION] = Side.TEST
 
     @classmethod
-    def of(cls, splits: Mapping[Side, Split], class_names: Sequence[str], **others: Any) -> "RawData":
+    def of(cls, splits: Mapping[Side, Split], class_names: Sequence[str], **others: Any) -> RawData:
         """Join the splits of a source that holds its images in memory."""
         channels = max(split.images.shape[-1] for split in splits.values())
         parts = [split.with_channels(channels) for split in splits.values()]
@@ -273,11 +273,11 @@ class Dataset:
         learning = np.isin(self.sides, (Side.TRAIN, Side.VALIDATION))
         return f"{self.examples.fingerprint(learning)}-{self.examples.fingerprint(self.sides == Side.TEST)}"
 
-    def with_channels(self, channels: int) -> "Dataset":
+    def with_channels(self, channels: int) -> Dataset:
         """Return grey images as colour ones, or the reverse, for a model that takes those."""
         return replace(self, examples=self.examples.with_channels(channels))
 
-    def renumbered(self, names: Sequence[str]) -> "Dataset":
+    def renumbered(self, names: Sequence[str]) -> Dataset:
         """Return the same images, with labels that are places in `names`. Those include all of this data's names."""
         places = np.array([list(names).index(name) for name in self.class_names])
         examples = replace(self.examples, labels=places[self.examples.labels])

@@ -42,10 +42,10 @@ class SeenImages:
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if name != "is_complete"}
 
-    def take(self, rows: np.ndarray | slice) -> "SeenImages":
+    def take(self, rows: np.ndarray | slice) -> SeenImages:
         return replace(self, **{name: column[rows] for name, column in self.arrays.items()})  # type: ignore[arg-type]
 
-    def __add__(self, other: "SeenImages") -> "SeenImages":
+    def __add__(self, other: SeenImages) -> SeenImages:
         """Return the rows of both. Rows of `other` that say nothing new are left out, so that a record stays small."""
         is_new = np.zeros(len(other.uses), bool)
         for use in Use:

@@ -116,7 +116,7 @@ def _with_channels(data: Dataset, channels: int | None) -> Dataset:
     return data.with_channels(channels)
 
 
-def _classifier(model: Any, data: Dataset, pixel_scale: float | None) -> "Classifier":
+def _classifier(model: Any, data: Dataset, pixel_scale: float | None) -> Classifier:
     from ecoc_keras.models.classifier import Classifier
 
     if not isinstance(model, Classifier):
@@ -148,7 +148,7 @@ def _say_what_is_assumed(data: Dataset) -> None:
 
 
 def _record(
-    classifier: "Classifier", data: Dataset, names: list[str], folder: Path, data_dir: PathLike | None
+    classifier: Classifier, data: Dataset, names: list[str], folder: Path, data_dir: PathLike | None
 ) -> RunRecord:
     code = classifier.code
     settings = RunSettings(
@@ -170,7 +170,7 @@ def _record(
     )
 
 
-def _save(classifier: "Classifier", facts: RunRecord, data: Dataset, folder: Path) -> Run:
+def _save(classifier: Classifier, facts: RunRecord, data: Dataset, folder: Path) -> Run:
     from ecoc_keras.models.checks import require_same_logits
     from ecoc_keras.models.classifier import Classifier
 

@@ -45,8 +45,8 @@ def calibrate(
 ) -> Run: ...
 @overload
 def calibrate(
-    target: "Classifier", dataset: Examples, labels: Examples | None = None, *, groups: Literal["none"] | None = None
-) -> "Classifier": ...
+    target: Classifier, dataset: Examples, labels: Examples | None = None, *, groups: Literal["none"] | None = None
+) -> Classifier: ...
 @checked
 def calibrate(
     target: Any,
@@ -105,7 +105,7 @@ def calibrate(
     return with_new_decoder(destination, classifier)
 
 
-def _in_memory(subject: Subject, groups: str | None) -> "Classifier":
+def _in_memory(subject: Subject, groups: str | None) -> Classifier:
     classifier, given = subject.model.classifier, subject.test()
     # Images are recognised by their bytes, in whatever form they were passed.
     as_bytes = given.images if given.images.dtype == np.uint8 else np.rint(given.images * 255).astype(np.uint8)

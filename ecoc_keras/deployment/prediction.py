@@ -63,13 +63,13 @@ def _files(paths: object) -> list[Path]:
     return found
 
 
-def _decided(classifier: "Classifier", images: np.ndarray, abstain: float | None) -> Iterable[_Verdict]:
+def _decided(classifier: Classifier, images: np.ndarray, abstain: float | None) -> Iterable[_Verdict]:
     found = (classifier.assess if abstain else classifier.forward)(images)
     declined = ~(found.typicality >= abstain) if abstain and found.typicality is not None else [False] * len(images)
     return zip(found.correlations, found.probabilities, declined, repeat(None))
 
 
-def _voted(classifier: "Classifier", images: np.ndarray, sigma: float) -> Iterable[_Verdict]:
+def _voted(classifier: Classifier, images: np.ndarray, sigma: float) -> Iterable[_Verdict]:
     """Unseeded, since an attacker who knew the noise could fit an image to it."""
     found = Smoothing(sigma).decide(classifier, as_floats(images), np.random.default_rng())
     return zip(found.votes, found.votes, found.predicted == ABSTAINED, found.radius.tolist(), strict=True)

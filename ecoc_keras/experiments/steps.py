@@ -59,7 +59,7 @@ class Step:
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, written: dict[str, Any], located: dict[str, Any], others: Sequence[dict[str, Any]] = ()) -> "Step":
+    def of(cls, written: dict[str, Any], located: dict[str, Any], others: Sequence[dict[str, Any]] = ()) -> Step:
         """`written` is the file's table, `located` has its paths resolved, and `others` are the run's other tables."""
         if not isinstance(name := written.get("name"), str):
             raise EcocError('Each [[measure]] needs a name, such as "evaluate", "certify" or "pgd".')

@@ -79,7 +79,7 @@ class Graph:
         """None for the input."""
         return next((step for step in self.steps if value in step.outputs), None)
 
-    def up_to(self, output: Value) -> "Graph":
+    def up_to(self, output: Value) -> Graph:
         needed, steps = {output}, []
         for step in reversed(self.steps):
             if needed & set(step.outputs):

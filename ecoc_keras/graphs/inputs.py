@@ -61,7 +61,7 @@ class Inlet:
     pixel_scale: float
 
     @classmethod
-    def of(cls, model: keras.Model, image_shape: Sequence[int] | None, pixel_scale: float) -> "Inlet":
+    def of(cls, model: keras.Model, image_shape: Sequence[int] | None, pixel_scale: float) -> Inlet:
         declared = declared_shape(model)
         implied = implied_shape(declared)
         if image_shape is None and None in implied:

@@ -36,14 +36,14 @@ class Batch:
         rng: The only source of randomness that keeps a result repeatable.
     """
 
-    classifier: "Classifier"
+    classifier: Classifier
     images: np.ndarray
     labels: np.ndarray
     rng: np.random.Generator
     given: np.ndarray | None = None  # these rows of the selection's
     report: Callable[[str], None] = _silent  # shows a detail beside the progress
 
-    def take(self, rows: np.ndarray) -> "Batch":
+    def take(self, rows: np.ndarray) -> Batch:
         given = None if self.given is None else self.given[rows]
         return replace(self, images=self.images[rows], labels=self.labels[rows], given=given)
 
@@ -73,7 +73,7 @@ class TableColumn:
 class Request:
     """A measurement, and the sample of test images to make it on."""
 
-    measurement: "Measurement"
+    measurement: Measurement
     examples: int | None = None
     seed: int = 0
     with_images: bool = False  # If set, a stored result that lacks its images, as shipped ones do, is made again.
@@ -129,7 +129,7 @@ class Measurement(Seam):
         return cls.name
 
     @classmethod
-    def from_options(cls, options: dict[str, Any]) -> "Measurement":
+    def from_options(cls, options: dict[str, Any]) -> Measurement:
         """Return the measurement that these options ask for, when they stand beside its name in an experiment file."""
         return cls(**options)
 

@@ -24,7 +24,7 @@ class _Redecoded:
     tanh: bool
     spare_codewords: bool
 
-    def __call__(self, classifier: "Classifier") -> "Classifier":
+    def __call__(self, classifier: Classifier) -> Classifier:
         code = classifier.code
         matrix = np.vstack([code.matrix, spare_rows(code)]) if self.spare_codewords else code.matrix
         return classifier.decoded_by(Code(matrix, code.decoding if self.tanh else "identity"))

@@ -30,7 +30,7 @@ def measure(subject: Subject, request: Request, placement: Placement | None = No
 
 def measure_all(
     subject: Subject, requests: Sequence[Request], placement: Placement | None = None
-) -> Generator[tuple[Request, Result | Exception], None, None]:
+) -> Generator[tuple[Request, Result | Exception]]:
     """Each request with its result, as they finish. One that fails comes with its error, and stops no other."""
     waiting: list[Pending] = []
     for request in requests:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,8 +33,8 @@ from ecoc_keras.store.writing import locked
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
-    Target: TypeAlias = RunLike | Classifier | backend.Model
-    Examples: TypeAlias = ArrayLike
+    type Target = RunLike | Classifier | backend.Model
+    type Examples = ArrayLike
 else:
     Target = Examples = Any  # checked by `as_subject`, which needn't start Keras for a run
 
@@ -47,10 +47,10 @@ class SharedModel(Shared):
         self.packed, self.class_names, self.calibration = packed, class_names, calibration
 
     @classmethod
-    def of_run(cls, run: Run) -> "SharedModel":
+    def of_run(cls, run: Run) -> SharedModel:
         return cls(lambda: PackedModel.read(run.model_path), run.class_names, run.calibration)
 
-    def holding(self, classifier: "Classifier") -> "SharedModel":
+    def holding(self, classifier: Classifier) -> SharedModel:
         self.cache["classifier"] = classifier
         return self
 
@@ -59,7 +59,7 @@ class SharedModel(Shared):
         return super().__getstate__() | {"packed": lambda: packed}
 
     @property
-    def classifier(self) -> "Classifier":
+    def classifier(self) -> Classifier:
         if "classifier" not in self.cache:
             backend.start()
             from ecoc_keras.models.classifier import of_run

@@ -143,7 +143,7 @@ class Builder:
     def __init__(self, member: Member, gain: float = 1.0) -> None:
         self.rng, self.gain = np.random.default_rng((member.seed, member.index)), gain
 
-    def _glorot(self, layer: "layers.Layer", x: Tensor, fans: int) -> Tensor:
+    def _glorot(self, layer: layers.Layer, x: Tensor, fans: int) -> Tensor:
         outputs, limit = layer(x), self.gain * math.sqrt(6 / fans)
         layer.kernel.assign(self.rng.uniform(-limit, limit, layer.kernel.shape).astype(np.float32))
         return outputs

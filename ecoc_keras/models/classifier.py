@@ -132,21 +132,21 @@ class Classifier:
         enlarged = self.working_size if self.working_size != self.image_shape[:2] else None
         return {"parameters": self.network.count_params(), "working_size": enlarged}
 
-    def with_decoder(self, calibration: Choice, familiarity: Familiarity | None = None) -> "Classifier":
+    def with_decoder(self, calibration: Choice, familiarity: Familiarity | None = None) -> Classifier:
         """The same network, with other probabilities."""
         other = copy.copy(self)
         vars(other).pop("model", None)
         other.calibration, other.familiarity = calibration, familiarity
         return other
 
-    def decoded_by(self, code: Code) -> "Classifier":
+    def decoded_by(self, code: Code) -> Classifier:
         """The same network under the paper's decoder for another code, whose further rows are nameless classes."""
         other = self.with_decoder("paper")
         other.code, other._kept = code, {}
         other.class_names = [*self.class_names, *[""] * (code.classes - self.code.classes)]
         return other
 
-    def named(self, class_names: Iterable[str]) -> "Classifier":
+    def named(self, class_names: Iterable[str]) -> Classifier:
         other = self.with_decoder(self.calibration, self.familiarity)
         other._name_classes(class_names)
         return other
@@ -171,7 +171,7 @@ class Classifier:
     def live_range(self) -> Ramp:
         return live_range(self.ramps)
 
-    def kept(self, make: Callable[["Classifier"], T]) -> T:
+    def kept(self, make: Callable[[Classifier], T]) -> T:
         """Return `make(self)`, which is costly, and so is made again only when the network has changed.
 
         A function must read the weights at each call, as those of `backend.compile_batched` do. It is made again only
@@ -181,7 +181,7 @@ class Classifier:
         old = self._kept.get(make)
         if (
             old is None
-            or not all(map(operator.is_, old.constants, constants))
+            or not all(map(operator.is_, old.constants, constants, strict=False))
             or (old.weights_checksum is not None and old.weights_checksum != self._weights_checksum())
         ):
             value = make(self)

@@ -134,7 +134,7 @@ class PackedModel:
     own_decodings: tuple[type[Decoding], ...] = ()
 
     @classmethod
-    def read(cls, path: Path) -> "PackedModel":
+    def read(cls, path: Path) -> PackedModel:
         parts = users_parts(path)
         decodings = {
             name: part for name, part in parts.items() if isinstance(part, type) and issubclass(part, Decoding)
@@ -143,7 +143,7 @@ class PackedModel:
         return cls(path.read_bytes(), str(path), own_layers, tuple(decodings.values()))
 
     @classmethod
-    def of(cls, model: Model, name: str) -> "PackedModel":
+    def of(cls, model: Model, name: str) -> PackedModel:
         with tempfile.TemporaryDirectory() as folder:
             save_model(model, Path(folder, "model.keras"))
             packed = cls.read(Path(folder, "model.keras"))

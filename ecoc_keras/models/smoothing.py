@@ -35,7 +35,7 @@ class Smoothing:
     samples: int = 2000
     alpha: float = 0.001
 
-    def decide(self, classifier: "Classifier", images: np.ndarray, rng: np.random.Generator) -> Smoothed:
+    def decide(self, classifier: Classifier, images: np.ndarray, rng: np.random.Generator) -> Smoothed:
         """Return the smoothed model's answer for each of these float32 images, and how far it is certified."""
         from scipy.special import betaincinv, ndtri
 
@@ -59,7 +59,7 @@ class Smoothing:
         return np.clip(image + np.float32(self.sigma) * rng.standard_normal((count, *image.shape), "f"), 0, 1)
 
     def _count_in_batches(
-        self, classifier: "Classifier", image: np.ndarray, total: int, rng: np.random.Generator
+        self, classifier: Classifier, image: np.ndarray, total: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Return how many of `total` noisy copies of the image get each class."""
         size, counts = limits.fit_batch(1000, image.shape), np.zeros(classifier.code.classes, int)
@@ -72,7 +72,7 @@ class Smoothing:
         return counts
 
     def _count_one_by_one(
-        self, classifier: "Classifier", image: np.ndarray, total: int, rng: np.random.Generator
+        self, classifier: Classifier, image: np.ndarray, total: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Return the same counts for a random model, which draws new random numbers for each copy."""
         from ecoc_keras.models.checks import seed_variables
@@ -86,7 +86,7 @@ class Smoothing:
         return counts
 
 
-def _require_same_alone(classifier: "Classifier", copies: np.ndarray, logits: np.ndarray) -> None:
+def _require_same_alone(classifier: Classifier, copies: np.ndarray, logits: np.ndarray) -> None:
     """Refuse the model if these copies, each run alone, get other logits than they got in their batch.
 
     Many copies of one image make an unusual batch, which can bring out a dependence that ordinary batches hide.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def load(
     run: RunLike, *, image_shape: tuple[int, int, int] | None = None, pixel_scale: float | None = None
-) -> "Classifier":
+) -> Classifier:
     """Open a model. Nothing in it is unpickled or executed.
 
     Args:

@@ -60,7 +60,7 @@ def shrink(run: Run) -> Run:
 # Giving a run's model another decoder. Its network is the same, so its results still count.
 
 
-def with_new_decoder(run: Run, classifier: "Classifier") -> Run:
+def with_new_decoder(run: Run, classifier: Classifier) -> Run:
     """The record learns the new file's hash first, so whichever file an interruption leaves has its results."""
     with locked(run.path), files.replacing(run.model_path) as temporary:
         save_model(classifier.model, temporary)

@@ -39,7 +39,7 @@ class Key:
     settings: dict[str, Any]
     user_code: dict[str, str] = field(default_factory=dict)  # A hash of the measurement, if it is a user's own.
 
-    def starts(self, other: "Key") -> bool:
+    def starts(self, other: Key) -> bool:
         """Whether this is that measurement on a smaller sample, which is the start of the larger."""
         larger = other.settings.get("examples", 0)
         grown = replace(self, settings=self.settings | {"examples": larger})
@@ -59,7 +59,7 @@ class Result:
 
     path: Path
     facts: ResultRecord = field(repr=False)
-    store: "Store" = field(repr=False)  # keeps a temporary folder alive
+    store: Store = field(repr=False)  # keeps a temporary folder alive
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -134,7 +134,7 @@ class Store:
     model_code: dict[str, str] = field(default_factory=dict)  # A hash of each layer and decoder of a user's own.
 
     @classmethod
-    def of(cls, run: Run) -> "Store":
+    def of(cls, run: Run) -> Store:
         folders = dict.fromkeys([run.workspace / "results", run.path / "results"])
         parts = {} if run.facts.retired else users_parts(run.model_path)
         model_code = code_digests({f"{MODEL_PART}{name}": part for name, part in parts.items()})

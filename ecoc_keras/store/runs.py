@@ -105,12 +105,12 @@ class Run:
     def decoder(self) -> str | None:
         return decoder_name(self.calibration, signed=-1 in map(min, self.facts.code.matrix))
 
-    def snapshots(self) -> list["Run"]:
+    def snapshots(self) -> list[Run]:
         """The models that were kept along the way, from the earliest."""
         kept = map(open_run, run_folders(self.path / "snapshots"))
         return sorted(kept, key=lambda run: run.facts.snapshot_of_epoch or 0)
 
-    def predecessors(self) -> list["Run"]:
+    def predecessors(self) -> list[Run]:
         """The retired models that were shipped under this one's name."""
         retired = map(read_run, run_folders(RETIRED) if self.shipped and not self.facts.retired else ())
         return [run for run in retired if run.workspace == self.workspace]
@@ -118,7 +118,7 @@ class Run:
     def as_parent(self) -> Parent:
         return Parent(run=self.name, weights=self.weights_hash)
 
-    def but(self, **changes: Any) -> "Run":
+    def but(self, **changes: Any) -> Run:
         return Run(self.path, self.facts.but(**changes))
 
     def save(self) -> None:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 def save_finished(
     run: Run, inherited: Sequence[backend.Model], trainees: Sequence[Trainee], data: Dataset
-) -> "Classifier":
+) -> Classifier:
     history = [*run.facts.history, *map(_history, trainees)]
     backend.start()
     from ecoc_keras.models.building import join_members
@@ -34,7 +34,7 @@ def save_finished(
 
     held = _calibration_images(run, data)
 
-    def saved(as_run: Run, weights: Sequence[list[np.ndarray]]) -> "Classifier":
+    def saved(as_run: Run, weights: Sequence[list[np.ndarray]]) -> Classifier:
         trained = (each.job.trained_member(each.index, own) for each, own in zip(trainees, weights, strict=True))
         network = join_members([*inherited, *trained], run.code)
         classifier = of_logits(network, run.code, run.class_names).with_decoder(run.facts.settings.decoder)

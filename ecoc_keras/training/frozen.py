@@ -51,7 +51,7 @@ class HeadJob(Job):
         return member
 
 
-def _trunk_and_head(member: Model) -> tuple[Model, "layers.Dense"]:
+def _trunk_and_head(member: Model) -> tuple[Model, layers.Dense]:
     from ecoc_keras.graphs.trunks import find_ending
 
     ending = find_ending(member)

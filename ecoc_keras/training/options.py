@@ -1,10 +1,9 @@
 """The options of `train`: one definition for Python, the command and experiment files."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from ecoc_keras.backend import Model
 from ecoc_keras.coding.codes import CodeLike
@@ -18,8 +17,8 @@ from ecoc_keras.training.optimizers import Optimizer
 from ecoc_keras.training.recipes import Precision, Recipe, Schedule
 
 if TYPE_CHECKING:
-    Network: TypeAlias = PathLike | Architecture | Model | Callable[..., Model]
-    Matrix: TypeAlias = PathLike | CodeLike
+    type Network = PathLike | Architecture | Model | Callable[..., Model]
+    type Matrix = PathLike | CodeLike
 else:
     Network = Matrix = Any  # checked where they are read, which for a name needn't start Keras
 

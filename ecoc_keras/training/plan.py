@@ -60,7 +60,7 @@ class Plan(RunSettings):
     weight_averaging: Share | None = None
 
     @classmethod
-    def of(cls, run: Run) -> "Plan":
+    def of(cls, run: Run) -> Plan:
         if "architecture" not in run.settings:
             raise EcocError(
                 f"{run.path} was not trained by `train`, so it has no recipe. "
@@ -92,7 +92,7 @@ class Method:
     optimizer: Optimizer
 
     @classmethod
-    def of(cls, plan: Plan, code: Code, architecture: Architecture) -> "Method":
+    def of(cls, plan: Plan, code: Code, architecture: Architecture) -> Method:
         objective = Objective.of(plan.objective, **plan.objective_settings or {})
         loss = Criterion.of(plan.loss or objective.default_loss(code, whole=plan.whole), **plan.loss_settings or {})
         if loss.needs_whole_code and not plan.whole:

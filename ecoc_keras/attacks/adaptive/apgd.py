@@ -58,7 +58,7 @@ def _step(turn: Turn) -> State:
 
 
 def apgd(
-    classifier: "Classifier", goal: Goal, region: Region, start: np.ndarray, steps: int, stride: float = 1.0
+    classifier: Classifier, goal: Goal, region: Region, start: np.ndarray, steps: int, stride: float = 1.0
 ) -> Best:
     """A first `stride` of 1 crosses the region."""
     count = len(region)

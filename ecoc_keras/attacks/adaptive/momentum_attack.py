@@ -22,6 +22,6 @@ def _step(turn: Turn) -> State:
     return {"point": region.project(point + turn.plan["stride"] * region.ascent(point, heading)), "heading": heading}
 
 
-def coast(classifier: "Classifier", goal: Goal, region: Region, start: np.ndarray, steps: int) -> Best:
+def coast(classifier: Classifier, goal: Goal, region: Region, start: np.ndarray, steps: int) -> Best:
     plan = {"stride": np.linspace(_FIRST_STRIDE, 0, steps + 1, dtype=np.float32)}
     return search(classifier, _step, goal, region, {"point": start, "heading": 0 * start}, plan, gradient=True)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 
-def cross_ramps(classifier: "Classifier", aim: Goal, region: Region, steps: int) -> Best:
+def cross_ramps(classifier: Classifier, aim: Goal, region: Region, steps: int) -> Best:
     ramps = classifier.ramps
 
     def level(pixels: np.ndarray) -> np.ndarray:

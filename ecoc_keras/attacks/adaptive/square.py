@@ -17,7 +17,7 @@ _FIRST_SHARE = 0.8
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 
 
-def square(classifier: "Classifier", goal: Goal, region: Region, queries: int, rng: np.random.Generator) -> Best:
+def square(classifier: Classifier, goal: Goal, region: Region, queries: int, rng: np.random.Generator) -> Best:
     count, height, width, channels = region.centre.shape
     shares = _FIRST_SHARE / 2.0 ** np.searchsorted(_HALVINGS, np.arange(queries) / queries, "right")
     sides = np.rint(np.sqrt(shares * height * width)).clip(1, max(1, min(height, width) - 1)).astype(np.int32)

@@ -99,7 +99,7 @@ def _quiet() -> Iterator[None]:
 @cache
 def _cleverhans() -> Any:
     """CleverHans binds `tensorflow` when it is imported, so for that moment the name means version 1."""
-    import_module("setuptools")  # provides distutils on Python 3.12+
+    import_module("setuptools")  # CleverHans imports distutils, which only setuptools provides.
     sys.modules["tensorflow"] = tf1
     try:
         return import_module("cleverhans.attacks")

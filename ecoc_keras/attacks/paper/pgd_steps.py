@@ -21,7 +21,7 @@ def _step(turn: Turn) -> State:
     return {"point": turn.region.project(point + turn.plan["size"] * sign(turn.read(point).gradient))}
 
 
-def sign_steps(classifier: "Classifier", goal: Goal, region: Region, steps: int, rng: np.random.Generator) -> Best:
+def sign_steps(classifier: Classifier, goal: Goal, region: Region, steps: int, rng: np.random.Generator) -> Best:
     start = region.project(region.centre + rng.uniform(-region.eps, region.eps, region.centre.shape))
     plan = {"size": np.full(steps + 1, paper_step_size(region.eps), np.float32)}
     return search(classifier, _step, goal, region, {"point": start}, plan, gradient=True)

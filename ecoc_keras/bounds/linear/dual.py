@@ -89,7 +89,7 @@ class DualBound:
         held = np.where(pulls > 0, self.lower, np.where(pulls < 0, self.upper, np.clip(inputs, self.lower, self.upper)))
         return DualVariables(turns, held - inputs)
 
-    def ascend(self, duals: DualVariables | None, steps: int, *, enough: float = np.inf) -> "Ascent":
+    def ascend(self, duals: DualVariables | None, steps: int, *, enough: float = np.inf) -> Ascent:
         """Raise the bounds by so many steps of Adam from `duals`, stopping once every bound is above `enough`."""
         found = self.backward(duals)
         best = Ascent(found.bound, found.duals.turns.copy(), found.duals.pulls.copy(), found.weights, 0 * found.weights)

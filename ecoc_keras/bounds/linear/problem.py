@@ -42,11 +42,11 @@ class LinearForms(RowArrays):
     bias: np.ndarray
     error: np.ndarray
 
-    def astype(self, dtype: type) -> "LinearForms":
+    def astype(self, dtype: type) -> LinearForms:
         """Convert all but `on_pixels`, which stays float32 because it is the largest. `error` allows for that."""
         return LinearForms(self.on_pixels, *(each.astype(dtype) for each in (self.on_neurons, self.bias, self.error)))
 
-    def __neg__(self) -> "LinearForms":
+    def __neg__(self) -> LinearForms:
         return LinearForms(-self.on_pixels, -self.on_neurons, -self.bias, self.error)
 
 
@@ -70,7 +70,7 @@ class ReducedProblem:
         """The rows for the search, which needs speed. A bound that it finds is computed again in float64."""
         return self.rows.astype(np.float32)
 
-    def before(self, layer: int) -> "ReducedProblem":
+    def before(self, layer: int) -> ReducedProblem:
         """Return the problem with only the layers that come before this one."""
         kept = slice(self.layers[layer][0].start)
         return ReducedProblem(self.rows.take(kept), self.layers[:layer], self.lower[kept], self.upper[kept])

@@ -34,7 +34,7 @@ def transform_to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform | None:
     try:
         theirs, ours = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
         transform = ImageCms.buildTransform(theirs, ours, "RGB", "RGB", flags=ImageCms.Flags.NOCACHE)
-    except (OSError, ImageCms.PyCMSError):
+    except OSError, ImageCms.PyCMSError:
         return None
     return transform if np.abs(converted(_PROBE, transform).astype(int) - _PROBE).max() > 3 else None
 
