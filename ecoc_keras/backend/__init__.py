@@ -1,30 +1,12 @@
-"""The one package that knows which backend and device Keras runs on. Importing it starts nothing."""
+"""The one package that knows which backend (TensorFlow or JAX) and which device Keras runs on.
 
-from ecoc_keras.backend.compiling import (
-    compile_batched,
-    padded_size,
-    quick_elu,
-    search_loop,
-    training_loop,
-    with_gradient,
-)
-from ecoc_keras.backend.precision import full_precision, mixed_precision
-from ecoc_keras.backend.starting import (
-    Model,
-    Tensor,
-    environment,
-    has_gpu,
-    is_started,
-    keras,
-    layers,
-    maps_over_weights,
-    ops,
-    prepare_for_model_files,
-    require_tensorflow,
-    start,
-    start_deterministic,
-    varying_shapes_are_cheap,
-)
+Importing it doesn't start Keras. Its `keras`, `layers` and `ops` do that when they are first used.
+"""
+
+from ecoc_keras.backend.compiling import compile_batched, padded_size, quick_elu, search_loop, with_gradient
+from ecoc_keras.backend.devices import environment, full_precision, has_gpu, maps_over_weights, mixed_precision, start_deterministic, varying_shapes_are_cheap
+from ecoc_keras.backend.starting import Model, Tensor, is_started, keras, layers, ops, prepare_for_model_files, require_tensorflow, start
+from ecoc_keras.backend.training import training_loop
 
 __all__ = [
     "Model",

@@ -1,4 +1,4 @@
-"""Compiled functions, searches, gradients and training loops, for batches of any size."""
+"""Compiled functions, search loops and gradients, for batches of any size, on TensorFlow and on JAX."""
 
 import math
 import time
@@ -11,31 +11,76 @@ import numpy as np
 
 from ecoc_keras.backend.starting import Arrays, Model, Tensor, keras, ops, tensorflow
 
-# Compiled functions, searches and gradients, for batches of any size.
+# Ctrl-C can't interrupt a compiled loop, so a search returns to Python after about this long. Its first burst, before
+# its speed is known, has a fixed number of steps.
+_BURST_SECONDS = 2.0
+_FIRST_BURST_STEPS = 32
 
 
-_BURST_SECONDS = 2.0  # Ctrl-C waits for a compiled loop
+def compile_batched(function: Callable[..., Any], model: Model) -> Callable[..., list[np.ndarray]]:
+    """Compile a function of a batch, so that it runs quickly on batches of any size.
+
+    Args:
+        function: Its arguments are tensors with one row for each example. Any but the first may be a scalar instead.
+            It returns a sequence of tensors with one row for each example.
+        model: The model that the function calls. Its weights are read anew at each call, and must not be changed by it.
+
+    Returns:
+        A function with the same arguments, which takes and returns NumPy arrays.
+    """
+    compiled = _compiled(function, model)
+
+    def call(*arguments: Any) -> list[np.ndarray]:
+        count = len(arguments[0])
+        size = padded_size(count)
+        if size != count:
+            arguments = tuple(each[np.arange(size) % count] if np.ndim(each) else each for each in arguments)
+        return [np.asarray(output)[:count] for output in compiled(*arguments)]
+
+    return call
+
+
+def padded_size(count: int) -> int:
+    """Return the batch size at which to run `count` examples. The caller fills the batch up with repeated examples."""
+    if tensorflow():
+        # For a batch of one, TensorFlow gives oneDNN the kernel in a fixed layout. On a processor without AVX-512 only
+        # oneDNN's plain reference convolution takes that, and it is up to a hundred times slower.
+        return max(count, 2)
+    # JAX compiles anew for each batch size, so we use only a few: 16, 32, 64 and the multiples of 128.
+    if count < 128:
+        return max(16, 1 << (count - 1).bit_length())
+    return 128 * math.ceil(count / 128)
 
 
 def _compiled(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
-    """For any number of rows in each array. The function reads `model`'s current weights, and changes none."""
-    if tf := tensorflow():
-        traced: list[Callable[..., Any]] = []
+    """Compile a function that reads the current weights of `model`, and changes none."""
+    return _compiled_by_tensorflow(function) if tensorflow() else _compiled_by_jax(function, model)
 
-        def spec(x: Tensor) -> Any:
-            # A search's own random numbers have a column for each step, and aren't images.
-            free = min(len(x.shape), 2 if len(x.shape) == 3 else 1)
-            return tf.TensorSpec((*[None] * free, *x.shape[free:]), x.dtype)
 
-        def run(*arguments: Any) -> Any:
-            if not traced:
-                signature = keras.tree.map_structure(spec, arguments)
-                traced.append(tf.function(function, input_signature=signature, autograph=False))
-            return traced[0](*arguments)
+def _compiled_by_tensorflow(function: Callable[..., Any]) -> Callable[..., Any]:
+    tf = tensorflow()
+    traced = None
 
-        return run
+    def spec(tensor: Tensor) -> Any:
+        # The batch axis may have any length. A tensor of three axes holds a search's random numbers, with a column for
+        # each step, so its second axis may have any length too.
+        rank = len(tensor.shape)
+        free_axes = 2 if rank == 3 else min(rank, 1)
+        return tf.TensorSpec((*[None] * free_axes, *tensor.shape[free_axes:]), tensor.dtype)
+
+    def run(*arguments: Any) -> Any:
+        nonlocal traced
+        if traced is None:
+            traced = tf.function(function, input_signature=keras.tree.map_structure(spec, arguments), autograph=False)
+        return traced(*arguments)
+
+    return run
+
+
+def _compiled_by_jax(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
     variables = model.variables
 
+    # The weights are passed as arguments, since JAX would otherwise compile their present values in as constants.
     def pure(values: list[Tensor], *arguments: Any) -> Any:
         with keras.StatelessScope(list(zip(variables, values, strict=True))):
             return function(*arguments)
@@ -44,77 +89,82 @@ def _compiled(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
     return lambda *arguments: jitted([variable.value for variable in variables], *arguments)
 
 
-def padded_size(count: int) -> int:
-    """The batch size to run `count` examples at."""
-    if tensorflow():
-        # For a batch of one, TensorFlow gives oneDNN the kernel in a fixed layout. On a processor without AVX-512 only
-        # oneDNN's plain reference convolution takes that, and it is up to a hundred times slower.
-        return max(count, 2)
-    return max(16, 1 << (count - 1).bit_length()) if count < 128 else count + -count % 128  # JAX compiles for each
-
-
-def compile_batched(function: Callable[..., Any], model: Model) -> Callable[..., list[np.ndarray]]:
-    """Compile a function of arrays with a row for each example, or scalars, that returns a sequence of such arrays."""
-    compiled = _compiled(function, model)
-
-    def call(*arguments: Any) -> list[np.ndarray]:
-        count = len(arguments[0])
-        if (size := padded_size(count)) != count:
-            arguments = tuple(each[np.arange(size) % count] if np.ndim(each) else each for each in arguments)
-        return [np.asarray(output)[:count] for output in compiled(*arguments)]
-
-    return call
-
-
 def search_loop(step: Callable[[Tensor, Arrays, Arrays], Arrays], model: Model) -> Callable[..., list[np.ndarray]]:
-    """Compile (state, shared, steps, names) -> those entries of the state, after `step(index, state, shared)` so often.
+    """Compile the loop of an iterative attack, which drops examples from its batch as they are finished.
 
-    The state has a row for each example. `step` sets its entry "done", and must then leave the named ones as they are.
-    The loop stays on the device until enough examples are done that dropping them pays, or some seconds have passed.
+    Args:
+        step: A function `step(index, state, shared)` that returns the next state. Each tensor in `state` has one row
+            for each example, and `shared` holds the rest. The function sets `state["done"]` for the examples that are
+            finished, and from then on must leave their results unchanged.
+        model: The model that `step` calls.
+
+    Returns:
+        A function `run(state, shared, steps, names)`. It takes up to `steps` steps, and returns the results, which are
+        the entries of the final state that `names` lists.
     """
 
-    def loop(first: Tensor, last: Tensor, fewest: Tensor, state: Arrays, shared: Arrays) -> Any:
-        def unfinished(index: Tensor, state: Arrays) -> Tensor:
-            return (index < last) & (ops.sum(ops.cast(~state["done"], "int32")) > fewest)
+    def run_burst(first: Tensor, last: Tensor, shrink_at: Tensor, state: Arrays, shared: Arrays) -> Any:
+        """Step on the device from index `first` to `last`, or until only `shrink_at` examples are unfinished."""
+
+        def goes_on(index: Tensor, state: Arrays) -> Tensor:
+            return (index < last) & (ops.sum(ops.cast(~state["done"], "int32")) > shrink_at)
 
         def advance(index: Tensor, state: Arrays) -> tuple[Tensor, Arrays]:
             return index + 1, step(index, state, shared)
 
         if tf := tensorflow():
-            return tf.while_loop(unfinished, advance, (first, state), parallel_iterations=1)
-        return import_module("jax").lax.while_loop(
-            lambda both: unfinished(*both), lambda both: advance(*both), (first, state)
-        )
+            return tf.while_loop(goes_on, advance, (first, state), parallel_iterations=1)
+        while_loop = import_module("jax").lax.while_loop
+        return while_loop(lambda both: goes_on(*both), lambda both: advance(*both), (first, state))
 
-    compiled = _compiled(loop, model)
+    compiled_burst = _compiled(run_burst, model)
 
     def run(state: Arrays, shared: Arrays, steps: int, names: tuple[str, ...]) -> list[np.ndarray]:
         results = [np.array(state[name]) for name in names]
-        rows = left = np.arange(len(results[0]))
-        index, burst, state = 0, 32, state | {"done": np.zeros(len(rows), bool)}
-        while len(left) and index < steps:
-            kept = np.resize(left, padded_size(len(left)))
-            if len(kept) != len(state["done"]) or len(left) < len(rows):
-                state = {name: ops.take(values, kept, axis=0) for name, values in state.items()}
-                state["done"], rows = np.arange(len(kept)) >= len(left), rows[left]
-            fewest = next((n for n in range(len(rows) * 9 // 10, 0, -1) if padded_size(n) < len(kept)), 0)
+        examples = np.arange(len(results[0]))  # For each row of the batch, this is its row in the results.
+        kept = np.arange(len(examples))  # These rows of the batch go on to the next burst.
+        state = state | {"done": np.zeros(len(examples), bool)}
+        index, burst_steps = 0, _FIRST_BURST_STEPS
+        while len(kept) and index < steps:
+            padded = np.resize(kept, padded_size(len(kept)))
+            if len(padded) != len(state["done"]) or len(kept) < len(examples):
+                state = {name: ops.take(values, padded, axis=0) for name, values in state.items()}
+                state["done"] = np.arange(len(padded)) >= len(kept)  # Rows that only pad the batch count as finished.
+                examples = examples[kept]
+
+            shrink_at = _worth_shrinking_at(len(examples), len(padded))
             started = time.perf_counter()
-            reached, state = compiled(*np.array([index, min(index + burst, steps), fewest], np.int32), state, shared)
-            left = np.flatnonzero(~np.asarray(state["done"]))
-            burst = math.ceil((int(reached) - index) * _BURST_SECONDS / (time.perf_counter() - started))
+            limits = np.array([index, min(index + burst_steps, steps), shrink_at], np.int32)
+            reached, state = compiled_burst(*limits, state, shared)
+            kept = np.flatnonzero(~np.asarray(state["done"]))
+            burst_steps = math.ceil((int(reached) - index) * _BURST_SECONDS / (time.perf_counter() - started))
             index = int(reached)
-            if len(left) > fewest and index < steps:
-                left = np.arange(len(rows))  # it only came up for air, so the batch must not depend on when
+
+            if len(kept) > shrink_at and index < steps:
+                # The loop paused only because its time was up. Keep the whole batch, so that results don't depend on
+                # timing.
+                kept = np.arange(len(examples))
                 continue
             for result, name in zip(results, names, strict=True):
-                result[rows] = np.asarray(state[name])[: len(rows)]
+                result[examples] = np.asarray(state[name])[: len(examples)]
         return results
 
     return run
 
 
+def _worth_shrinking_at(examples: int, batch_size: int) -> int:
+    """Return the number of unfinished examples at which it pays to drop the finished ones from a batch.
+
+    At least a tenth of the examples must be finished, and the rest must fit into a smaller batch once they are padded.
+    """
+    return next((count for count in range(examples * 9 // 10, 0, -1) if padded_size(count) < batch_size), 0)
+
+
 def with_gradient(function: Callable[[Tensor], tuple[Tensor, ...]], points: Tensor) -> tuple[Tensor, ...]:
-    """`function`'s outputs, and then the gradient of its first one, in one pass. Where there is none, it is zero."""
+    """Return the outputs of `function(points)`, followed by the gradient of the first output's sum at `points`.
+
+    The gradient is zero if that output doesn't depend on the points.
+    """
     if tf := tensorflow():
         points = tf.convert_to_tensor(points)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -122,21 +172,23 @@ def with_gradient(function: Callable[[Tensor], tuple[Tensor, ...]], points: Tens
             outputs = function(points)
         return *outputs, tape.gradient(outputs[0], points, unconnected_gradients="zero")
 
-    def total(inputs: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        found = function(inputs)
-        return found[0].sum(), found
+    def sum_and_outputs(inputs: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        outputs = function(inputs)
+        return outputs[0].sum(), outputs
 
-    gradient, outputs = import_module("jax").grad(total, has_aux=True)(points)
+    gradient, outputs = import_module("jax").grad(sum_and_outputs, has_aux=True)(points)
     return *outputs, gradient
 
 
 @cache
 def quick_elu() -> Callable[[Tensor], Tensor]:
-    """ELU whose gradient reads the exponential off the output.
+    """Return an ELU activation whose gradient is computed from its output, which is faster on TensorFlow.
 
-    TensorFlow's own computes it again, in several passes, and so can't fuse the activation into the convolution.
+    TensorFlow's own gradient computes the exponential again, in several passes, and so can't fuse the activation into
+    the convolution before it.
     """
-    if not (tf := tensorflow()):
+    tf = tensorflow()
+    if not tf:
         return keras.activations.elu
 
     @tf.custom_gradient
@@ -145,80 +197,3 @@ def quick_elu() -> Callable[[Tensor], Tensor]:
         return outputs, lambda upstream: tf.raw_ops.EluGrad(gradients=upstream, outputs=outputs)
 
     return elu
-
-
-# Many training steps in one compiled call.
-
-
-def training_loop(
-    make_batch: Callable[[Arrays, Arrays], Arrays],
-    loss_of: Callable[[Arrays], Tensor],
-    trainable: list[Any],
-    others: list[Any],
-    optimizer: Any,
-) -> Callable[[Arrays, Arrays], np.ndarray]:
-    """Compile (data, steps) -> the loss of each step, with no work for the host in between.
-
-    `steps` has arrays with a row for each step. `others` are the variables that the two functions read or change.
-    """
-    compile_loop = _tensorflow_loop if tensorflow() else _jax_loop
-    return compile_loop(make_batch, loss_of, trainable, others, optimizer)
-
-
-def _tensorflow_loop(make_batch: Any, loss_of: Any, trainable: list[Any], _: list[Any], optimizer: Any) -> Any:
-    tf = tensorflow()
-    traced: dict[str, Any] = {}
-
-    def loop(data: Arrays, steps: Arrays) -> Tensor:
-        def step(row: Arrays) -> Tensor:
-            batch = make_batch(data, row)
-            with tf.GradientTape() as tape:
-                loss = loss_of(batch)
-            optimizer.apply(tape.gradient(loss, trainable, unconnected_gradients="zero"), trainable)
-            return loss
-
-        return tf.map_fn(step, steps, fn_output_signature=tf.float32, parallel_iterations=1)
-
-    def run(data: Arrays, steps: Arrays) -> np.ndarray:
-        if not traced:
-            # Without XLA, which halves TensorFlow's speed on a CPU, and varies from run to run on a GPU.
-            specs = keras.tree.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), (data, steps))
-            traced["loop"] = tf.function(loop, input_signature=specs, autograph=False)
-        return traced["loop"](data, steps).numpy()
-
-    return run
-
-
-def _jax_loop(make_batch: Any, loss_of: Any, trainable: list[Any], others: list[Any], optimizer: Any) -> Any:
-    jax, groups = import_module("jax"), (trainable, others, optimizer.variables)
-
-    def pure(function: Any, weights: list[Tensor], rest: list[Tensor], *arguments: Any) -> tuple[Any, list[Tensor]]:
-        with keras.StatelessScope(list(zip(trainable + others, weights + rest, strict=True)), True) as scope:
-            outputs = function(*arguments)
-        return outputs, [scope.get_current_value(variable) for variable in others]
-
-    @jax.jit
-    def loop(values: Any, data: Arrays, steps: Arrays, count: Tensor) -> Any:
-        def step(index: Tensor, carried: Any) -> Any:
-            (weights, rest, slots), losses = carried
-            batch, rest = pure(make_batch, weights, rest, data, {name: rows[index] for name, rows in steps.items()})
-            (loss, rest), gradients = jax.value_and_grad(pure, 1, has_aux=True)(loss_of, weights, rest, batch)
-            weights, slots = optimizer.stateless_apply(slots, gradients, weights)
-            return (weights, rest, slots), losses.at[index].set(loss)
-
-        return jax.lax.fori_loop(0, count, step, (values, jax.numpy.zeros(len(steps["rows"]))))
-
-    longest = [0]
-
-    def run(data: Arrays, steps: Arrays) -> np.ndarray:
-        # Padded, so that a new number of steps is seldom a new shape to compile for.
-        count = len(steps["rows"])
-        longest[0] = max(longest[0], 512, 1 << count.bit_length())
-        padded = {name: rows[np.arange(longest[0]) % count] for name, rows in steps.items()}
-        values, losses = loop(tuple([variable.value for variable in group] for group in groups), data, padded, count)
-        for group, new in zip(groups, values, strict=True):
-            for variable, value in zip(group, new, strict=True):
-                variable.assign(value)
-        return np.asarray(losses)[:count]
-
-    return run

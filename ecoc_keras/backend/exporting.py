@@ -1,4 +1,4 @@
-"""TensorFlow's formats for serving a model. Each writer has a reader, to check what it wrote."""
+"""Writing a model as a TensorFlow SavedModel or a TFLite file, and running those to check what was written."""
 
 import contextlib
 import io
@@ -19,12 +19,20 @@ def _quietly() -> Iterator[None]:
 
 
 def write_saved_model(model: Model, class_names: Sequence[str], folder: Path) -> None:
-    tf, (height, width, channels) = tensorflow(), model.input_shape[1:]
+    """Write a SavedModel with three endpoints.
+
+    - `serve` takes float32 images of the model's own shape, in [0, 1].
+    - `photos` takes RGB bytes of any size, and prepares them itself.
+    - `class_names` takes nothing, and returns the names.
+    """
+    tf = tensorflow()
+    height, width, channels = model.input_shape[1:]
 
     def serve(images: Tensor) -> Tensor:
         return model(images, training=False)
 
     def photos(images: Tensor) -> Tensor:
+        # The pixels are rounded after each step, since the training images were bytes after each step too.
         resized = tf.round(tf.image.resize(images, (height, width), antialias=True))
         return serve((tf.round(tf.image.rgb_to_grayscale(resized)) if channels == 1 else resized) / 255)
 
@@ -38,13 +46,15 @@ def write_saved_model(model: Model, class_names: Sequence[str], folder: Path) ->
 
 
 def run_saved_model(folder: Path, images: np.ndarray) -> np.ndarray:
+    """Return the outputs of a SavedModel's `serve` endpoint for float32 images."""
     with _quietly():
-        loaded = tensorflow().saved_model.load(str(folder))  # its weights live only as long as it has a name
+        # The loaded object needs a variable: its weights are freed as soon as nothing refers to it.
+        loaded = tensorflow().saved_model.load(str(folder))
         return loaded.serve(images).numpy()
 
 
 def write_tflite(model: Model, class_names: Sequence[str], path: Path) -> None:
-    """In float32, and only with the operations that every TFLite runtime has."""
+    """Write a TFLite file that computes in float32, and uses only operations that every TFLite runtime has."""
     with tempfile.TemporaryDirectory() as folder:
         write_saved_model(model, class_names, Path(folder))
         with _quietly():
@@ -52,6 +62,7 @@ def write_tflite(model: Model, class_names: Sequence[str], path: Path) -> None:
 
 
 def run_tflite(path: Path, images: np.ndarray) -> np.ndarray:
+    """Return the outputs of a TFLite file for float32 images, which it runs one at a time."""
     with _quietly():
         run = tensorflow().lite.Interpreter(model_content=path.read_bytes()).get_signature_runner()
         return np.concatenate([next(iter(run(images=image[None]).values())) for image in images])

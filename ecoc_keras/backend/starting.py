@@ -1,32 +1,34 @@
-"""Starting Keras, and asking what it runs on. Importing this starts nothing."""
+"""Starting Keras on first use, and without its start-up messages.
 
-import glob
+Importing Keras takes several seconds, which `--help` and `table` should not have to wait for. So most files import
+`keras`, `layers` and `ops` from this package, where they are stand-ins that start Keras when they are first used.
+"""
+
 import logging
 import os
-import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module, metadata
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ecoc_keras import interrupts
 from ecoc_keras.errors import EcocError
-from ecoc_keras.version import __version__
 
+# A tensor of whichever backend Keras runs on, or a NumPy array.
 Tensor = Any
-_DEVICES = ("nvidia*", "dxg", "kfd", "accel*", "vfio/[0-9]*")  # NVIDIA, WSL, AMD and TPUs
+# Tensors or arrays, by name.
 Arrays = dict[str, Any]
 
 
-class _OnFirstUse:
-    """Stands for a Keras module, so that settings and the work that they describe can share a file."""
+class _LazyModule:
+    """A stand-in for a Keras module, which starts Keras when one of the module's attributes is first read."""
 
     def __init__(self, module: str) -> None:
         self._module = module
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_"):  # Tools that inspect objects look for such names, and must not start Keras.
             raise AttributeError(name)
         start()
         return getattr(import_module(self._module), name)
@@ -38,12 +40,59 @@ if TYPE_CHECKING:
     from keras import layers as layers
     from keras import ops as ops
 else:
-    keras, layers, ops, Model = _OnFirstUse("keras"), _OnFirstUse("keras.layers"), _OnFirstUse("keras.ops"), Any
+    keras = _LazyModule("keras")
+    layers = _LazyModule("keras.layers")
+    ops = _LazyModule("keras.ops")
+    Model = Any  # It is only for annotations.
+
+
+def is_started() -> bool:
+    """Return whether Keras has been imported in this process."""
+    return "keras" in sys.modules
+
+
+def start() -> Any:
+    """Import Keras without the start-up messages, and return it."""
+    if not is_started():
+        try:
+            with without_messages():
+                import_module("keras").ops.zeros(1)  # The first operation probes the devices, and reports on them.
+        except ModuleNotFoundError as error:
+            raise EcocError(
+                f"Keras can't start without {error.name}. Install it, or set KERAS_BACKEND to an installed backend."
+            ) from error
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    return import_module("keras")
+
+
+def tensorflow() -> Any:
+    """Return the TensorFlow module if Keras runs on it, or None if Keras runs on JAX."""
+    name = start().backend.backend()
+    if name not in ("tensorflow", "jax"):
+        raise EcocError(f"ecoc-keras runs on TensorFlow or JAX, but Keras runs on {name}. Set KERAS_BACKEND to either.")
+    return import_module("tensorflow") if name == "tensorflow" else None
+
+
+def require_tensorflow(work: str, remedy: str = "Install it, and set KERAS_BACKEND=tensorflow.") -> None:
+    """Raise an error if Keras runs on JAX. `work` names the thing that needs TensorFlow, as a sentence's subject."""
+    if not tensorflow():
+        raise EcocError(f"{work} needs TensorFlow, but Keras runs on JAX. {remedy}")
+
+
+def prepare_for_model_files() -> None:
+    """Import TensorFlow quietly if it is installed. On any backend, Keras imports it to save or open a model."""
+    if "tensorflow" not in sys.modules:
+        with without_messages(), suppress(ImportError):
+            import_module("tensorflow")
 
 
 @contextmanager
 def without_messages() -> Iterator[None]:
-    """Some of TensorFlow's messages come from C++ whatever its log level, and Ctrl-C would break its import."""
+    """Discard all that is written to standard error within the block, and put off Ctrl-C until the block ends.
+
+    Some of TensorFlow's messages come from C++ whatever its log level, so the file descriptor itself is redirected.
+    Ctrl-C is put off because it would leave TensorFlow half imported.
+    """
     sys.stderr.flush()
     with interrupts.deferred():
         saved = os.dup(2)
@@ -54,88 +103,3 @@ def without_messages() -> Iterator[None]:
         finally:
             os.dup2(saved, 2)
             os.close(saved)
-
-
-def is_started() -> bool:
-    return "keras" in sys.modules
-
-
-def start() -> Any:
-    """Import Keras without the start-up messages, and return it."""
-    if not is_started():
-        try:
-            with without_messages():
-                import_module("keras").ops.zeros(1)  # the first operation probes the devices, and reports on them
-        except ModuleNotFoundError as error:
-            raise EcocError(
-                f"Keras can't start without {error.name}. Install it, or set KERAS_BACKEND to an installed backend."
-            ) from error
-        logging.getLogger("tensorflow").setLevel(logging.ERROR)
-    return import_module("keras")
-
-
-def tensorflow() -> Any:
-    """TensorFlow if Keras runs on it, or None on JAX."""
-    name = start().backend.backend()
-    if name not in ("tensorflow", "jax"):
-        raise EcocError(f"ecoc-keras runs on TensorFlow or JAX, but Keras runs on {name}. Set KERAS_BACKEND to either.")
-    return import_module("tensorflow") if name == "tensorflow" else None
-
-
-def prepare_for_model_files() -> None:
-    """To save or load on any backend, Keras imports TensorFlow if it is there. Do that first, without the messages."""
-    if "tensorflow" not in sys.modules:
-        with without_messages(), suppress(ImportError):
-            import_module("tensorflow")
-
-
-def require_tensorflow(work: str, remedy: str = "Install it, and set KERAS_BACKEND=tensorflow.") -> None:
-    if not tensorflow():
-        raise EcocError(f"{work} needs TensorFlow, but Keras runs on JAX. {remedy}")
-
-
-def has_gpu() -> bool:
-    # A command that only hands out work needn't start Keras to learn that a plain Linux machine has none.
-    if not is_started() and sys.platform == "linux" and not any(glob.glob(f"/dev/{name}") for name in _DEVICES):
-        return False
-    if tf := tensorflow():
-        return bool(tf.config.list_physical_devices("GPU"))
-    return bool(import_module("jax").default_backend() != "cpu")
-
-
-def varying_shapes_are_cheap() -> bool:
-    """JAX compiles anew for each batch size, and a GPU gains little from small batches."""
-    return bool(tensorflow()) and not has_gpu()
-
-
-def maps_over_weights() -> bool:
-    """Whether alike layers with other weights can run as one operation. TensorFlow would loop over them."""
-    return not tensorflow()
-
-
-def start_deterministic() -> None:
-    """Start Keras so that the same inputs give the same float32 results, on a GPU too."""
-    if (tf := tensorflow()) and has_gpu():
-        tf.config.experimental.enable_op_determinism()
-        tf.config.experimental.enable_tensor_float_32_execution(False)
-
-
-def _gpu_name() -> str:
-    if tf := tensorflow():
-        return tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0]).get(
-            "device_name", "GPU"
-        )
-    return import_module("jax").devices()[0].device_kind
-
-
-def environment() -> dict[str, str]:
-    """The software and hardware that a record was made with."""
-    name = start().backend.backend()
-    return {
-        "ecoc-keras": __version__,
-        "python": platform.python_version(),
-        "numpy": metadata.version("numpy"),
-        "keras": start().__version__,
-        name: import_module(name).__version__,
-        "hardware": f"{platform.machine()}, {os.cpu_count()} cores{f', {_gpu_name()}' if has_gpu() else ''}",
-    }

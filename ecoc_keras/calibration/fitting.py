@@ -1,63 +1,72 @@
-"""Fitting a classifier's decoder, and what it needs to say "I don't know"."""
+"""Calibrating a classifier: running it on held-out images, and fitting its temperature and its familiarity."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ecoc_keras.coding import calibration
-from ecoc_keras.coding.familiarity import Familiarity
+from ecoc_keras.calibration.temperature import fit_temperature
+from ecoc_keras.calibration.unfamiliar_images import fit_familiarity
 from ecoc_keras.data.dataset import Split, draw
 from ecoc_keras.data.groups import independent_count
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.decisions import Decisions
+from ecoc_keras.progress import Progress
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
-_KNOWN, _LEAST_OF_A_CLASS = 3000, 20
-_MOST_HELD = 10_000
-# Images must show at least this share of the classes that as many images drawn at random would show.
-_LEAST_CLASSES = 0.7
+_MAX_HELD_OUT = 10_000
+# About this many training images describe the classes. With many classes, each still gets the second number.
+_TRAINING_SAMPLE, _MIN_PER_CLASS = 3000, 20
 
 
-def calibrated(classifier: Classifier, held: Split, known: Split | None) -> Classifier:
-    """`held` are images that the model hasn't learnt from. `known` are others, which show what its classes are like."""
-    held = held.take(np.sort(draw(len(held), _MOST_HELD, 0)))
-    groups = np.arange(len(held)) if held.groups is None else held.groups
-    found = _assessed(classifier, held)
-    fitted = calibration.fit(found.evidence, held.labels, independent_count(len(held), groups))
-    if known is None:
-        # A distance is too small on the images that it was made from, so each half of the groups gets one job.
-        in_order = groups[np.sort(np.unique(groups, return_index=True)[1])]
-        shaping = np.isin(groups, in_order[::2])
-        judging = shaping if shaping.all() else ~shaping
-        features, labels = found.features[shaping], held.labels[shaping]
-    else:
-        known, judging = known.take(_some_of_each_class(known.labels)), np.ones(len(held), bool)
-        features, labels = _assessed(classifier, known).features, known.labels
-    independent = independent_count(int(judging.sum()), groups[judging])
-    familiarity = Familiarity.fit(features, labels, found.features[judging], found.evidence[judging], independent)
-    return classifier.with_decoder(fitted, familiarity)
+def calibrate_classifier(classifier: Classifier, held: Split, training: Split | None) -> Classifier:
+    """Return a classifier with the same network, whose decoder has a fitted temperature and familiarity.
 
-
-def covers_the_classes(labels: np.ndarray, class_counts: np.ndarray) -> bool:
-    """Return whether images with these labels show enough classes to calibrate on.
-
-    A fit on a few easy classes would make the model as sure of all the others. `class_counts` says how common each
-    class is, so that a small sample isn't expected to hold every class, nor any sample the rarest.
+    Args:
+        classifier: The model to calibrate, which stays as it is.
+        held: Images that the model hasn't learnt from.
+        training: The model's training images, which show what its classes look like. Without them, half of `held` is
+            used for that.
     """
-    expected = (1 - (1 - class_counts / class_counts.sum()) ** len(labels)).sum()
-    return bool(len(np.unique(labels)) >= _LEAST_CLASSES * expected)
+    held = held.take(np.sort(draw(len(held), _MAX_HELD_OUT, 0)))
+    groups = np.arange(len(held)) if held.groups is None else held.groups
+    outputs = _run(classifier, held, "Calibrating on held-out images")
+    calibration = fit_temperature(outputs.evidence, held.labels, independent_count(len(held), groups))
+
+    # The `reference` images show how much doubt is usual. They must not be those that describe the classes, since an
+    # image lies too close to a centre that was made from it.
+    if training is None:
+        describing = _every_other_group(groups)
+        reference = describing if describing.all() else ~describing  # A single group has to serve for both.
+        features, labels = outputs.features[describing], held.labels[describing]
+    else:
+        training = training.take(_sample_of_each_class(training.labels))
+        reference = np.ones(len(held), bool)
+        features, labels = _run(classifier, training, "Calibrating on training images").features, training.labels
+    independent = independent_count(int(reference.sum()), groups[reference])
+    familiarity = fit_familiarity(
+        features, labels, outputs.features[reference], outputs.evidence[reference], independent
+    )
+    return classifier.with_decoder(calibration, familiarity)
 
 
-def _assessed(classifier: Classifier, examples: Split) -> Decisions:
-    found = classifier.forward(examples.images, features=True)
-    if not (np.isfinite(found.evidence).all() and np.isfinite(found.features).all()):
+def _run(classifier: Classifier, examples: Split, label: str) -> Decisions:
+    with Progress(label, len(examples)) as progress:
+        outputs = classifier.forward(examples.images, features=True, progress=progress)
+    if not (np.isfinite(outputs.evidence).all() and np.isfinite(outputs.features).all()):
         raise EcocError("The model outputs NaN on these images, so it can't be calibrated. Check its weights.")
-    return found
+    return outputs
 
 
-def _some_of_each_class(labels: np.ndarray) -> np.ndarray:
+def _every_other_group(groups: np.ndarray) -> np.ndarray:
+    """Return whether each image is in the first, third, fifth... group, in the order in which the groups appear."""
+    first_rows = np.sort(np.unique(groups, return_index=True)[1])
+    return np.isin(groups, groups[first_rows][::2])
+
+
+def _sample_of_each_class(labels: np.ndarray) -> np.ndarray:
+    """Return the indices of a random sample that has equally many images of each class, as far as there are enough."""
     order, classes = draw(len(labels), len(labels), 0), np.unique(labels)
-    most = max(_LEAST_OF_A_CLASS, _KNOWN // len(classes))
-    return np.sort(np.concatenate([order[labels[order] == label][:most] for label in classes]))
+    per_class = max(_MIN_PER_CLASS, _TRAINING_SAMPLE // len(classes))
+    return np.sort(np.concatenate([order[labels[order] == label][:per_class] for label in classes]))

@@ -1,21 +1,20 @@
-"""Keras layers for output codes."""
+"""The Keras layers that attach a code to a model: `Codewords` for training, and `Decoder` for prediction."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
-from PIL import Image
 
 from ecoc_keras.backend import Tensor
-from ecoc_keras.coding.calibration import Calibration, Choice, as_choice, decoded
 from ecoc_keras.coding.codes import Code, CodeLike
-from ecoc_keras.coding.familiarity import Familiarity
+from ecoc_keras.coding.probabilities import Calibration, DecoderChoice, as_decoder_choice, class_probabilities
 from ecoc_keras.errors import EcocError
 
 
 class _CodeLayer(keras.layers.Layer):
+    """A layer that takes the logits of a code, and saves that code with the model."""
+
     def __init__(self, code: CodeLike, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.code = Code.of(code)
@@ -30,9 +29,17 @@ class _CodeLayer(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("ecoc_keras")
 class Codewords(_CodeLayer):
-    """Passes logits (batch, bits) through unchanged, so that a saved network carries its `code`.
+    """A layer that marks a network's outputs as the logits of a code, and passes them on unchanged.
+
+    End a network with it, and train that with `code_loss`. The code is then saved with the model, so `load` and
+    `Classifier` know how to decode it. The input and the output both have the shape (batch, bits).
+
+    Args:
+        code: A `Code`, or its matrix.
 
     >>> network = keras.Sequential([keras.Input((4,)), keras.layers.Dense(16), Codewords(Code.hadamard(10))])
+    >>> network.output_shape
+    (None, 16)
     """
 
     def call(self, logits: Tensor) -> Tensor:
@@ -41,154 +48,62 @@ class Codewords(_CodeLayer):
 
 @keras.saving.register_keras_serializable("ecoc_keras")
 class Decoder(_CodeLayer):
-    """From the logits of `code` (batch, bits) to class probabilities (batch, classes).
+    """A layer that turns a code's logits, of shape (batch, bits), into class probabilities, of shape (batch, classes).
+
+    Put it after a trained network to get an ordinary classifier. The layer only applies the code's rule for scoring
+    the classes. To change that rule, give the code another `Decoding`.
 
     Args:
         code: A `Code`, or its matrix.
-        calibration: "paper" for the paper's formula, or what `calibrate` has fitted. With neither, a tanh code gets a
-            softmax of its correlations.
-        class_names: Saved with the model.
+        calibration: "paper" for the paper's formula, which is `code.probabilities`, or the parameters that `calibrate`
+            has fitted. By default, a code of -1/+1 gets a softmax of its scores, scaled so that a perfect codeword has
+            odds of about a thousand to one, and a one-hot code gets the paper's formula.
+        class_names: A name for each class, to be saved with the model.
+        familiarity: The arrays that `calibrate` has fitted to recognise unfamiliar images, by name. The layer doesn't
+            use them, but holds them as weights so that every saved copy of the model has them. When Keras opens a
+            file, it passes only their shapes, and loads the values afterwards.
 
-    >>> tuple(Decoder(Code.hadamard(10))(ops.ones((2, 16))).shape)
-    (2, 10)
+    >>> code = Code.hadamard(10)
+    >>> probabilities = np.asarray(Decoder(code)(3 * code.signs[[7]]))
+    >>> probabilities.shape, int(probabilities.argmax())
+    ((1, 10), 7)
     """
 
     def __init__(
         self,
         code: CodeLike,
-        calibration: Choice | dict[str, Any] = None,
+        calibration: DecoderChoice | dict[str, Any] = None,
         class_names: Sequence[str] | None = None,
-        familiarity: Familiarity | dict[str, list[int]] | None = None,
+        familiarity: Mapping[str, np.ndarray | Sequence[int]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(code, **kwargs)
-        self.calibration = as_choice(calibration)
+        self.calibration = as_decoder_choice(calibration)
         self.class_names = None if class_names is None else tuple(class_names)
-        # As weights, so that every copy of the model has it. A config has only their shapes.
-        arrays = vars(familiarity) if isinstance(familiarity, Familiarity) else {}
-        shapes = familiarity if isinstance(familiarity, dict) else {name: each.shape for name, each in arrays.items()}
-        for name, shape in shapes.items():
-            weight = self.add_weight(tuple(shape), "zeros", "float32", trainable=False, name=name)
-            if arrays:
-                weight.assign(arrays[name].astype("float32"))
+        for name, given in (familiarity or {}).items():
+            shape = given.shape if isinstance(given, np.ndarray) else tuple(given)
+            weight = self.add_weight(shape, "zeros", "float32", trainable=False, name=name)
+            if isinstance(given, np.ndarray):
+                weight.assign(given.astype("float32"))
 
-    def familiarity(self) -> Familiarity | None:
-        return Familiarity(**{weight.name: weight.numpy() for weight in self.weights}) if self.weights else None
+    def familiarity_arrays(self) -> dict[str, np.ndarray]:
+        """Return the `familiarity` arrays by name. A model that was never calibrated has none."""
+        return {weight.name: weight.numpy() for weight in self.weights}
 
     def call(self, logits: Tensor) -> Tensor:
-        return decoded(logits, self.code, self.calibration)
-
-    def get_config(self) -> dict[str, Any]:
-        own = {
-            "calibration": self.calibration.to_json()
-            if isinstance(self.calibration, Calibration)
-            else self.calibration,
-            "class_names": self.class_names and list(self.class_names),
-            "familiarity": {weight.name: list(weight.shape) for weight in self.weights},
-        }
-        return super().get_config() | {name: value for name, value in own.items() if value}
+        return class_probabilities(logits, self.code, self.calibration)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-1], self.code.classes)
 
-
-@keras.saving.register_keras_serializable("ecoc_keras")
-class PixelRamp(keras.layers.Layer):
-    """For each (low, high) in `ramps`, a copy of the image with pixels up to low as 0, from high as 1, linear between.
-
-    The gradient is the ramp's slope everywhere, on the flat parts too: a zero there would hide from
-    every gradient attack which way a pixel should move.
-    """
-
-    def __init__(self, ramps: Sequence[Sequence[float]], **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.ramps = tuple((float(low), float(high)) for low, high in ramps)
-        if not self.ramps or any(low >= high for low, high in self.ramps):
-            raise EcocError(f"Pixel ramps are pairs with low < high; got {ramps}.")
-
-    def call(self, images: Tensor) -> Tensor:
-        lines = ops.concatenate([(images - low) / (high - low) for low, high in self.ramps], axis=-1)
-        return ops.stop_gradient(ops.clip(lines, 0, 1)) + (lines - ops.stop_gradient(lines))
-
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "ramps": [list(ramp) for ramp in self.ramps]}
-
-
-@keras.saving.register_keras_serializable("ecoc_keras")
-class Enlarge(keras.layers.Layer):
-    """Bicubic resizing as two matrix products, since TFLite has no operation for it."""
-
-    def __init__(self, height: int, width: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.height, self.width = height, width
-
-    def call(self, images: Tensor) -> Tensor:
-        for length in (self.height, self.width):
-            identity = Image.fromarray(np.eye(images.shape[1], dtype=np.float32))
-            matrix = np.array(identity.resize((length, images.shape[1]), Image.Resampling.BICUBIC))
-            images = ops.matmul(ops.transpose(images, (0, 2, 3, 1)), matrix)
-        return ops.transpose(images, (0, 2, 3, 1))
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "height": self.height, "width": self.width}
-
-
-@keras.saving.register_keras_serializable("ecoc_keras")
-class LogProbabilities(keras.layers.Layer):
-    """Logits for a classifier that shows only its probabilities."""
-
-    def call(self, values: Tensor) -> Tensor:
-        return ops.log(values + 1e-37)
-
-
-@keras.saving.register_keras_serializable("ecoc_keras")
-class LogOdds(keras.layers.Layer):
-    """Logits for a classifier that shows only its sigmoids."""
-
-    def call(self, values: Tensor) -> Tensor:
-        return ops.log(values + 1e-37) - ops.log(1 - values + 1e-37)
-
-
-class Wrapper(keras.layers.Layer):
-    """Calls another layer in a special way. It holds that very layer, so further training changes both."""
-
-    def __init__(self, layer: keras.Layer, **kwargs: Any) -> None:
-        super().__init__(**{"name": layer.name, "dtype": layer.dtype_policy.compute_dtype, **kwargs})
-        self.layer = layer
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "layer": keras.saving.serialize_keras_object(self.layer)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "layer": keras.saving.deserialize_keras_object(config["layer"])})
-
-
-@keras.saving.register_keras_serializable("ecoc_keras")
-class WithoutActivation(Wrapper):
-    """Another layer up to its activation."""
-
-    def build(self, input_shape: tuple[int | None, ...]) -> None:
-        if not self.layer.built:
-            self.layer.build(input_shape)
-
-    def call(self, inputs: Tensor) -> Tensor:
-        activation, self.layer.activation = self.layer.activation, keras.activations.linear
-        try:
-            return self.layer(inputs)
-        finally:
-            self.layer.activation = activation
-
-
-@keras.saving.register_keras_serializable("ecoc_keras")
-class InferenceByDefault(Wrapper):
-    """Another layer, which runs with `training=False` unless its caller or `fit` says otherwise."""
-
-    def __init__(self, layer: keras.Layer, **kwargs: Any) -> None:
-        super().__init__(layer, **{"autocast": False, **kwargs})
-
-    def call(self, inputs: Tensor, *args: Any, training: bool = False, **kwargs: Any) -> Tensor:
-        return self.layer(inputs, *args, training=bool(training), **kwargs)
-
-    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
-        return self.layer(*args, **kwargs)
+        config = super().get_config()
+        if isinstance(self.calibration, Calibration):
+            config["calibration"] = self.calibration.to_json()
+        elif self.calibration:
+            config["calibration"] = self.calibration
+        if self.class_names:
+            config["class_names"] = list(self.class_names)
+        if self.weights:
+            config["familiarity"] = {weight.name: list(weight.shape) for weight in self.weights}
+        return config

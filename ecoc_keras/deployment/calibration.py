@@ -1,4 +1,4 @@
-"""Calibrating a model that is trained already."""
+"""`calibrate`: finding the images to calibrate a trained model on, and storing the result with its run."""
 
 import os
 from contextlib import suppress
@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from ecoc_keras.calibration.fitting import calibrated, covers_the_classes
+from ecoc_keras.calibration.fitting import calibrate_classifier
+from ecoc_keras.calibration.held_out import ASK_FOR_NEW_IMAGES, calibration_record, require_enough_classes, unused_images
 from ecoc_keras.data.dataset import Dataset, RawData, Side, Split, digests_of, is_named
-from ecoc_keras.data.groups import find_groups
 from ecoc_keras.data.labels import composed
 from ecoc_keras.data.loading import identify, labels_file, read_source
-from ecoc_keras.data.seen_images import SeenImages, Use
-from ecoc_keras.data.splitting import say_what_was_grouped
+from ecoc_keras.data.seen_images import Use
 from ecoc_keras.deployment.sharing import share
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.measurement.subject import Examples, Subject, as_subject
@@ -29,8 +28,6 @@ from ecoc_keras.store.writing import locked
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
-
-_GIVE = "Name a DATASET of labelled images that it has never seen; a few hundred do."
 
 
 @overload
@@ -57,19 +54,26 @@ def calibrate(
     out: PathLike | None = None,
     data_dir: PathLike | None = None,
 ) -> Any:
-    """Fit a model's probabilities, and its sense of unfamiliar images. No predicted class changes.
+    """Fit a model's probabilities, and its test for unfamiliar images, on images that it hasn't learnt from.
+
+    Afterwards, about 90% of the predictions that have a probability of 0.9 are right, and the model can decline images
+    that are unlike its training images. No predicted class changes.
 
     Args:
-        target: A run, which keeps its results; or a `Classifier` or Keras model, which stays as it is.
-        dataset: Images that the model hasn't learnt from. For a run, as for `train`, and by default those that it held
-            out. For a model in memory, an array with its `labels`, or a `tf.data.Dataset`.
-        labels: For a run's `dataset`, a CSV of file names and labels.
-        groups: Which images of `dataset` are related, as for `load_dataset`. By default as the run was told.
-        out: Calibrate a copy in this new folder. A shipped model's goes under `runs/`.
-        data_dir: Where the run's own data is now.
+        target: A run, which is changed in place and keeps its results. Or a `Classifier` or Keras model, which stays
+            as it is.
+        dataset: The images to calibrate on. For a run, this is a folder, a file or a data set's name, as for `train`;
+            the default is the images that the run held out. For a model in memory, it is an array of images or a
+            `tf.data.Dataset`.
+        labels: For a run, a CSV file with the file names and labels of `dataset`. For an array, the array of labels.
+        groups: How to tell which images of `dataset` are related, as for `load_dataset`. The default is the setting
+            that the run was trained with.
+        out: A new folder in which to calibrate a copy of the run. A shipped model is always copied, by default to a
+            folder under `runs/`.
+        data_dir: Where the run's own data is, if it has moved.
 
     Returns:
-        The run, or a new `Classifier`.
+        The calibrated `Run`, or a new `Classifier` if `target` is a model in memory.
 
     >>> import ecoc_keras
     >>> held = ecoc_keras.load_dataset("mnist-sample").test
@@ -83,60 +87,68 @@ def calibrate(
                 "A model in memory has no folder and no data, so drop `out` and `data_dir`. "
                 "To store it, pass what `calibrate` returns to save_run."
             )
-        return _in_memory(as_subject(target, dataset, labels), groups)
+        return _calibrate_in_memory(as_subject(target, dataset, labels), groups)
     if not isinstance(dataset, str | os.PathLike | None) or (labels is not None and dataset is None):
         raise EcocError("A run is calibrated on a folder, a file or a named data set. For arrays, pass load(run).")
     if dataset is None and groups is not None:
-        raise EcocError("--groups describes DATASET, and the run's own images have their groups. Drop it.")
+        raise EcocError("--groups describes DATASET, and the run's own images already have their groups. Drop it.")
+
     run = open_run(target)
-    own = _own_data(run, data_dir, needed=dataset is None or data_dir is not None)
-    held = own.calibration if own else None
-    if dataset is not None:
-        held = _new_images(run, own, dataset, labels, groups, data_dir)
+    own_data = _load_own_data(run, data_dir, required=dataset is None or data_dir is not None)
+    if dataset is None:
+        held = own_data.calibration if own_data else None
+    else:
+        held = _read_new_images(run, own_data, dataset, labels, groups, data_dir)
     if held is None:
-        raise EcocError(f"{run.path} held out no images that it has never learnt from. {_GIVE}")
-    learnt = own.train if own and len(own.train) else None
-    _require_the_classes(held, run.class_names, own.class_counts if own and learnt else None)
-    classifier = calibrated(load(run), held, learnt)
+        raise EcocError(f"{run.path} held out no images that it has never learnt from. {ASK_FOR_NEW_IMAGES}")
+    training = own_data.train if own_data and len(own_data.train) else None
+    require_enough_classes(held, run.class_names, own_data.class_counts if own_data and training else None)
+
+    classifier = calibrate_classifier(load(run), held, training)
     destination = _destination(run, out)
     if dataset is not None:
         with locked(destination.path):
-            add_seen(destination.images_folder, _as_calibrated(held, run.facts.data_class_names))
+            add_seen(destination.images_folder, calibration_record(held, run.facts.data_class_names))
     return with_new_decoder(destination, classifier)
 
 
-def _in_memory(subject: Subject, groups: str | None) -> Classifier:
+def _calibrate_in_memory(subject: Subject, groups: str | None) -> Classifier:
     classifier, given = subject.model.classifier, subject.test()
     # Images are recognised by their bytes, in whatever form they were passed.
     as_bytes = given.images if given.images.dtype == np.uint8 else np.rint(given.images * 255).astype(np.uint8)
     given = replace(given, known_digests=digests_of(as_bytes))
-    held = _unused(given, classifier.class_names, seen_by_model(classifier.model), Use.TRAINED, groups, "the images")
-    _require_the_classes(held, classifier.class_names, None)
-    result, record = calibrated(classifier, held, None), _as_calibrated(held, classifier.class_names)
-    remember(result.model.layers[-1], lambda *_: record)  # Only the new decoder has seen them.
-    return result
+    seen = seen_by_model(classifier.model)
+    held = unused_images(given, classifier.class_names, seen, barred=Use.TRAINED, groups=groups, source="the images")
+    require_enough_classes(held, classifier.class_names)
+
+    calibrated = calibrate_classifier(classifier, held, None)
+    record = calibration_record(held, classifier.class_names)
+    # Only the new decoder has seen these images. The network is shared with the original model, which has not.
+    remember(calibrated.model.layers[-1], lambda *_: record)
+    return calibrated
 
 
-def _own_data(run: Run, data_dir: PathLike | None, *, needed: bool) -> Dataset | None:
+def _load_own_data(run: Run, data_dir: PathLike | None, *, required: bool) -> Dataset | None:
+    """Return the data that the run was trained on, or None if that can't be read and isn't `required`."""
     try:
         return run.load_data(data_dir)
     except EcocError as error:
-        if needed:
+        if required:
             raise
-        if not read_seen(run.images_folder)[1]:
+        if not read_seen(run.images_folder)[1]:  # The run has no record of its own images to check against either.
             say(f"{error} Without it, nothing checks that DATASET is free of the run's training and test images.")
         return None
 
 
-def _new_images(
+def _read_new_images(
     run: Run,
-    own: Dataset | None,
+    own_data: Dataset | None,
     dataset: PathLike,
     labels: PathLike | None,
     groups: str | None,
     data_dir: PathLike | None,
 ) -> Split:
-    """Read DATASET as the run's images were read, and return those that the run has neither learnt nor tested on."""
+    """Read `dataset` as the run's images were read, and return those that the run has neither learnt nor tested on."""
     name, source = identify(dataset)
     data = run.facts.data
     groups = groups or ("none" if is_named(source) else data.reading.groups)
@@ -144,77 +156,45 @@ def _new_images(
         labels=labels and labels_file(labels, dataset), all_test=True, layout="auto", groups=groups
     )
     raw = read_source(source, data_dir or data.data_dir, reading)
-    examples = replace(raw.examples, labels=_class_places(run, name, raw)[raw.examples.labels])
-    examples = replace(examples, known_digests=examples.digests)
-    seen = images_used(own) if own else read_seen(run.images_folder)[0]
-    offered = raw.sides != Side.TEST
-    held = _unused(examples, run.facts.data_class_names, seen, Use.TRAINED | Use.TESTED, groups, source, offered)
+    examples = replace(raw.examples, labels=_model_labels(run, name, raw)[raw.examples.labels])
+    examples = replace(examples, known_digests=examples.digests)  # They are computed once, before channels change.
+    held = unused_images(
+        examples,
+        run.facts.data_class_names,
+        images_used(own_data) if own_data else read_seen(run.images_folder)[0],
+        barred=Use.TRAINED | Use.TESTED,
+        groups=groups,
+        source=source,
+        offered=raw.sides != Side.TEST,  # If `dataset` has a test set, that stays free for testing.
+    )
     return held.with_channels(data.image_shape[2]).in_canonical_order()
 
 
-def _class_places(run: Run, data_name: str, raw: RawData) -> np.ndarray:
-    """Return the model's number for each class of the data."""
+def _model_labels(run: Run, data_name: str, raw: RawData) -> np.ndarray:
+    """Return the model's number for each class of the data. Classes are matched by name, or else by their numbers."""
     names = list(map(composed, raw.class_names))
     is_numbered = raw.ordered and not set(names) & set(run.class_names)
     numbers = list(map(str, range(len(run.class_names)))) if is_numbered else []
     for order in (run.class_names, run.facts.data_class_names, numbers):
         if set(names) <= set(order):
             return np.array([order.index(each) for each in names])
-    strange = listed(each for each in names if each not in run.class_names)
-    raise EcocError(f"{data_name} has classes that {run.path} lacks: {strange}. Its own are {listed(run.class_names)}.")
-
-
-def _unused(
-    given: Split,
-    class_names: list[str],
-    seen: SeenImages,
-    barred: Use,
-    groups: str | None,
-    source: str,
-    offered: np.ndarray | bool = True,
-) -> Split:
-    """Return the `offered` images with their groups, less any that is related to one with a `barred` use."""
-    grouping = find_groups(RawData(given, np.full(len(given), Side.TRAIN, np.uint8), class_names), groups, seen)
-    say_what_was_grouped(grouping, source)
-    uses = grouping.earlier_uses & barred
-    trained, tested = offered & (uses & Use.TRAINED > 0), offered & (uses == Use.TESTED)
-    is_free = offered & (uses == 0)
-    if not is_free.any():
-        kind = "the run's test images" if tested.any() and not trained.any() else "images that the model has used"
-        raise EcocError(f"These are {kind}, or are related to them, and so can't calibrate it. {_GIVE}")
-    if trained.any() or tested.any():
-        say(
-            f"Left out {trained.sum():,} images that the model learnt from, and {tested.sum():,} of its test images, "
-            "counting those that are related to them."
-        )
-    return replace(given, groups=grouping.groups).take(np.flatnonzero(is_free))
-
-
-def _require_the_classes(held: Split, class_names: list[str], class_counts: np.ndarray | None) -> None:
-    if not covers_the_classes(held.labels, np.ones(len(class_names)) if class_counts is None else class_counts):
-        missing = [name for label, name in enumerate(class_names) if label not in held.labels]
-        raise EcocError(
-            f"The {len(held):,} images to calibrate on show only {len(class_names) - len(missing)} of the model's "
-            f"{len(class_names)} classes, so its probabilities would be wrong for the rest. "
-            f"Add images that it has never seen of {listed(missing)}."
-        )
-
-
-def _as_calibrated(held: Split, class_names: list[str]) -> SeenImages:
-    uses = np.full(len(held), Use.CALIBRATED, np.uint8)
-    return SeenImages(held.digests, uses, np.array(class_names)[held.labels], held.thumbnails)
+    unknown = listed(each for each in names if each not in run.class_names)
+    raise EcocError(f"{data_name} has classes that {run.path} lacks: {unknown}. Its own are {listed(run.class_names)}.")
 
 
 def _destination(run: Run, out: PathLike | None) -> Run:
+    """Return the run that gets the new decoder: `run` itself, or a copy if it is shipped or `out` asks for one."""
     if out is None and not run.shipped:
         return run
     folder = RUNS / f"{run.name}-calibrated" if out is None else Path(out).expanduser()
     with suppress(EcocError):
-        if (earlier := open_run(folder)).weights_hash == run.weights_hash and not earlier.shipped:
-            return earlier
+        earlier_copy = open_run(folder)
+        if earlier_copy.weights_hash == run.weights_hash and not earlier_copy.shipped:
+            return earlier_copy
     copy = share(run, folder).but(data=run.facts.data)
     seen, own_rows = read_seen(run.images_folder)
-    if len(seen.digests):  # This copy stays with its owner, so it keeps the private record.
+    if len(seen.digests):
+        # `share` leaves out the private record of images. This copy stays with its owner, so it gets the record back.
         write_seen(folder, seen, own_rows)
     copy.save()
     return copy

@@ -5,15 +5,16 @@ import math
 import keras
 
 from ecoc_keras import limits
-from ecoc_keras.coding.layers import Enlarge
 from ecoc_keras.graphs.graph import flat_graph
+from ecoc_keras.graphs.layers import Enlarge
 
-# Of the values that a step keeps for its gradient. That is half a gigabyte, and the gradient takes as much again.
+# A training step may keep this many intermediate values for its backward pass. They take half a gigabyte, and their
+# gradients take as much again.
 _KEPT_VALUES = 2**27
 
 
 def working_size(network: keras.Model, image_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The height and width of the images, or of the largest that the network makes of them."""
+    """Return the height and width that decide a network's memory: those of the images, unless it enlarges them."""
     sizes = [image_shape[:2]]
     for layer in network.layers:
         if isinstance(layer, keras.Model):
@@ -24,12 +25,20 @@ def working_size(network: keras.Model, image_shape: tuple[int, ...]) -> tuple[in
 
 
 def training_parts(network: keras.Model, batch_size: int) -> int:
-    """Into how many parts a training batch must be cut. A network that shrinks its images early needs few."""
+    """Return into how many parts a training batch must be cut, so that each part fits in memory."""
     shape = network.input_shape[1:]
-    fitting = limits.fit_batch(batch_size, working_size(network, shape)) if len(shape) == 3 else batch_size
-    graph = flat_graph(network) if fitting < batch_size else None
+    images_that_fit = limits.fit_batch(batch_size, working_size(network, shape)) if len(shape) == 3 else batch_size
+    if images_that_fit < batch_size:
+        # That estimate is for our widest network. One that shrinks its images early can take more.
+        images_that_fit = max(images_that_fit, _images_that_fit_by_count(network))
+    return math.ceil(batch_size / images_that_fit)
+
+
+def _images_that_fit_by_count(network: keras.Model) -> int:
+    """Return how many images fit, going by the values that the network computes, or 0 if those can't be counted."""
+    graph = flat_graph(network)
     # A layer that can't be looked into may keep far more than it outputs.
-    if graph and all(step.kind not in (None, "Functional", "Sequential") for step in graph.steps):
-        outputs = [graph.input, *(value for step in graph.steps for value in step.outputs)]
-        fitting = max(fitting, _KEPT_VALUES // sum(math.prod(side or 1 for side in v.shape[1:]) for v in outputs))
-    return math.ceil(batch_size / fitting)
+    if graph is None or any(step.kind in (None, "Functional", "Sequential") for step in graph.steps):
+        return 0
+    values = [graph.input, *(value for step in graph.steps for value in step.outputs)]
+    return _KEPT_VALUES // sum(math.prod(side or 1 for side in value.shape[1:]) for value in values)
