@@ -4,8 +4,26 @@ Importing it doesn't start Keras. Its `keras`, `layers` and `ops` do that when t
 """
 
 from ecoc_keras.backend.compiling import compile_batched, padded_size, quick_elu, search_loop, with_gradient
-from ecoc_keras.backend.devices import environment, full_precision, has_gpu, maps_over_weights, mixed_precision, start_deterministic, varying_shapes_are_cheap
-from ecoc_keras.backend.starting import Model, Tensor, is_started, keras, layers, ops, prepare_for_model_files, require_tensorflow, start
+from ecoc_keras.backend.devices import (
+    environment,
+    full_precision,
+    has_gpu,
+    maps_over_weights,
+    mixed_precision,
+    start_deterministic,
+    varying_shapes_are_cheap,
+)
+from ecoc_keras.backend.starting import (
+    Model,
+    Tensor,
+    is_started,
+    keras,
+    layers,
+    ops,
+    prepare_for_model_files,
+    require_tensorflow,
+    start,
+)
 from ecoc_keras.backend.training import training_loop
 
 __all__ = [

@@ -37,7 +37,9 @@ def training_loop(
     return _jax_loop(make_batch, loss_of, trainable, others, optimizer)
 
 
-def _tensorflow_loop(make_batch: _BatchMaker, loss_of: _BatchLoss, trainable: list[Any], optimizer: Any) -> _CompiledLoop:
+def _tensorflow_loop(
+    make_batch: _BatchMaker, loss_of: _BatchLoss, trainable: list[Any], optimizer: Any
+) -> _CompiledLoop:
     tf = tensorflow()
     traced = None
 

@@ -70,3 +70,16 @@ def _sample_of_each_class(labels: np.ndarray) -> np.ndarray:
     order, classes = draw(len(labels), len(labels), 0), np.unique(labels)
     per_class = max(_MIN_PER_CLASS, _TRAINING_SAMPLE // len(classes))
     return np.sort(np.concatenate([order[labels[order] == label][:per_class] for label in classes]))
+
+
+# Former names, for files that still import them.
+def __getattr__(name: str):  # type: ignore[no-untyped-def]
+    from pkgutil import resolve_name
+
+    homes = {
+        "calibrated": "calibration.fitting:calibrate_classifier",
+        "covers_the_classes": "calibration.held_out:covers_the_classes",
+    }
+    if name not in homes:
+        raise AttributeError(name)
+    return resolve_name(f"ecoc_keras.{homes[name]}")

@@ -220,3 +220,16 @@ def read_code(path: Path) -> np.ndarray:
 def _is_header(values: list[float]) -> bool:
     """Return whether a line with these numbers is a header: it has none, or it numbers the columns as 0, 1, 2..."""
     return not values or (len(values) > 2 and bool((np.diff(values) == 1).all()) and max(values) > 1)
+
+
+# Former names, for files that still import them.
+def __getattr__(name: str):  # type: ignore[no-untyped-def]
+    from pkgutil import resolve_name
+
+    homes = {
+        "released_matrix": "models.architectures.released:released_matrix",
+        "spare_rows": "models.architectures.released:spare_rows",
+    }
+    if name not in homes:
+        raise AttributeError(name)
+    return resolve_name(f"ecoc_keras.{homes[name]}")

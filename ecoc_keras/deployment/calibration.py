@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from ecoc_keras.calibration.fitting import calibrate_classifier
-from ecoc_keras.calibration.held_out import ASK_FOR_NEW_IMAGES, calibration_record, require_enough_classes, unused_images
+from ecoc_keras.calibration.held_out import (
+    ASK_FOR_NEW_IMAGES,
+    calibration_record,
+    require_enough_classes,
+    unused_images,
+)
 from ecoc_keras.data.dataset import Dataset, RawData, Side, Split, digests_of, is_named
 from ecoc_keras.data.labels import composed
 from ecoc_keras.data.loading import identify, labels_file, read_source
@@ -157,7 +162,7 @@ def _read_new_images(
     )
     raw = read_source(source, data_dir or data.data_dir, reading)
     examples = replace(raw.examples, labels=_model_labels(run, name, raw)[raw.examples.labels])
-    examples = replace(examples, known_digests=examples.digests)  # They are computed once, before channels change.
+    examples = replace(examples, known_digests=examples.digests)  # Hash the pixels now, before their channels change.
     held = unused_images(
         examples,
         run.facts.data_class_names,

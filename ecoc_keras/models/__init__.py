@@ -1,1 +1,7 @@
-"""Networks that output codeword logits, and the classifier that decodes them."""
+"""Networks that output the logits of a code, and the `Classifier` that decodes them.
+
+- `classifier` wraps any trained model for prediction and measurement, and `checks` tests what measurements assume of it.
+- `building` puts a code on a user's backbone, and builds the paper's models, which `catalog` names.
+- `architecture` is the base class of the networks that `train` can build, and `architectures/` holds ours.
+- `keras_files` saves models, and opens them safely.
+"""

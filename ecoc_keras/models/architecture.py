@@ -1,6 +1,5 @@
-"""The network under a model's code."""
+"""`Architecture`: the base class of the networks that `train` and `build_model` can put under a code."""
 
-import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ecoc_keras.backend import Model, Tensor, keras, layers
+from ecoc_keras.backend import Model, Tensor, keras
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.profiles import Profile
 from ecoc_keras.errors import EcocError
@@ -19,19 +18,35 @@ from ecoc_keras.seams import Seam
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """Which of a model's networks to build: its `index`, how many `bits` it outputs, and the run's `seed`."""
+    """The member of an ensemble that an architecture is asked to build. A single network is the only member.
+
+    Attributes:
+        image_shape: The height, width and channels of its images.
+        bits: The number of logits that it must output.
+        index: Its place in the ensemble, from 0.
+        seed: The run's seed, which is the same for all members.
+        examples: Some training images as bytes, for layers that are initialised from data. It is None without data.
+    """
 
     image_shape: tuple[int, ...]
     bits: int
     index: int
     seed: int
-    examples: np.ndarray | None = None  # some training images, as bytes, where there is data
+    examples: np.ndarray | None = None
 
 
 class Architecture(Seam):
-    """How to build a member. A subclass needs a `name` and `logits`, and its fields are stored with the run.
+    """A kind of network. Subclass it to train your own, and choose that with `architecture=` or `--architecture`.
 
-    Keras's own initialisers are seeded for it, by the run and the member.
+    A subclass needs only a `name` and `logits`, which is called once for each member of an ensemble. Its fields are its
+    settings, and are stored with the run. Keras's initialisers are seeded for it, so that a run can be repeated and
+    each member starts from different weights.
+
+    Attributes:
+        recipe: The name of the recipe that it is trained with by default.
+        is_the_papers: True if it is one of the paper's networks, so that tables compare it with the published figures.
+        attack_share: The share of a recipe's attack steps that it needs in adversarial training.
+        longest_side: The size in pixels that photographs are shrunk to by default, or None for the usual size.
 
     >>> class Perceptron(Architecture):
     ...     name = "perceptron"
@@ -45,72 +60,25 @@ class Architecture(Seam):
 
     kind = "architecture"
     home = "ecoc_keras.models.architectures"
-    recipe: ClassVar[str] = "quick"  # its default
-    is_the_papers: ClassVar[bool] = False  # and so has published figures
-    attack_share: ClassVar[float] = 1.0  # of a recipe's attack steps, where fewer find the worst case
-    longest_side: ClassVar[int | None] = None  # that photographs are shrunk to by default, if not the usual one
+    recipe: ClassVar[str] = "quick"
+    is_the_papers: ClassVar[bool] = False
+    attack_share: ClassVar[float] = 1.0
+    longest_side: ClassVar[int | None] = None
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
-        """From symbolic images (batch, height, width, channels) in [0, 1] to logits (batch, member.bits)."""
+        """Apply new Keras layers to the images, and return the member's logits.
+
+        Args:
+            images: A symbolic tensor of shape (batch, height, width, channels), with pixels in [0, 1].
+            member: The member to build.
+
+        Returns:
+            A symbolic tensor of shape (batch, member.bits), with no activation applied.
+        """
         raise NotImplementedError
 
-    def prepared(self, weights: Path | None, *, size_is_given: bool) -> Self:
-        """With any pretrained weights at hand. This comes before the data is read, so that it fails at once."""
-        if weights:
-            raise EcocError(f"{self.title()} takes no --weights. Drop it, or add --architecture resnet18.")
-        return self
-
-    def suited(self, profile: Profile, *, ensemble: bool) -> Self:
-        """With the settings that depend on the data and the model's name filled in."""
-        return self
-
-    def widened(self, factor: float) -> Self:
-        """With so many times the filters and units. This comes after `suited`."""
-        raise EcocError(f"{self.title()} has no --width. Drop it, or choose one that has, such as compact or ramp.")
-
-    def image_size(self) -> tuple[int, int] | None:
-        """The height and width to read images at, where the network needs or prefers one."""
-        return None
-
-    @property
-    def members_are_alike(self) -> bool:
-        """Whether members of one width differ only in their weights, and so can share a compiled step."""
-        return False
-
-    @property
-    def members_share_a_start(self) -> bool:
-        """Whether all members begin with the same weights, up to their last layer."""
-        return False
-
-    @property
-    def runs_best_in_pieces(self) -> bool:
-        """Whether parts of a batch side by side beat all cores sharing each operation."""
-        return False
-
-    def papers_code(self, code: Code) -> Code:
-        """The code that the `paper` recipe takes in place of this one of ours."""
-        return code
-
-    def papers_defaults(self, profile: Profile) -> dict[str, Any]:
-        """The `learning_rate` and the `augmentation` of the `paper` recipe, where they depend on the network."""
-        return {}
-
-    def with_side_view(self, member: Model) -> Callable[..., Tensor] | None:
-        """The same layers with a second input, if part of the network trains on a grey view of its own."""
-        return None
-
-    def own_layers(self) -> dict[str, Any]:
-        """The registered layers of a user's own that it holds as files, by their names."""
-        return {}
-
-    def keep(self, folder: Path) -> None:
-        """Write into a run's folder whatever is needed besides the settings."""
-
-    def restored(self, folder: Path) -> Self:
-        """With what `keep` wrote there."""
-        return self
-
     def build(self, member: Member) -> Model:
+        """Return a member as a new Keras model, from images to logits."""
         images = keras.Input(member.image_shape)
         with seeded(member.seed, member.index):
             network = keras.Model(images, self.logits(images, member), name=f"member_{member.index}")
@@ -121,69 +89,99 @@ class Architecture(Seam):
             )
         return network
 
+    # Training calls these in this order, to complete the settings before it builds any member.
+
+    def prepared(self, weights: Path | None, *, size_is_given: bool) -> Self:
+        """Return a copy that holds any pretrained weights. This comes before the data is read, so that it fails early.
+
+        Args:
+            weights: The file or folder that the user gave as `--weights`.
+            size_is_given: Whether the user chose the size of the images.
+        """
+        if weights:
+            raise EcocError(f"{self.title()} takes no --weights. Drop it, or add --architecture resnet18.")
+        return self
+
+    def image_size(self) -> tuple[int, int] | None:
+        """Return the height and width to read images at, or None to leave that to the data."""
+        return None
+
+    def suited(self, profile: Profile, *, ensemble: bool) -> Self:
+        """Return a copy with the settings filled in that depend on the kind of data, and on being an ensemble."""
+        return self
+
+    def widened(self, factor: float) -> Self:
+        """Return a copy with `factor` times as many filters and units, for `--width`."""
+        raise EcocError(f"{self.title()} has no --width. Drop it, or choose one that has, such as compact or ramp.")
+
+    # These let training take shortcuts. The defaults are always safe.
+
+    @property
+    def members_are_alike(self) -> bool:
+        """Whether members with equally many bits differ only in their weights, and so can share a compiled step."""
+        return False
+
+    @property
+    def members_share_a_start(self) -> bool:
+        """Whether all members begin with the same weights in all layers but the last, as pretrained ones do."""
+        return False
+
+    @property
+    def runs_best_in_pieces(self) -> bool:
+        """Whether a CPU trains it faster on several parts of a batch at once than by sharing out each operation."""
+        return False
+
+    # These let the `paper` recipe follow the authors' released scripts.
+
+    def papers_code(self, code: Code) -> Code:
+        """Return the code that the `paper` recipe uses in place of this default one."""
+        return code
+
+    def papers_defaults(self, profile: Profile) -> dict[str, Any]:
+        """Return any `learning_rate` and `augmentation` that the `paper` recipe should use for this network."""
+        return {}
+
+    def with_side_view(self, member: Model) -> Callable[..., Tensor] | None:
+        """Return a function that runs a built member on `[images, grey images]`, or None if it takes no such pair.
+
+        The released ensembles have a side path that trains on a grey copy of each image, which is augmented separately.
+        """
+        return None
+
+    # These are for an architecture that needs files as well as settings.
+
+    def keep(self, folder: Path) -> None:
+        """Write those files into a run's folder, so that the run can be resumed without the originals."""
+
+    def restored(self, folder: Path) -> Self:
+        """Return a copy that holds the files which `keep` wrote into this folder."""
+        return self
+
+    def own_layers(self) -> dict[str, Any]:
+        """Return the classes of the user's own layers that those files name, by their registered names."""
+        return {}
+
+
+class BuiltIn(Architecture):
+    """The base class of our own architectures, whose members always have the same structure."""
+
+    @property
+    def members_are_alike(self) -> bool:
+        return True
+
 
 @contextmanager
 def seeded(*entropy: int) -> Iterator[None]:
-    """Keras draws its layers' seeds from Python's generator, and users' code may draw from NumPy's."""
-    states = random.getstate(), np.random.get_state()
+    """Seed the global random generators from these numbers within the block, and restore their states afterwards.
+
+    Keras draws its layers' seeds from Python's generator, and users' code may draw from NumPy's.
+    """
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-
-
-# Layers for our own architectures, whose initial weights follow from one seed on any backend.
-
-
-class Builder:
-    def __init__(self, member: Member, gain: float = 1.0) -> None:
-        self.rng, self.gain = np.random.default_rng((member.seed, member.index)), gain
-
-    def _glorot(self, layer: layers.Layer, x: Tensor, fans: int) -> Tensor:
-        outputs, limit = layer(x), self.gain * math.sqrt(6 / fans)
-        layer.kernel.assign(self.rng.uniform(-limit, limit, layer.kernel.shape).astype(np.float32))
-        return outputs
-
-    def conv(
-        self, x: Tensor, filters: int, size: int = 3, stride: int = 1, activation: str | None = "elu", branches: int = 1
-    ) -> Tensor:
-        layer = layers.Conv2D(
-            filters * branches, size, stride, "same", activation=activation, kernel_initializer="zeros"
-        )
-        return self._glorot(layer, x, size * size * (x.shape[-1] + filters))
-
-    def dense(self, x: Tensor, units: int, activation: str | None = None) -> Tensor:
-        return self._glorot(layers.Dense(units, activation, kernel_initializer="zeros"), x, x.shape[-1] + units)
-
-    def branch_dense(self, x: Tensor, units: int, activation: str | None = None) -> Tensor:
-        """A separate dense layer for each branch (the axis before the last), as one operation."""
-        equation = "bpki,kpio->bko" if len(x.shape) == 4 else "bki,kio->bko"
-        branches = x.shape[-2]
-        layer = layers.EinsumDense(equation, (branches, units), activation, "ko", kernel_initializer="zeros")
-        return self._glorot(layer, x, math.prod(x.shape[1:]) // branches + units)
-
-
-class BuiltIn(Architecture):
-    @property
-    def members_are_alike(self) -> bool:
-        return True
-
-
-def scaled(units: int, factor: float | None) -> int:
-    """To a multiple of four, which processors work in."""
-    return 4 * max(1, round(units * (factor or 1) / 4))
-
-
-def halvings(images: Tensor) -> int:
-    """The paper's three, and more for images larger than its own."""
-    return max(3, math.ceil(math.log2(max(images.shape[1:3]) / 4)))
-
-
-def flattened(x: Tensor) -> Tensor:
-    """The feature maps of large images are pooled first, so that the dense layer after them stays the same size."""
-    factor = math.ceil(max(x.shape[1:3]) / 8)
-    return layers.Flatten()(x if factor == 1 else layers.AveragePooling2D(factor, padding="same")(x))
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

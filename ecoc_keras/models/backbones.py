@@ -1,4 +1,4 @@
-"""From a file, a model or a function to the backbones of a run's members."""
+"""Turning a user's `.keras` file, Keras model or model-making function into an architecture to train."""
 
 import hashlib
 import inspect
@@ -12,104 +12,139 @@ from typing import Any
 import keras
 
 from ecoc_keras.errors import EcocError
-from ecoc_keras.graphs.inputs import declared_shape, divides_bytes, fitting_size
-from ecoc_keras.graphs.trunks import find_ending
+from ecoc_keras.graphs.inputs import declared_shape, required_size
+from ecoc_keras.graphs.last_step import find_last_step
+from ecoc_keras.graphs.pixel_values import divides_bytes
 from ecoc_keras.models.architecture import seeded
-from ecoc_keras.models.architectures.own import Own
+from ecoc_keras.models.architectures.own import OwnNetwork
 from ecoc_keras.models.keras_files import PackedModel, load_model
 from ecoc_keras.progress import say
 from ecoc_keras.settings import described
 
+# A model's config names the module of each layer. Runs store digests in which our layers have this module, so they are
+# always hashed with it, whichever file they are in.
+_HASHED_MODULE = "ecoc_keras.coding.layers"
+
 
 class Backbones:
-    """A function is called once for each member, under its seed, and with the image shape if it takes an argument."""
+    """A user's own network, as it was given to `train`. Once the data is known, `architecture` makes it trainable.
+
+    Args:
+        given: A `.keras` file, a Keras model, or a function that makes a model. A function is called once for each
+            member, with that member's seed in force. If it takes an argument, it is given the image shape.
+        seed: The run's seed.
+
+    Attributes:
+        name: What to call the network in messages and in the run's record.
+        models: The user's models that `architecture` last made its backbones from.
+    """
 
     def __init__(self, given: Any, seed: int) -> None:
-        self.seed, self.make = seed, None
-        self.models: list[keras.Model] = []  # What `architecture` last made its backbones from.
+        self.seed = seed
+        self.models: list[keras.Model] = []
+        self._function: Callable[..., Any] | None = None
         if isinstance(given, str | os.PathLike):
-            self.name, self.one = Path(given).name, load_model(Path(given).expanduser())
+            self.name, self._model = Path(given).name, load_model(Path(given).expanduser())
         elif isinstance(given, keras.Model):
-            self.name, self.one = "model", given
+            self.name, self._model = "model", given
         elif callable(given) and not isinstance(given, keras.Layer):
-            self.name, self.make = getattr(given, "__name__", "function").strip("<>"), given
+            self.name, self._function = getattr(given, "__name__", "function").strip("<>"), given
         else:
             raise EcocError(
                 "The architecture is a name, a .keras file, a Keras model or a function that makes one; "
                 f"got {described(given)}."
             )
 
+    def image_size(self) -> tuple[int, int] | None:
+        """Return the height and width that the network needs, or None if it takes any."""
+        if self._takes_shape:
+            return None
+        return required_size(declared_shape(self._call(self._function, 0) if self._function else self._model))
+
+    def architecture(self, image_shape: tuple[int, ...], members: int, pixel_scale: float | None) -> OwnNetwork:
+        """Return the architecture for images of this shape. A classifier's head is taken off the network first."""
+        if self._function:
+            self.models = [self._call(self._function, index, image_shape) for index in range(members)]
+        elif self._model.built:
+            self.models = [self._model]
+        else:
+            raise EcocError("The backbone has no weights yet. Start it with keras.Input((height, width, channels)).")
+        backbones = [_without_head(model) for model in self.models]
+        if backbones[0] is not self.models[0]:
+            say(f"{self.name} ends in a classifier's head, which the code's head replaces.")
+        if pixel_scale is None and divides_bytes(backbones[0]):
+            say(f"{self.name} scales its input down itself, so it gets pixels from 0 to 255.")
+            pixel_scale = 255
+        packed = tuple(PackedModel.of(backbone, self.name) for backbone in backbones)
+        return OwnNetwork(
+            source=self.name,
+            digest=_digest(backbones),
+            pixel_scale=pixel_scale or 1,
+            input_size=required_size(declared_shape(backbones[0])),
+            backbones=packed,
+        )
+
     @cached_property
     def _takes_shape(self) -> bool:
-        parameters = inspect.signature(self.make).parameters.values() if self.make else ()
+        """Whether the user gave a function that needs a positional argument."""
+        parameters = inspect.signature(self._function).parameters.values() if self._function else ()
         return any(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
 
-    def _made(self, make: Callable[..., Any], index: int, image_shape: tuple[int, ...] = ()) -> keras.Model:
-        with seeded(self.seed, index, 1):
-            model = make(image_shape) if self._takes_shape else make()
+    def _call(self, function: Callable[..., Any], index: int, image_shape: tuple[int, ...] = ()) -> keras.Model:
+        """Return the model that the user's function makes for the member with this index."""
+        with seeded(self.seed, index, 1):  # The last number keeps this seed apart from that of the member's head.
+            model = function(image_shape) if self._takes_shape else function()
             if not isinstance(model, keras.Model):
                 raise EcocError(f"{self.name} must return a Keras model; got {described(model)}.")
             if not model.built and image_shape:
                 model(keras.Input(image_shape))
         return model
 
-    def image_size(self) -> tuple[int, int] | None:
-        if self._takes_shape:
-            return None
-        return fitting_size(declared_shape(self._made(self.make, 0) if self.make else self.one))
-
-    def architecture(self, image_shape: tuple[int, ...], members: int, pixel_scale: float | None) -> Own:
-        if self.make is None and not self.one.built:
-            raise EcocError("The backbone has no weights yet. Start it with keras.Input((height, width, channels)).")
-        given = [self._made(self.make, index, image_shape) for index in range(members)] if self.make else [self.one]
-        self.models, backbones = given, list(map(_without_head, given))
-        if backbones[0] is not given[0]:
-            say(f"{self.name} ends in a classifier's head, which the code's head replaces.")
-        if pixel_scale is None and divides_bytes(backbones[0]):
-            say(f"{self.name} scales its input down itself, so it gets pixels from 0 to 255.")
-            pixel_scale = 255
-        packed = tuple(PackedModel.of(backbone, self.name) for backbone in backbones)
-        return Own(
-            source=self.name,
-            digest=_digest(backbones),
-            pixel_scale=pixel_scale or 1,
-            input_size=fitting_size(declared_shape(backbones[0])),
-            backbones=packed,
-        )
-
 
 def _without_head(model: keras.Model) -> keras.Model:
-    """A dense layer on top of probabilities would learn next to nothing."""
-    ending = find_ending(model)
-    if ending is None:
+    """Return a classifier without its last activation and dense layer, and any other model as it is.
+
+    The code's head needs features. On top of class probabilities, it would learn next to nothing.
+    """
+    last = find_last_step(model)
+    if last is None:
         return model
-    if ending.step.kind == "Decoder":
-        model = ending.without_step()
-    elif "softmax" in (ending.squashing or "") or (ending.squashing and model.output_shape[1:] == (1,)):
-        model = ending.without_squashing()
-    elif not any(step.kind == "Codewords" for step in ending.passed):
+    has_one_output = last.squashing is not None and model.output_shape[1:] == (1,)
+    if last.step.kind == "Decoder":
+        model = last.without_step()
+    elif last.squashing in ("softmax", "log_softmax") or has_one_output:
+        model = last.without_squashing()
+    elif not any(step.kind == "Codewords" for step in last.passed):
         return model
-    ending = find_ending(model)
-    return ending.without_step() if ending and ending.step.kind == "Dense" else model
+    last = find_last_step(model)
+    return last.without_step() if last and last.step.kind == "Dense" else model
 
 
 def _digest(models: list[keras.Model]) -> str:
-    """Of the structure and the weights. Not of the names, which Keras numbers anew at each call."""
+    """Return a hash of the models' structure and weights."""
     digest = hashlib.sha256()
-    names: dict[str, int] = {}
-
-    def unnamed(config: Any, key: str = "") -> Any:
-        if isinstance(config, dict):
-            return {k: unnamed(v, k) for k, v in config.items() if k not in ("shared_object_id", "compile_config")}
-        if isinstance(config, list | tuple):
-            return [unnamed(item) for item in config]
-        if not isinstance(config, str):
-            return config
-        return names.setdefault(config, len(names)) if key == "name" else names.get(config, config)
-
     for model in models:
-        names.clear()
-        digest.update(json.dumps(unnamed(keras.saving.serialize_keras_object(model)), default=str).encode())
+        config = _repeatable(keras.saving.serialize_keras_object(model), {})
+        digest.update(json.dumps(config, default=str).encode())
         for weight in model.get_weights():
             digest.update(weight.tobytes())
     return digest.hexdigest()[:16]
+
+
+def _repeatable(config: Any, numbers: dict[str, int], key: str = "") -> Any:
+    """Return a Keras config without what differs each time that the same model is made.
+
+    Keras gives layers new names each time, so each name is replaced by a number, which `numbers` remembers.
+    """
+    if isinstance(config, dict):
+        ignored = ("shared_object_id", "compile_config")
+        return {name: _repeatable(value, numbers, name) for name, value in config.items() if name not in ignored}
+    if isinstance(config, list | tuple):
+        return [_repeatable(item, numbers) for item in config]
+    if not isinstance(config, str):
+        return config
+    if key == "name":
+        return numbers.setdefault(config, len(numbers))
+    if key == "module" and config.startswith("ecoc_keras."):
+        return _HASHED_MODULE
+    return numbers.get(config, config)

@@ -14,18 +14,22 @@ from ecoc_keras.data.profiles import find_profile, guess_profile
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.architecture import Architecture, Member
 from ecoc_keras.models.catalog import find_model, member_widths
-from ecoc_keras.models.classifier import Classifier, of_logits
+from ecoc_keras.models.classifier import Classifier, classifier_from_logits
 from ecoc_keras.settings import Count, Whole, checked, described
 
-# Code heads on a user's own backbone.
+_ENSEMBLE_NAME = "ensemble"
 
 
 def code_head(backbone: keras.Model, code: CodeLike) -> keras.Model:
-    """A model from images to the logits of `code`, of shape (batch, bits).
+    """Put a dense layer with one output for each bit of a code on top of your own backbone.
 
     Args:
         backbone: A Keras model from images to features. Feature maps are averaged over their positions.
         code: A `Code`, or its matrix.
+
+    Returns:
+        A Keras model from images to logits of shape (batch, bits), which carries the code. Compile it with
+        `code_loss(code)`, and wrap it in a `Classifier` to get classes and probabilities.
 
     >>> backbone = keras.Sequential([keras.Input((28, 28, 1)), layers.Conv2D(8, 3, activation="relu")])
     >>> code_head(backbone, Code.hadamard(10)).output_shape
@@ -33,18 +37,23 @@ def code_head(backbone: keras.Model, code: CodeLike) -> keras.Model:
     """
     code = Code.of(code)
     images = _input_for(backbone)
-    return keras.Model(images, Codewords(code)(layers.Dense(code.bits)(pooled_features(backbone, images))))
+    logits = layers.Dense(code.bits)(pooled_features(backbone, images))
+    return keras.Model(images, Codewords(code)(logits))
 
 
 def code_ensemble(make_backbone: Callable[[], keras.Model], code: CodeLike, members: int | None = None) -> keras.Model:
-    """Like `code_head`, with a new backbone for each member and the bits divided among them.
+    """Build an ensemble whose members each have their own backbone, and output their own share of a code's bits.
 
-    The loss is a mean over bits, so `fit` gives each member the gradient of its own bits alone.
+    Members share no weights, so fooling one doesn't fool the others. The loss is a mean over bits, so one call of `fit`
+    gives each member the gradient of its own bits alone.
 
     Args:
-        make_backbone: Returns a new Keras model from images to features at each call.
+        make_backbone: A function that returns a new Keras model from images to features at each call.
         code: A `Code`, or its matrix.
-        members: Up to one for each bit. By default 4 if that divides the bits, else 2.
+        members: The number of members, up to one for each bit. The default is 4 if that divides the bits, else 2.
+
+    Returns:
+        A Keras model from images to logits of shape (batch, bits), to be used like the one from `code_head`.
 
     >>> make = lambda: keras.Sequential([keras.Input((28, 28, 1)), layers.Conv2D(8, 3, activation="relu")])
     >>> code_ensemble(make, Code.hadamard(10)).output_shape
@@ -65,9 +74,9 @@ def code_ensemble(make_backbone: Callable[[], keras.Model], code: CodeLike, memb
         raise EcocError("The backbones share trainable weights. Make the function build a new model at each call.")
     logits = []
     for index, (backbone, width) in enumerate(zip(backbones, widths, strict=True)):
-        # Wrapped, since backbones from keras.applications all have the same name.
-        own = _input_for(backbone)
-        member = keras.Model(own, layers.Dense(width)(pooled_features(backbone, own)), name=f"member_{index}")
+        # Each backbone is nested in a model with a name of its own, since those from keras.applications all have one.
+        inputs = _input_for(backbone)
+        member = keras.Model(inputs, layers.Dense(width)(pooled_features(backbone, inputs)), name=f"member_{index}")
         logits.append(member(images))
     return keras.Model(images, Codewords(code)(layers.Concatenate()(logits)))
 
@@ -81,6 +90,7 @@ def _input_for(backbone: keras.Model) -> Any:
 
 
 def pooled_features(backbone: keras.Model, images: Any) -> Any:
+    """Return a backbone's features for symbolic images, averaged over any positions to the shape (batch, features)."""
     features, *others = keras.tree.flatten(backbone(images))
     if others or not 2 <= len(features.shape) <= 4:
         raise EcocError("A backbone has one output: features, or feature maps. Make a keras.Model of that one alone.")
@@ -89,26 +99,21 @@ def pooled_features(backbone: keras.Model, images: Any) -> Any:
     return layers.GlobalAveragePooling1D()(features) if len(features.shape) == 3 else features
 
 
-# A model's members, apart and as one network.
-
-
 def join_members(members: Sequence[keras.Model], code: Code) -> keras.Model:
-    """One network whose logits are those of the members: side by side, or for a softmax their mean."""
+    """Return one network that outputs the members' logits side by side or, for a softmax, their mean."""
     if len(members) == 1:
         return members[0]
     images = keras.Input(members[0].input_shape[1:], name="images")
-    join = keras.layers.Average() if code.decoding.joint else keras.layers.Concatenate()
+    join = layers.Average() if code.decoding.joint else layers.Concatenate()
     logits = join([member(images) for member in members])
-    return keras.Model(images, logits, name="ensemble")
+    return keras.Model(images, logits, name=_ENSEMBLE_NAME)
 
 
 def split_members(network: keras.Model) -> list[keras.Model]:
-    """Undoes `join_members`."""
-    return (
-        [layer for layer in network.layers if isinstance(layer, keras.Model)]
-        if network.name == "ensemble"
-        else [network]
-    )
+    """Return the members of a network that `join_members` made. Any other network is its own only member."""
+    if network.name != _ENSEMBLE_NAME:
+        return [network]
+    return [layer for layer in network.layers if isinstance(layer, keras.Model)]
 
 
 @checked
@@ -123,17 +128,23 @@ def build_model(
     architecture: str | Architecture | None = None,
     activation: str | Decoding | None = None,
 ) -> Classifier:
-    """An untrained model.
+    """Build one of the named models, such as the paper's TanhEns16, without training it.
 
     Args:
-        name: Such as "tanhens16". It chooses the code, the activation and the members.
+        name: A name such as "tanhens16", which chooses the code, the activation and the number of members.
+            `ecoc-keras list` shows the names.
         image_shape: (height, width, channels).
-        classes: How many there are.
-        members: Networks that share out the bits, up to one each. A softmax averages theirs.
-        profile: Whose network sizes to use. By default CIFAR-10's for colour images, and MNIST's for grey ones.
-        seed: Decides the initial weights.
-        architecture: The network under the code, if not the name's own.
-        activation: The decoder's, if not the name's own.
+        classes: The number of classes.
+        members: The number of networks that share out the bits, up to one for each bit. Those of a softmax each output
+            all of the logits, which are then averaged.
+        profile: The data set whose network sizes to use. The default is CIFAR-10's sizes for colour images, and
+            MNIST's for grey ones.
+        seed: The seed of the initial weights.
+        architecture: The network under the code, in place of the one that the name stands for.
+        activation: The code's activation, in place of the one that the name stands for.
+
+    Returns:
+        A `Classifier`. Its `network` is the Keras model to train.
 
     >>> build_model("tanhens16").network.count_params()
     223696
@@ -141,9 +152,9 @@ def build_model(
     spec = find_model(name)
     limits.check_image_size(*image_shape[:2])
     code = spec.code(classes, activation=activation)
-    sizes = find_profile(profile or guess_profile(image_shape))
+    data_profile = find_profile(profile or guess_profile(image_shape))
     chosen = Architecture.of(architecture or spec.architecture).prepared(None, size_is_given=False)
-    chosen = chosen.suited(sizes, ensemble=spec.ensemble)
+    chosen = chosen.suited(data_profile, ensemble=spec.ensemble)
     widths = member_widths(code, members, ensemble=spec.ensemble)
-    parts = [chosen.build(Member(image_shape, bits, index, seed)) for index, bits in enumerate(widths)]
-    return of_logits(join_members(parts, code), code)
+    networks = [chosen.build(Member(image_shape, bits, index, seed)) for index, bits in enumerate(widths)]
+    return classifier_from_logits(join_members(networks, code), code)

@@ -1,4 +1,8 @@
-"""What every figure assumes about a model, checked on the images that it is measured on."""
+"""Checks of what every measurement assumes about a model, made on the images that it is measured on.
+
+A model must give each image one fixed answer, its logits must be the ones that we found in it, and it must get its
+pixels in the form that it learnt from. Otherwise an accuracy or a proof would be wrong without anyone noticing.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,21 +15,71 @@ from ecoc_keras.backend import Model
 from ecoc_keras.data.dataset import Split, draw
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
-from ecoc_keras.graphs.inputs import Inlet
+from ecoc_keras.graphs.inputs import InputAdapter
 from ecoc_keras.graphs.logits import agree, outputs_of
 from ecoc_keras.models.classifier import Classifier
 from ecoc_keras.progress import say
 
+# These are the two reasons why a model may have no fixed answer for an image, worded for messages.
 IS_RANDOM = "The model is random: it answers differently each time, as Dropout called with training=True does"
 DEPENDS_ON_BATCH = "The model's answer depends on the rest of the batch, as BatchNormalization with training=True does"
-_EXAMPLES = 32
-_SCALE_EXAMPLES = 300
+
+# These are the numbers of images that the checks use.
+_STABILITY_EXAMPLES, _FAITHFULNESS_EXAMPLES, _SCALE_EXAMPLES = 32, 128, 300
 # Every input convention is tried on a few images first, and only the most promising ones are tried on the rest.
 _SCREENING_EXAMPLES, _FINALISTS = 40, 3
 # A gain in accuracy of this many standard errors is not put down to luck.
 _SIGNIFICANT = 3
+# A model is refused if another convention raises its accuracy by this much.
 _CLEARLY_BETTER = 0.1
+# A convention counts only if it puts right this share of the mistakes of always guessing the commonest class.
 _BEYOND_GUESSING = 0.2
+
+
+def seed_variables(model: Model) -> list[Any]:
+    """Return the variables that hold the states of the model's random generators."""
+    weights = set(map(id, model.weights))
+    return [variable for variable in model.variables if id(variable) not in weights]
+
+
+def instability(classifier: Classifier, images: np.ndarray) -> str | None:
+    """Return `IS_RANDOM` or `DEPENDS_ON_BATCH` if the model's answer for an image is not fixed, and otherwise None."""
+    network = classifier.network
+    images = as_floats(images[: limits.fit_batch(_STABILITY_EXAMPLES, classifier.image_shape)])
+    noise = np.random.default_rng(0).random((2, *images.shape[1:]), np.float32)
+    images = np.concatenate([images, noise])
+
+    # A model that draws random numbers is random, even if they happen not to change these outputs.
+    seeds = [(variable, variable.numpy()) for variable in seed_variables(network)]
+    first, second = outputs_of(network, images), outputs_of(network, images)
+    drew_numbers = any((variable.numpy() != before).any() for variable, before in seeds)
+    if drew_numbers or not np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True):
+        return IS_RANDOM
+
+    # Run half of the images again in other company. A few answers may differ: where a model rounds its values, the last
+    # bit can change one.
+    regrouped = outputs_of(network, np.concatenate([noise[:1], images[: len(images) // 2]]))[1:]
+    if agree(regrouped, first[: len(regrouped)], network).mean() < 0.5:
+        return DEPENDS_ON_BATCH
+    return None
+
+
+def require_faithful(classifier: Classifier, images: np.ndarray) -> None:
+    """Refuse a model whose outputs on these images don't follow from the logits that were found in it."""
+    sample = images[draw(len(images), limits.fit_batch(_FAITHFULNESS_EXAMPLES, classifier.image_shape), 0)]
+    if not classifier.is_faithful(sample) and not instability(classifier, sample):
+        raise EcocError(
+            "On these images, the logits that were found in the model don't give its own outputs. Pass a model that "
+            "ends before its last activation; or, if it has changed since it was wrapped, make a new Classifier."
+        )
+
+
+def require_same_logits(saved: Classifier, classifier: Classifier) -> None:
+    """Refuse a model that answers differently once it has been saved and opened again as `saved`."""
+    images = np.random.default_rng(0).random((4, *classifier.image_shape), np.float32)
+    same = agree(saved.forward(images).logits, classifier.forward(images).logits, classifier.original).all()
+    if not same and not instability(classifier, images):
+        raise EcocError("Saved and opened again, the model answers differently. Check its own layers' get_config.")
 
 
 @dataclass(frozen=True)
@@ -42,20 +96,21 @@ class _Convention:
         prepared = (self.white * images - np.array(self.mean, np.float32)) / np.array(self.deviation, np.float32)
         return prepared[..., ::-1] if self.bgr else prepared
 
-    def remedy(self, inlet: Inlet) -> str:
-        """Tell the user how to give the model its input in this convention."""
+    def remedy(self, adapter: InputAdapter) -> str:
+        """Return the instructions for giving the model its input in this convention."""
         if self.mean == (0,) and not self.bgr:
             return f"Pass --pixel-scale {self.white}, or use Classifier(model, pixel_scale={self.white})."
-        scale, offset = self.white / np.array(self.deviation), -np.array(self.mean) / np.array(self.deviation)
+        scale = self.white / np.array(self.deviation)
+        offset = -np.array(self.mean) / np.array(self.deviation)
         steps = f"keras.layers.Rescaling({scale.squeeze().round(4).tolist()}, {offset.squeeze().round(4).tolist()})(x)"
         if self.bgr:
             steps = f"keras.ops.flip({steps}, -1)"
-        if inlet.input_shape != inlet.image_shape:
-            arranging = "Permute((3, 1, 2))" if len(inlet.input_shape) == 3 else f"Reshape({inlet.input_shape})"
+        if adapter.input_shape != adapter.image_shape:
+            arranging = "Permute((3, 1, 2))" if len(adapter.input_shape) == 3 else f"Reshape({adapter.input_shape})"
             steps = f"keras.layers.{arranging}({steps})"
         return (
             "Put that preparation in front of it, and give the new model no pixel scale: "
-            f"x = keras.Input({inlet.image_shape}); model = keras.Model(x, model({steps}))"
+            f"x = keras.Input({adapter.image_shape}); model = keras.Model(x, model({steps}))"
         )
 
 
@@ -72,74 +127,41 @@ _IN_RGB = (
 _IN_COLOUR = (*_IN_RGB, *(replace(each, name=f"{each.name}, in BGR order", bgr=True) for each in _IN_RGB))
 
 
-def seed_variables(model: Model) -> list[Any]:
-    """The states of its random generators."""
-    weights = set(map(id, model.weights))
-    return [variable for variable in model.variables if id(variable) not in weights]
-
-
-def instability(classifier: Classifier, images: np.ndarray) -> str | None:
-    """Return `IS_RANDOM` or `DEPENDS_ON_BATCH` if the model's answer for an image is not fixed, and otherwise None."""
-    network = classifier.network
-    images = as_floats(images[: limits.fit_batch(_EXAMPLES, classifier.image_shape)])
-    others = np.random.default_rng(0).random((2, *images.shape[1:]), np.float32)
-    images = np.concatenate([images, others])
-    seeds = [(variable, variable.numpy()) for variable in seed_variables(network)]
-    first, second = outputs_of(network, images), outputs_of(network, images)
-    drew = any((variable.numpy() != before).any() for variable, before in seeds)
-    if drew or not np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True):
-        return IS_RANDOM
-    # Most, not all: where a model rounds, the last bit can change one example's answer.
-    regrouped = outputs_of(network, np.concatenate([others[:1], images[: len(images) // 2]]))[1:]
-    if agree(regrouped, first[: len(regrouped)], network).mean() < 0.5:
-        return DEPENDS_ON_BATCH
-    return None
-
-
-def require_faithful(classifier: Classifier, images: np.ndarray) -> None:
-    sample = images[draw(len(images), limits.fit_batch(4 * _EXAMPLES, classifier.image_shape), 0)]
-    if not classifier.is_faithful(sample) and not instability(classifier, sample):
-        raise EcocError(
-            "On these images, the logits that were found in the model don't give its own outputs. Pass a model that "
-            "ends before its last activation; or, if it has changed since it was wrapped, make a new Classifier."
-        )
-
-
-def require_same_logits(saved: Classifier, classifier: Classifier) -> None:
-    images = np.random.default_rng(0).random((4, *classifier.image_shape), np.float32)
-    same = agree(saved.forward(images).logits, classifier.forward(images).logits, classifier.original).all()
-    if not same and not instability(classifier, images):
-        raise EcocError("Saved and opened again, the model answers differently. Check its own layers' get_config.")
-
-
 def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
     """Refuse a model that does clearly better under another usual input convention than on the pixels it is given.
 
     A gain that is small, but too large to be luck, gets a notice instead.
     """
     sample = examples.take(draw(len(examples), _SCALE_EXAMPLES, 0))
-    now = classifier.forward(sample.images).correct(sample.labels)
-    if (~now).sum() < _SIGNIFICANT**2:
+    baseline = classifier.forward(sample.images).correct(sample.labels)
+    if (~baseline).sum() < _SIGNIFICANT**2:
         return  # Putting all of so few mistakes right would still not be significant.
-    tried = _promising_conventions(classifier, sample, now)
+    tried = _promising_conventions(classifier, sample, baseline)
     if not tried:
         return
-    best, then = max(tried.items(), key=lambda item: item[1].sum())
-    guess = np.bincount(sample.labels).max() / len(sample)
-    if _gain_in_standard_errors(now, then) < _SIGNIFICANT or then.mean() <= guess + _BEYOND_GUESSING * (1 - guess):
+    best, improved = max(tried.items(), key=lambda item: item[1].sum())
+    guessing = np.bincount(sample.labels).max() / len(sample)
+    beats_guessing = improved.mean() > guessing + _BEYOND_GUESSING * (1 - guessing)
+    if not beats_guessing or _gain_in_standard_errors(baseline, improved) < _SIGNIFICANT:
         return
+    adapter = classifier.input_adapter
     evidence = (
-        f"it gets {then.mean():.0%} of {len(sample)} images right that way, and {now.mean():.0%} on pixels from 0 to "
-        f"{classifier.inlet.pixel_scale:g}. {best.remedy(classifier.inlet)}"
+        f"it gets {improved.mean():.0%} of {len(sample)} images right that way, and {baseline.mean():.0%} on pixels "
+        f"from 0 to {adapter.pixel_scale:g}. {best.remedy(adapter)}"
     )
-    if then.sum() - now.sum() >= _CLEARLY_BETTER * len(sample):
+    if improved.sum() - baseline.sum() >= _CLEARLY_BETTER * len(sample):
         raise EcocError(f"The model seems to expect {best.name}: {evidence}")
     say(f"The figures may be too low, because the model may expect {best.name}: {evidence}")
 
 
-def _promising_conventions(classifier: Classifier, sample: Split, now: np.ndarray) -> dict[_Convention, np.ndarray]:
-    """Return which images the model gets right under each convention that might beat its present answers, `now`."""
-    scale, count = classifier.inlet.pixel_scale, _SCREENING_EXAMPLES
+def _promising_conventions(
+    classifier: Classifier, sample: Split, baseline: np.ndarray
+) -> dict[_Convention, np.ndarray]:
+    """Return which images the model gets right under each convention that might beat the one that it has.
+
+    `baseline` says which images it gets right as it is.
+    """
+    scale, count = classifier.input_adapter.pixel_scale, _SCREENING_EXAMPLES
 
     def correct(convention: _Convention, start: int, stop: int) -> np.ndarray:
         if start >= len(sample):
@@ -149,12 +171,13 @@ def _promising_conventions(classifier: Classifier, sample: Split, now: np.ndarra
         return classifier.forward(images).correct(sample.labels[start:stop])
 
     conventions = _IN_COLOUR if classifier.image_shape[2] == 3 else _RANGES
-    screened = {each: correct(each, 0, count) for each in conventions if each != _Convention(each.name, white=scale)}
+    others = [each for each in conventions if each != _Convention(each.name, white=scale)]
+    screened = {each: correct(each, 0, count) for each in others}
     finalists = sorted(screened, key=lambda each: -screened[each].sum())[:_FINALISTS]
     return {
         each: np.concatenate([screened[each], correct(each, count, len(sample))])
         for each in finalists
-        if _gain_in_standard_errors(now[:count], screened[each]) > -2  # Anything lower is plainly worse already.
+        if _gain_in_standard_errors(baseline[:count], screened[each]) > -2  # Anything lower is plainly worse already.
     }
 
 

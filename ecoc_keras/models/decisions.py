@@ -1,4 +1,4 @@
-"""What a classifier makes of some images."""
+"""What a classifier makes of a batch of images."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,18 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Decisions:
-    """One row for each image."""
+    """A classifier's outputs, as NumPy arrays with one row for each image.
+
+    Attributes:
+        logits: The network's outputs, of shape (images, bits).
+        correlations: The score of each class, of shape (images, classes). The largest is the prediction.
+        probabilities: The model's probability for each class, which is calibrated if the model is.
+        paper_probabilities: The probabilities by the paper's formula.
+        evidence: The values that calibrated probabilities are made from, of shape (images, classes).
+        features: The network's hidden features, of shape (images, features), if they were asked for.
+        typicality: The share of ordinary images that the model finds more doubtful than this one. To decline 5% of
+            ordinary images, decline those below 0.05. It is None unless the model is calibrated.
+    """
 
     logits: np.ndarray
     correlations: np.ndarray
@@ -16,26 +27,28 @@ class Decisions:
     paper_probabilities: Any = None
     evidence: Any = None
     features: Any = None
-    # From a calibrated model: the share of ordinary images that are more doubtful. To decline 5%, decline below 0.05.
     typicality: np.ndarray | None = None
 
     @property
     def predicted(self) -> np.ndarray:
+        """The number of the class that is predicted for each image."""
         return self.correlations.argmax(axis=1)
 
     @property
     def confidence(self) -> np.ndarray:
+        """The probability of each image's most probable class."""
         return self.probabilities.max(axis=1)
 
     def rivals(self, labels: np.ndarray) -> np.ndarray:
-        """The best wrong class of each example."""
-        return np.where(np.arange(self.correlations.shape[1]) == labels[:, None], -np.inf, self.correlations).argmax(1)
+        """Return the wrong class with the best score for each image, given the true classes."""
+        is_true_class = np.arange(self.correlations.shape[1]) == labels[:, None]
+        return np.where(is_true_class, -np.inf, self.correlations).argmax(axis=1)
 
     def correct(self, labels: np.ndarray) -> np.ndarray:
-        """Whether the true class wins outright. A tie or a NaN is wrong."""
+        """Return whether the true class wins outright for each image. A tie or a NaN counts as wrong."""
         rows = np.arange(len(labels))
         return self.correlations[rows, labels] > self.correlations[rows, self.rivals(labels)]
 
     def judged(self, labels: np.ndarray) -> np.ndarray:
-        """The predicted class, where a tie goes to the wrong one."""
+        """Return the predicted classes as measurements count them: a tie with the true class goes to the wrong one."""
         return np.where(self.correct(labels), labels, self.rivals(labels))

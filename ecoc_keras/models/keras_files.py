@@ -1,4 +1,8 @@
-"""`.keras` files, opened without running anything that they contain."""
+"""Saving `.keras` files, and opening them without running any code that they contain.
+
+A model file may come from a stranger. Keras's safe mode still lets a file name any function in Keras, including those
+that read or download other files. So we read the file's config first, and refuse whatever isn't known to be harmless.
+"""
 
 import io
 import json
@@ -7,30 +11,31 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ecoc_keras import backend, files
 from ecoc_keras.backend import Model, keras
-from ecoc_keras.coding.calibration import Choice, as_choice
 from ecoc_keras.coding.decodings import Decoding
+from ecoc_keras.coding.probabilities import DecoderChoice, as_decoder_choice
 from ecoc_keras.errors import EcocError, first_line
 from ecoc_keras.user_code import is_ours
 
-# Layers that hold code, or that open other files when they are made.
-_UNSAFE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
-_UNSAFE |= {"StringLookup", "IntegerLookup", "TextVectorization"}
+# These layers hold code, or open other files when they are made.
+_UNSAFE_CLASSES = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
+_UNSAFE_CLASSES |= {"StringLookup", "IntegerLookup", "TextVectorization"}
+# A file may name these parts of Keras. The "src" ones are the module names that Keras writes for some of its classes.
 _SAFE_PACKAGES: tuple[str, ...] = ("layers", "activations", "initializers", "regularizers", "constraints", "ops")
 _SAFE_PACKAGES += ("models", "random", "dtype_policies", "quantizers")
 _SAFE_PACKAGES += ("src.models", "src.ops", "src.layers", "src.activations")
-# Its functions download files. Its layers, such as ConvNeXt's, only compute.
+# The functions of keras.applications download files, but its layers, such as ConvNeXt's, only compute.
 _APPLICATIONS = "keras.src.applications."
-_HDF5 = b"\x89HDF"
+_HDF5_SIGNATURE = b"\x89HDF"
 _REMEDY = "Restore it from a copy, or train again."
 
 
 def save_model(model: Model, path: Path) -> None:
+    """Save a model as a `.keras` file. An interruption leaves any earlier file at that path as it was."""
     backend.prepare_for_model_files()
     with files.replacing(path) as temporary:
         try:
@@ -42,91 +47,124 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(path: Path, own_layers: dict[str, Any] | None = None, *, called: str | None = None) -> Model:
-    """`called` is the model's name in messages, where its file is only a temporary one."""
+    """Open a `.keras` file, and refuse one that could run code.
+
+    Args:
+        path: The file.
+        own_layers: The classes of any user's layers that aren't registered in this process, by their registered names.
+        called: What to call the model in messages, if `path` is only a temporary file.
+    """
     name = called or path
+    config = _read_config(path, name)
+    if path.suffix != ".keras":
+        raise EcocError(f"Keras opens only files whose names end in .keras. Rename {name}.")
+    backend.prepare_for_model_files()
+    custom_objects = dict(own_layers or {})
+    for class_name, module in _named_objects(config):
+        if class_name in _UNSAFE_CLASSES:
+            raise _could_run_code(name, class_name)
+        if layer := _application_layer(class_name, module):
+            custom_objects[class_name] = layer
+        elif module.startswith("keras.") and not module.removeprefix("keras.").startswith(_SAFE_PACKAGES):
+            raise _could_run_code(name, f"{module}.{class_name}")
+    try:
+        return keras.saving.load_model(path, custom_objects=custom_objects, compile=False, safe_mode=True)
+    except (*files.UNREADABLE, TypeError) as error:
+        raise EcocError(
+            f"{name} can't be opened ({first_line(_root_cause(error))}). If it has layers of your own, register them "
+            "with keras.saving.register_keras_serializable and import them, or use --plugin. "
+            f"Otherwise it is damaged. {_REMEDY}"
+        ) from error
+
+
+def _read_config(path: Path, name: str | Path) -> Any:
+    """Return the config in a model file, after checking that the file is whole and in a safe format."""
     try:
         content = path.read_bytes()
-        if content.startswith(_HDF5):
+        if content.startswith(_HDF5_SIGNATURE):
             raise EcocError(
                 f"{name} is in Keras's old HDF5 format, which can run code on loading. If you trust it, convert it "
                 "in Python: keras.saving.load_model('old.h5', compile=False).save('new.keras')"
             )
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             config = json.loads(archive.read("config.json"))
-            archive.read("model.weights.h5")  # checks the CRC, and rules out the .npz form, which may hold pickles
+            # Reading the weights checks their CRC, and rules out weights in an .npz file, which may hold pickles.
+            archive.read("model.weights.h5")
     except EcocError:
         raise
     except files.UNREADABLE as error:
         raise files.damaged(name, error, _REMEDY) from error
-    if path.suffix != ".keras":
-        raise EcocError(f"Keras opens only files whose names end in .keras. Rename {name}.")
-    backend.prepare_for_model_files()
-    known = dict(own_layers or {})
-    for kind, module in _objects(config):
-        if layer := _application_layer(kind, module):
-            known[kind] = layer
-        elif kind in _UNSAFE or (module.startswith("keras.") and not module[6:].startswith(_SAFE_PACKAGES)):
-            raise EcocError(
-                f"{name} contains {kind if kind in _UNSAFE else f'{module}.{kind}'}, which could run code on loading. "
-                "Replace it by a registered layer."
-            )
-    try:
-        return keras.saving.load_model(path, custom_objects=known, compile=False, safe_mode=True)
-    except (*files.UNREADABLE, TypeError) as error:
-        cause: BaseException = error
-        while not isinstance(cause, EcocError) and (earlier := cause.__cause__ or cause.__context__):
-            cause = earlier
-        raise EcocError(
-            f"{name} can't be opened ({first_line(cause)}). If it has layers of your own, register them with "
-            f"keras.saving.register_keras_serializable and import them, or use --plugin. "
-            f"Otherwise it is damaged. {_REMEDY}"
-        ) from error
+    return config
 
 
-def stored_calibration(path: Path) -> Choice:
-    """That of a run's model, read without starting Keras."""
+def _named_objects(config: Any) -> Iterator[tuple[str, str]]:
+    """Yield the class name and the module of everything that loading would make. Models are loaded uncompiled."""
+    if isinstance(config, list):
+        for item in config:
+            yield from _named_objects(item)
+    elif isinstance(config, dict):
+        yield str(config.get("class_name")), str(config.get("module"))
+        yield from _named_objects([value for key, value in config.items() if key != "compile_config"])
+
+
+def _application_layer(class_name: str, module: str) -> type | None:
+    """Return the layer class that a model from keras.applications defines under this name, if there is one.
+
+    We look among the classes that Keras has already defined, so that no name from a file is ever imported.
+    """
+    waiting = [keras.Layer] if module.startswith(_APPLICATIONS) else []
+    while waiting:
+        cls = waiting.pop()
+        if cls.__module__ == module and cls.__name__ == class_name:
+            return cls
+        waiting += cls.__subclasses__()
+    return None
+
+
+def _could_run_code(name: str | Path, culprit: str) -> EcocError:
+    return EcocError(f"{name} contains {culprit}, which could run code on loading. Replace it by a registered layer.")
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """Return the error that Keras has wrapped in its own: the first one that is ours, or else the earliest."""
+    while not isinstance(error, EcocError) and (earlier := error.__cause__ or error.__context__):
+        error = earlier
+    return error
+
+
+def stored_calibration(path: Path) -> DecoderChoice:
+    """Return the calibration of the `Decoder` that a run's model file ends in, without starting Keras."""
     try:
         with zipfile.ZipFile(path) as archive:
-            last = json.loads(archive.read("config.json"))["config"].get("layers", [{}])[-1]
-        return as_choice(last.get("config", {}).get("calibration"))
+            last_layer = json.loads(archive.read("config.json"))["config"].get("layers", [{}])[-1]
+        return as_decoder_choice(last_layer.get("config", {}).get("calibration"))
     except (*files.UNREADABLE, TypeError, AttributeError) as error:
         raise files.damaged(path, error, _REMEDY) from error
 
 
 def users_parts(path: Path) -> dict[str, Any]:
-    """Return the registered layers, functions and decoders that a model file names, by those names."""
+    """Return the user's own registered layers, functions and decodings that a model file names, by those names."""
     # A user can have registered layers only if Keras is running.
     registered = keras.saving.get_custom_objects() if backend.is_started() else {}
     parts = {name: part for name, part in registered.items() if not is_ours(part)}
     parts |= {decoding.name: decoding for decoding in Decoding.users_own()}
-    with suppress(*files.UNREADABLE), zipfile.ZipFile(path) as archive:  # Opening the model will name any damage.
+    # A damaged file is passed over here, since opening the model will report the damage.
+    with suppress(*files.UNREADABLE), zipfile.ZipFile(path) as archive:
         config = archive.read("config.json").decode() if parts else ""
         return {name: part for name, part in parts.items() if json.dumps(name) in config}
     return {}
 
 
-def _objects(config: Any) -> Iterator[tuple[str, str]]:
-    """The class and the module of everything that loading would make."""
-    if isinstance(config, list):
-        for item in config:
-            yield from _objects(item)
-    elif isinstance(config, dict):
-        yield str(config.get("class_name")), str(config.get("module"))
-        yield from _objects([value for key, value in config.items() if key != "compile_config"])
-
-
-def _application_layer(kind: str, module: str) -> type | None:
-    if module.startswith(_APPLICATIONS) and kind not in _UNSAFE:
-        with suppress(ImportError):
-            found = getattr(import_module(module), kind, None)
-            if isinstance(found, type) and issubclass(found, keras.Layer) and found.__module__ == module:
-                return found
-    return None
-
-
 @dataclass(frozen=True, eq=False)
 class PackedModel:
-    """A model file in memory, for workers that share no disk with us."""
+    """A model file in memory, with all that it takes to open it in a worker that shares no disk with us.
+
+    Attributes:
+        content: The bytes of the `.keras` file.
+        name: What to call the model in messages.
+        own_layers: The user's own layers and functions that the file names, by their registered names.
+        own_decodings: The user's own `Decoding` classes that the file names.
+    """
 
     content: bytes
     name: str
@@ -135,6 +173,7 @@ class PackedModel:
 
     @classmethod
     def read(cls, path: Path) -> PackedModel:
+        """Pack a model file."""
         parts = users_parts(path)
         decodings = {
             name: part for name, part in parts.items() if isinstance(part, type) and issubclass(part, Decoding)
@@ -144,12 +183,14 @@ class PackedModel:
 
     @classmethod
     def of(cls, model: Model, name: str) -> PackedModel:
+        """Pack a model that is in memory."""
         with tempfile.TemporaryDirectory() as folder:
             save_model(model, Path(folder, "model.keras"))
             packed = cls.read(Path(folder, "model.keras"))
         return replace(packed, name=name)
 
     def unpack(self) -> Model:
+        """Return a new copy of the model."""
         for decoding in self.own_decodings:
             decoding.register()
         with tempfile.TemporaryDirectory() as folder:

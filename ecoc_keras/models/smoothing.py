@@ -1,4 +1,7 @@
-"""Randomised smoothing (Cohen, Rosenfeld and Kolter, 2019): the class that a model gives most often under noise."""
+"""Randomised smoothing (Cohen, Rosenfeld and Kolter, 2019): the class that a model gives most often under noise.
+
+The commands read this file's defaults to print their help, so whatever starts Keras is imported where it is used.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,30 +15,40 @@ if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 ABSTAINED = -1
+# This many noisy copies choose the class. New ones are then drawn to bound its probability.
 _CHOOSING_SAMPLES = 100
 # This many noisy copies in each count of votes are also run alone, to check that their batch didn't affect them.
 _RUN_ALONE = 8
 
 
-class Smoothed(NamedTuple):
-    predicted: np.ndarray  # Each image's class, or ABSTAINED.
-    radius: np.ndarray  # The L2 distance within which the smoothed class doesn't change.
-    votes: np.ndarray  # The share of the noisy copies that each class got.
+class SmoothedPredictions(NamedTuple):
+    """A smoothed model's answers, with one row for each image."""
+
+    predicted: np.ndarray  # This is each image's class, or ABSTAINED if no class clearly has most of the votes.
+    radius: np.ndarray  # The smoothed class doesn't change within this L2 distance.
+    votes: np.ndarray  # This is the share of the noisy copies that each class got.
 
 
 @dataclass(frozen=True)
 class Smoothing:
-    """A prediction and its radius are wrong with a chance of at most `alpha`.
+    """A vote among noisy copies of each image, whose winner provably stays the same within some distance.
+
+        radius = sigma * inverse_normal_cdf(a lower bound on the winner's share of all possible copies)
 
     That holds only if each noisy copy is classified independently of the others. So a model whose answer depends on its
     batch is refused. A random model is given one copy at a time, because a batch may share its random numbers.
+
+    Attributes:
+        sigma: The standard deviation of the Gaussian noise on each pixel.
+        samples: The number of noisy copies of each image.
+        alpha: The greatest chance that a prediction or its radius is wrong.
     """
 
     sigma: float
     samples: int = 2000
     alpha: float = 0.001
 
-    def decide(self, classifier: Classifier, images: np.ndarray, rng: np.random.Generator) -> Smoothed:
+    def decide(self, classifier: Classifier, images: np.ndarray, rng: np.random.Generator) -> SmoothedPredictions:
         """Return the smoothed model's answer for each of these float32 images, and how far it is certified."""
         from scipy.special import betaincinv, ndtri
 
@@ -43,26 +56,28 @@ class Smoothing:
 
         # An accelerator's reduced precision would round differently in batches of different sizes.
         with backend.full_precision():
-            if (cause := instability(classifier, images)) == DEPENDS_ON_BATCH:
+            cause = instability(classifier, images)
+            if cause == DEPENDS_ON_BATCH:
                 raise _batch_refusal()
             count_votes = self._count_one_by_one if cause == IS_RANDOM else self._count_in_batches
-            # The class is chosen by other samples than those that bound its probability.
             chosen = np.array([count_votes(classifier, image, _CHOOSING_SAMPLES, rng).argmax() for image in images])
             counts = np.array([count_votes(classifier, image, self.samples, rng) for image in images])
         wins = counts[np.arange(len(images)), chosen]
-        least = np.where(wins > 0, betaincinv(np.maximum(wins, 1), self.samples - wins + 1, self.alpha), 0)
-        radius = self.sigma * ndtri(np.maximum(least, 0.5))
-        return Smoothed(np.where(least > 0.5, chosen, ABSTAINED), radius, counts / self.samples)
+        # This is the Clopper-Pearson lower bound on the probability of the chosen class.
+        lower_bound = np.where(wins > 0, betaincinv(np.maximum(wins, 1), self.samples - wins + 1, self.alpha), 0)
+        radius = self.sigma * ndtri(np.maximum(lower_bound, 0.5))
+        return SmoothedPredictions(np.where(lower_bound > 0.5, chosen, ABSTAINED), radius, counts / self.samples)
 
     def _noisy_copies(self, image: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        # Clipping is part of the model that is smoothed, which the guarantee leaves free.
+        # Clipping doesn't weaken the guarantee, which holds for any model: it counts as part of the model.
         return np.clip(image + np.float32(self.sigma) * rng.standard_normal((count, *image.shape), "f"), 0, 1)
 
     def _count_in_batches(
         self, classifier: Classifier, image: np.ndarray, total: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Return how many of `total` noisy copies of the image get each class."""
-        size, counts = limits.fit_batch(1000, image.shape), np.zeros(classifier.code.classes, int)
+        size = limits.fit_batch(1000, image.shape)
+        counts = np.zeros(classifier.code.classes, int)
         for start in range(0, total, size):
             copies = self._noisy_copies(image, min(size, total - start), rng)
             decisions = classifier.forward(copies)
@@ -77,7 +92,8 @@ class Smoothing:
         """Return the same counts for a random model, which draws new random numbers for each copy."""
         from ecoc_keras.models.checks import seed_variables
 
-        seeds, counts = seed_variables(classifier.network), np.zeros(classifier.code.classes, int)
+        seeds = seed_variables(classifier.network)
+        counts = np.zeros(classifier.code.classes, int)
         for _ in range(total):
             # On JAX a compiled model doesn't advance its own seeds, and would repeat one draw for every copy.
             for seed in seeds:

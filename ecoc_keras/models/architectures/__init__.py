@@ -1,1 +1,5 @@
-"""Our architectures. Each file here is found by itself, and must not start Keras when it is imported."""
+"""Our architectures.
+
+Every file here is imported to learn the architectures' names, so a new one needs no registering. Listing the names must
+stay quick: import Keras through `ecoc_keras.backend`, and import anything that needs the real Keras inside `logits`.
+"""

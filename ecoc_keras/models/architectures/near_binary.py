@@ -1,19 +1,27 @@
-"""Small networks behind pixel ramps, which absorb changes to black and white pixels."""
+"""Small networks for nearly black-and-white images, such as MNIST's digits.
+
+They start with a `PixelRamp`, a soft threshold that absorbs any small change to a black or a white pixel. An attack can
+then use only the few grey pixels.
+"""
 
 from typing import ClassVar, Self
 
 from ecoc_keras.backend import Tensor, layers
-from ecoc_keras.models.architecture import Builder, BuiltIn, Member, flattened, scaled
+from ecoc_keras.models.architecture import BuiltIn, Member
+from ecoc_keras.models.architectures.blocks import SeededLayers, flattened, scaled_units
 from ecoc_keras.settings import Positive
 
 # The filters, size and stride of each convolution.
 Convolutions = tuple[tuple[int, int, int], ...]
+_SHALLOW: Convolutions = ((32, 4, 2), (64, 4, 2))
 _DEEP: Convolutions = ((32, 3, 1), (32, 4, 2), (64, 3, 1), (64, 4, 2))
 
 
 class _BehindRamps(BuiltIn):
+    """Pixel ramps, some convolutions, and one hidden dense layer. `width` multiplies the filters and the units."""
+
     ramps: ClassVar[tuple[tuple[float, float], ...]]
-    convolutions: ClassVar[Convolutions] = ((32, 4, 2), (64, 4, 2))
+    convolutions: ClassVar[Convolutions] = _SHALLOW
     normalised: ClassVar[bool] = False
 
     width: Positive | None = None
@@ -22,46 +30,55 @@ class _BehindRamps(BuiltIn):
         return self.but(width=factor)
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
-        from ecoc_keras.coding.layers import PixelRamp
+        from ecoc_keras.graphs.layers import PixelRamp
 
-        def activate(x: Tensor) -> Tensor:
-            return layers.Activation("relu")(layers.BatchNormalization(momentum=0.95)(x)) if self.normalised else x
-
-        make, x = Builder(member, gain=0.5 if self.normalised else 1.0), PixelRamp(self.ramps)(images)
+        make = SeededLayers(member, gain=0.5 if self.normalised else 1.0)
         activation = None if self.normalised else "relu"
+        x = PixelRamp(self.ramps)(images)
         for filters, size, stride in self.convolutions:
-            x = activate(make.conv(x, scaled(filters, self.width), size, stride, activation))
-        return make.dense(activate(make.dense(flattened(x), scaled(256, self.width), activation)), member.bits)
+            x = self._normalise(make.conv(x, scaled_units(filters, self.width), size, stride, activation))
+        x = self._normalise(make.dense(flattened(x), scaled_units(256, self.width), activation))
+        return make.dense(x, member.bits)
+
+    def _normalise(self, x: Tensor) -> Tensor:
+        """In a normalised network, apply batch normalisation and then the ReLU that the layer before has left out."""
+        return layers.Activation("relu")(layers.BatchNormalization(momentum=0.95)(x)) if self.normalised else x
 
 
 class Ramp(_BehindRamps):
+    """A network for adversarial training, with one threshold at mid-grey."""
+
     name = "ramp"
-    description = "small, for nearly black-and-white images"
+    description = "a small network for nearly black-and-white images"
     recipe = "adversarial"
-    attack_share = 0.5  # only the few grey pixels are in play
+    attack_share = 0.5  # An attack has only the few grey pixels to work with, so it needs fewer steps.
     ramps = ((0.45, 0.55),)
 
 
 class Steps(_BehindRamps):
-    """Made for tight interval bounds: shallow, and normalised so that ReLUs stay alive (Shi et al., 2021).
+    """A network for tight interval bounds: it is shallow, and normalised so that ReLUs stay alive (Shi et al., 2021).
 
     Three thresholds keep what is certain about a pixel ("at least grey") when the middle one is in doubt.
     """
 
     name = "steps"
-    description = "small, for nearly black-and-white images and proofs"
+    description = "a small network for nearly black-and-white images and proofs"
     recipe = "certified"
     ramps = ((0.31, 0.35), (0.48, 0.52), (0.65, 0.69))
     normalised = True
 
 
 class DeepRamp(Ramp):
+    """`Ramp` with four convolutions."""
+
     name = "deep-ramp"
     description = "ramp with four convolutions in place of two"
     convolutions = _DEEP
 
 
 class DeepSteps(Steps):
+    """`Steps` with four convolutions."""
+
     name = "deep-steps"
     description = "steps with four convolutions in place of two"
     convolutions = _DEEP
