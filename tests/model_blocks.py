@@ -1,4 +1,4 @@
-"""Small models that are put together from unusual blocks."""
+"""Small models that are put together from unusual blocks, to test whatever reads a model's graph."""
 
 import keras
 import numpy as np
@@ -10,6 +10,7 @@ IMAGES = np.random.default_rng(0).random((12, 6, 6, 2), np.float32)
 
 
 def shared(x):
+    """Apply one layer twice."""
     layer = layers.Conv2D(x.shape[-1], 1, activation="tanh")
     return layer(layer(x))
 
@@ -36,6 +37,7 @@ BLOCKS = {
     "shared": shared,
     "channels first": channels_first,
 }
+# Each head is a function that applies it, and the code whose bits it outputs, if any.
 HEADS = {
     "softmax": (lambda x: layers.Dense(3, "softmax")(x), None),
     "sigmoid": (lambda x: ops.sigmoid(layers.Dense(1)(x)), None),
@@ -45,6 +47,7 @@ HEADS = {
 
 
 def composed(blocks, head, seed):
+    """Return a model of the named blocks and head. Its biases and statistics are random too, so that they matter."""
     keras.utils.set_random_seed(seed)
     x = images = keras.Input(IMAGES.shape[1:])
     for name in blocks:
@@ -56,5 +59,6 @@ def composed(blocks, head, seed):
 
 
 def around(block):
+    """Return a model that applies the function `block`, and then a dense layer."""
     images = keras.Input(IMAGES.shape[1:])
     return keras.Model(images, layers.Dense(3)(layers.Flatten()(block(images))))

@@ -1,19 +1,23 @@
-"""The tests of attacks, proofs and robust training once more, on JAX, with TensorFlow out of reach."""
+"""A selection of the tests of attacks, proofs and training, run again on JAX with TensorFlow out of reach."""
 
 from pathlib import Path
 
+import pytest
+
 from support import ROOT, needs_tensorflow, python
 
-SCRIPT = """
+# A module that is None in `sys.modules` can't be imported.
+RUN_PYTEST = """
 import sys, pytest
 sys.modules.update(dict.fromkeys(["tensorflow", "tensorflow_datasets", "cleverhans"]))
-sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "--basetemp", "inner", *sys.argv[1:]]))
+sys.exit(pytest.main(["-q", "-rp", "-p", "no:cacheprovider", "--basetemp", "inner", *sys.argv[1:]]))
 """
+# For each file, this is the `-k` expression that chooses its tests.
 SELECTIONS = {
     "attacks/test_cascade.py": "(linear_model and 10-softmax) or saturated_tanh or both_square or own_pgd or l2_worst",
     "proofs/test_real_graphs.py": "(each_block and (residual or first)) or precision or overflow",
     "proofs/test_smoothing.py": "independent_votes",
-    "models/test_derived_logits.py": "follows_further or (no_fixed and random0)",
+    "graphs/test_logits.py": "follows_further or (no_fixed and random0)",
     "training/test_options.py": "every_recipe and not quick",
     "training/test_fast.py": "compact_learns and softmax",
     "training/test_batches.py": "uneven_parts and adamw",
@@ -21,8 +25,11 @@ SELECTIONS = {
 }
 
 
-@needs_tensorflow
-def test_on_jax():
+@pytest.mark.slow
+@needs_tensorflow  # Without it, the whole suite is already running on JAX.
+def test_the_selected_tests_pass_on_jax():
     chosen = " or ".join(f"({Path(path).name} and ({words}))" for path, words in SELECTIONS.items())
-    printed = python(SCRIPT, *(ROOT / "tests" / path for path in SELECTIONS), "-k", chosen, KERAS_BACKEND="jax")
-    assert "19 passed" in printed
+    printed = python(RUN_PYTEST, *(ROOT / "tests" / path for path in SELECTIONS), "-k", chosen, KERAS_BACKEND="jax")
+    passed = [line for line in printed.splitlines() if line.startswith("PASSED")]
+    for path in SELECTIONS:
+        assert any(path in line for line in passed), f"No test in {path} matches its selection."

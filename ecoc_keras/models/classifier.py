@@ -200,7 +200,7 @@ class Classifier:
         return bool(agree(reproduced, expected, self.original).all())
 
     def kept[T](self, make: Callable[[Classifier], T]) -> T:
-        """Return `make(self)` from a cache. This is for costly things, which are made again only if the network changes.
+        """Return `make(self)` from a cache. It is for costly things, and makes them again only if the network changes.
 
         A function must read the weights at each call, as those of `backend.compile_batched` do. It is made again only
         after `adapt`, whose constants compiling copies. Anything else is also made again when a weight changes.
@@ -255,7 +255,7 @@ class Classifier:
 
     @cached_property
     def ramps(self) -> list[PixelRange]:
-        """The ranges of pixel values within which the network notices a change. For most networks it is all of [0, 1]."""
+        """The ranges of pixel values within which the network notices a change. Most networks have only [0, 1]."""
         return pixel_ramps(self.network)
 
     @property

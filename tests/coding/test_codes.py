@@ -1,3 +1,5 @@
+"""Hadamard codes keep their promised distance and waste no column, and a bad matrix is refused."""
+
 from itertools import combinations
 
 import numpy as np
@@ -9,10 +11,12 @@ from ecoc_keras import Code, EcocError
 
 
 def counted_distance(matrix):
+    """Return the minimum distance, counted pair by pair."""
     return min(int((first != second).sum()) for first, second in combinations(matrix, 2))
 
 
 def different_columns(matrix):
+    """Return the number of different columns, where a column and its negation count as one."""
     return len({tuple(column * column[0]) for column in matrix.T})
 
 
@@ -21,8 +25,9 @@ def test_hadamard_codewords_differ_in_half_their_bits(classes, multiple):
     bits = multiple * 2 ** int(np.ceil(np.log2(classes)))
     code = Code.hadamard(classes, bits)
     assert code.matrix.shape == (classes, bits)
-    assert code.min_distance == counted_distance(code.matrix) >= bits / 2
-    assert (np.abs(code.matrix.sum(axis=0)) < classes).all()
+    assert code.min_distance == counted_distance(code.matrix)
+    assert code.min_distance >= bits / 2
+    assert (np.abs(code.matrix.sum(axis=0)) < classes).all(), "a column is constant"
 
 
 @pytest.mark.parametrize(
@@ -32,9 +37,11 @@ def test_columns_repeat_only_when_the_classes_allow_no_more(classes, bits):
     assert different_columns(Code.hadamard(classes, bits).matrix) == min(bits, 2 ** (classes - 1) - 1)
 
 
-def test_a_thousand_classes():
+def test_a_thousand_classes_get_a_full_distance_and_no_repeated_column():
     code = Code.hadamard(1000)
-    assert (code.bits, code.min_distance, different_columns(code.matrix)) == (1024, 512, 1024)
+    assert code.bits == 1024
+    assert code.min_distance == 512
+    assert different_columns(code.matrix) == 1024
 
 
 @pytest.mark.parametrize("bits", [32, 48, 64])
@@ -46,8 +53,11 @@ def test_an_extended_code_keeps_its_columns_and_its_distance(bits):
     assert different_columns(longer.matrix) == bits
 
 
-def test_own_matrices():
+def test_a_matrix_of_zeros_and_ones_is_stored_as_signs():
     assert Code([[0, 1, 1], [1, 1, 0]]).matrix.tolist() == [[-1, 1, 1], [1, 1, -1]]
+
+
+def test_a_one_hot_matrix_keeps_its_zeros_and_defaults_to_sigmoid():
     assert Code(np.eye(3)).activation == "sigmoid"
     assert Code.identity(3).matrix.tolist() == np.eye(3).tolist()
 
@@ -67,6 +77,6 @@ def test_own_matrices():
         (lambda: Code.identity(4).extended(8), "can't grow"),
     ],
 )
-def test_refusals(make, message):
+def test_an_impossible_code_is_refused_with_the_reason(make, message):
     with pytest.raises(EcocError, match=message):
         make()

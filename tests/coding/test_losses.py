@@ -1,3 +1,5 @@
+"""The Keras losses and the accuracy metric, against values that were worked out by hand."""
+
 import math
 
 import keras
@@ -10,7 +12,7 @@ CODE = Code([[1, -1], [-1, 1]])
 
 
 def test_hinge_by_hand():
-    # (0 + 1.5) / 2 and (1.25 + 0) / 2
+    # The two losses are (0 + 1.5) / 2 and (1.25 + 0) / 2.
     each = BitHinge(CODE, reduction=None)(np.array([0, 1]), np.array([[2.0, 0.5], [0.25, 3.0]]))
     assert np.asarray(each) == pytest.approx([0.75, 0.625])
 

@@ -1,3 +1,5 @@
+"""Calibrated runs from end to end: what they are fitted on, what they decline, and what their tables show."""
+
 import csv
 import io
 import json
@@ -14,8 +16,13 @@ from ecoc_keras import EcocError
 from ecoc_keras.store.runs import open_run
 from support import ROOT, bar_images, save_folder
 
-SAMPLE = ecoc_keras.load_dataset("mnist-sample")
+pytestmark = pytest.mark.slow
 PAIR = (4, 9)
+
+
+@pytest.fixture(scope="module")
+def sample():
+    return ecoc_keras.load_dataset("mnist-sample")
 
 
 def tiny():
@@ -23,26 +30,29 @@ def tiny():
 
 
 def digits(split, wanted, *, others=False):
+    """Return the images of the wanted digits or, with `others`, of all the rest."""
     return split.take(np.flatnonzero(np.isin(split.labels, wanted) != others))
 
 
 @pytest.fixture(scope="module")
-def pair_run(tmp_path_factory):
-    folder, train, test = tmp_path_factory.mktemp("pair"), digits(SAMPLE.train, PAIR), digits(SAMPLE.test, PAIR)
+def pair_run(sample, tmp_path_factory):
+    """A calibrated run that knows only the digits in `PAIR`."""
+    folder, train, test = tmp_path_factory.mktemp("pair"), digits(sample.train, PAIR), digits(sample.test, PAIR)
     np.savez(folder / "pair.npz", x_train=train.images, y_train=train.labels, x_test=test.images, y_test=test.labels)
     return ecoc_keras.train(folder / "pair.npz", "tanh", recipe="quick", epochs=5, out=folder / "run").path
 
 
-def test_two_classes_decline_other_digits_and_few_of_their_own(pair_run, cli):
-    own, others = digits(SAMPLE.test, PAIR), digits(SAMPLE.test, PAIR, others=True).take(np.arange(400))
+def test_two_classes_decline_other_digits_and_few_of_their_own(pair_run, sample, cli):
+    own, others = digits(sample.test, PAIR), digits(sample.test, PAIR, others=True).take(np.arange(400))
     for name, split in (("own", own), ("others", others)):
         save_folder(Path(name), split.images, split.labels, list("0123456789"))
     mine, strange = (
         json.loads(cli("predict", pair_run, name, "--abstain", 0.05, "--json").out) for name in ("own", "others")
     )
-    declined = [np.mean([each["class_name"] is None for each in found]) for found in (mine, strange)]
-    assert 0.01 < declined[0] < 0.12
-    assert declined[1] >= 0.7
+    own_declined = np.mean([each["class_name"] is None for each in mine])
+    others_declined = np.mean([each["class_name"] is None for each in strange])
+    assert 0.01 < own_declined < 0.12
+    assert others_declined >= 0.7
     assert max(each["probability"] for each in strange) < 0.9999
     assert None not in [each.class_name for each in ecoc_keras.predict(pair_run, "others", abstain=0)]
 
@@ -52,8 +62,9 @@ def test_two_classes_decline_other_digits_and_few_of_their_own(pair_run, cli):
     row = ecoc_keras.evaluate(run, ood="others.npz", skip=skip, data_dir=pair_run.parent)
     [point] = (point for point in row["coverage"] if point["rate"] == 0.05)
     right = [each["class_name"] == Path(each["path"]).parent.name for each in mine if each["class_name"]]
-    assert (point["coverage"], point["accuracy"]) == pytest.approx((1 - declined[0], np.mean(right)))
-    assert point["declined"] == pytest.approx({"others": declined[1]})
+    assert point["coverage"] == pytest.approx(1 - own_declined)
+    assert point["accuracy"] == pytest.approx(np.mean(right))
+    assert point["declined"] == pytest.approx({"others": others_declined})
 
 
 def test_the_row_has_both_decoders_and_every_class(pair_run, cli):
@@ -62,7 +73,8 @@ def test_the_row_has_both_decoders_and_every_class(pair_run, cli):
     correlations = np.maximum(np.tanh(classifier.network(test.images / 255)) @ classifier.code.matrix.T, 0) + 1e-6
     papers = correlations / correlations.sum(axis=1, keepdims=True)
     [row] = json.loads(cli("table", pair_run, "--json").out)
-    assert (classifier.class_names, row["decoder"]) == (["4", "9"], "calibrated")
+    assert classifier.class_names == ["4", "9"]
+    assert row["decoder"] == "calibrated"
     assert row["benign"]["log_loss"] == pytest.approx(metrics.log_loss(test.labels, own), rel=1e-3)
     assert row["paper_decoder"]["log_loss"] == pytest.approx(
         -np.log(papers[np.arange(len(test)), test.labels]).mean(), rel=1e-3
@@ -70,11 +82,11 @@ def test_the_row_has_both_decoders_and_every_class(pair_run, cli):
     assert row["benign"]["log_loss"] < row["paper_decoder"]["log_loss"] / 2
     assert row["confusion"]["counts"] == metrics.confusion_matrix(test.labels, own.argmax(axis=1)).tolist()
     precision, recall, *_ = metrics.precision_recall_fscore_support(test.labels, own.argmax(axis=1))
-    assert [(c["precision"], c["accuracy"]) for c in row["classes"].values()] == list(
-        zip(precision, recall, strict=True)
-    )
+    assert [each["precision"] for each in row["classes"].values()] == precision.tolist()
+    assert [each["accuracy"] for each in row["classes"].values()] == recall.tolist()
     lines = [line.split()[:2] for line in cli("table", pair_run, "--quality").out.splitlines()]
-    assert (["run", "calibrated"] in lines, ["run", "paper"] in lines) == (True, True)
+    assert ["run", "calibrated"] in lines
+    assert ["run", "paper"] in lines
 
     random = ecoc_keras.attack(ecoc_keras.load(pair_run), "random", test.images, test.labels, examples=50)
     assert (random.outcomes["confidence"] > 0.9999).all()
@@ -102,20 +114,22 @@ def test_the_fit_never_depends_on_the_test_set(bars):
     np.savez("other.npz", **arrays | {"x_test": arrays["x_test"] // 2, "y_test": arrays["y_test"][::-1]})
     options = {"architecture": lambda: keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten()]), "epochs": 1}
     first, second = (ecoc_keras.train(data, "tanh", **options).calibration for data in (bars, "other.npz"))
-    assert (first, first.examples) == (second, 12)
+    assert first == second
+    assert first.examples == 12
 
 
-def test_only_the_papers_recipe_on_the_papers_data_keeps_its_decoder_and_all_images(capsys):
-    np.savez("mine.npz", images=SAMPLE.train.images[:500], labels=SAMPLE.train.labels[:500])
+def test_only_the_papers_recipe_on_the_papers_data_keeps_its_decoder_and_all_images(sample, capsys):
+    np.savez("mine.npz", images=sample.train.images[:500], labels=sample.train.labels[:500])
     options = {"architecture": tiny, "recipe": "paper", "epochs": 1}
     papers, mine = (ecoc_keras.train(data, "tanh16", **options) for data in ("mnist-sample", "mine.npz"))
     assert "(6,000 images" in capsys.readouterr().err
     model = keras.saving.load_model(papers.model_path)
-    images = SAMPLE.test.images[:9] / 255
+    images = sample.test.images[:9] / 255
     np.testing.assert_allclose(
         model(images), papers.code.probabilities(ecoc_keras.load(papers).network(images)), atol=1e-6
     )
-    assert (papers.decoder, mine.decoder[:10]) == (None, "calibrated")
+    assert papers.decoder is None
+    assert mine.decoder.startswith("calibrated")
 
 
 def test_calibrating_an_old_run_keeps_its_results_and_its_predictions(cli):
@@ -126,16 +140,16 @@ def test_calibrating_an_old_run_keeps_its_results_and_its_predictions(cli):
     test = open_run("finished").load_data().test
     np.savez("new.npz", images=np.concatenate([images, test.images]), labels=np.concatenate([labels, test.labels]))
     done = cli("calibrate", "finished", "new.npz", "--json")
-    assert (json.loads(done.out)["calibration"]["examples"], f"{len(test)} of its test images" in done.err) == (
-        60,
-        True,
-    )
+    assert json.loads(done.out)["calibration"]["examples"] == 60
+    assert f"{len(test)} of its test images" in done.err
     after, [now] = ecoc_keras.load("finished").decide(images), json.loads(cli("table", "finished", "--json").out)
     np.testing.assert_array_equal(after.logits, before.logits)
     assert after.confidence.mean() == pytest.approx(61 / 62, abs=0.01)
     for column in ("robust", "certified", "pgd", "cw", "random", "noise"):
         assert now[column] == then[column]
-    assert (then["decoder"], now["decoder"], now["cw"] is None) == ("paper", "calibrated", False)
+    assert now["cw"] is not None
+    assert then["decoder"] == "paper"
+    assert now["decoder"] == "calibrated"
 
     np.savez("test.npz", images=test.images, labels=test.labels)
     assert "the run's test images" in cli("calibrate", "finished", "test.npz", status=1).err
@@ -157,12 +171,13 @@ def test_a_model_is_never_calibrated_on_its_training_images():
         ecoc_keras.train("noise.npz", "softmax", start_from=run, decoder="calibrated")
 
 
-def test_a_model_in_memory_is_calibrated_and_stays_so_as_a_run():
+def test_a_model_in_memory_is_calibrated_and_stays_so_as_a_run(sample):
     model = keras.Sequential([tiny(), keras.layers.Dense(10), keras.layers.Softmax()])
     model.compile("adam", "sparse_categorical_crossentropy")
-    model.fit(SAMPLE.train.images[:4000] / 255, SAMPLE.train.labels[:4000], epochs=2, verbose=0)
+    model.fit(sample.train.images[:4000] / 255, sample.train.labels[:4000], epochs=2, verbose=0)
+    # Larger logits make the model overconfident, and leave its predictions as they are.
     model.layers[1].set_weights([8 * each for each in model.layers[1].get_weights()])
-    held, test = SAMPLE.train.take(np.arange(4000, 6000)), SAMPLE.test
+    held, test = sample.train.take(np.arange(4000, 6000)), sample.test
     classifier = ecoc_keras.calibrate(model, held.images, held.labels)
     before, after = np.asarray(model(test.images / 255)), np.asarray(classifier.model(test.images / 255))
     assert metrics.log_loss(test.labels, after) < metrics.log_loss(test.labels, before) / 2

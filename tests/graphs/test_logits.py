@@ -7,7 +7,6 @@ from keras import layers, ops
 
 import ecoc_keras
 from ecoc_keras import Classifier, Code, Decoder, EcocError
-from ecoc_keras.models import keras_files
 from support import bar_images, needs_tensorflow
 
 IMAGES, LABELS = bar_images(60)
@@ -21,7 +20,9 @@ def model_of(head, shape=(8, 8, 1)):
     return keras.Model(images, head(layers.Flatten()(images) - 0.2))
 
 
-class Own(layers.Layer):
+class OwnLayer(layers.Layer):
+    """A user's layer, whose function can't be read from the model's graph."""
+
     def __init__(self, function):
         super().__init__()
         self.function = function
@@ -36,11 +37,11 @@ class Own(layers.Layer):
         lambda x: ops.sigmoid(layers.Dense(1)(x)),
         lambda x: layers.Activation("linear", dtype="float32")(layers.Dense(1, "sigmoid")(x)),
         lambda x: layers.Flatten()(layers.Conv2D(1, 8, activation="sigmoid")(layers.Reshape((8, 8, 1))(x))),
-        lambda x: Own(ops.sigmoid)(layers.Dense(1)(x)),
+        lambda x: OwnLayer(ops.sigmoid)(layers.Dense(1)(x)),
         lambda x: ops.hard_sigmoid(layers.Dense(1)(x)),
     ],
 )
-def test_one_probability_in_any_spelling(head):
+def test_a_single_probability_is_kept_however_the_model_computes_it(head):
     model = model_of(head)
     own = np.asarray(model(FLOATS))[:, 0]
     assert 5 < (own > 0.5).sum() < 55
@@ -51,7 +52,7 @@ def test_one_probability_in_any_spelling(head):
     ("head", "probabilities"),
     [
         (lambda x: layers.Dense(10, "sigmoid")(x), lambda own: own / own.sum(axis=1, keepdims=True)),
-        (lambda x: Own(ops.sigmoid)(layers.Dense(10)(x)), lambda own: own / own.sum(axis=1, keepdims=True)),
+        (lambda x: OwnLayer(ops.sigmoid)(layers.Dense(10)(x)), lambda own: own / own.sum(axis=1, keepdims=True)),
         (lambda x: ops.log_softmax(layers.Dense(3)(x)), np.exp),
         (lambda x: layers.Average()([layers.Dense(3, "softmax")(x) for _ in range(2)]), np.asarray),
     ],
@@ -74,7 +75,7 @@ def test_tanh_outputs_with_their_code_are_not_squashed_twice():
         Classifier(model, CODE).network(FLOATS), (FLOATS.reshape(60, 64) - 0.2) @ kernel + bias, atol=1e-5
     )
     with pytest.raises(EcocError, match="bits, not logits"):
-        Classifier(model_of(lambda x: Own(ops.tanh)(layers.Dense(8)(x))), CODE)
+        Classifier(model_of(lambda x: OwnLayer(ops.tanh)(layers.Dense(8)(x))), CODE)
 
 
 def test_a_wrapped_model_follows_further_training_and_saves():
@@ -90,14 +91,14 @@ def test_a_wrapped_model_follows_further_training_and_saves():
 
 
 def test_logits_that_hold_only_on_the_probe_are_refused_on_the_users_images():
-    class Moody(layers.Dense):
-        """Says that it ends in a softmax, and doubles that on images as dark as the bars."""
+    class DoublesOnDarkImages(layers.Dense):
+        """A layer that claims to end in a softmax, but doubles its outputs on images as dark as the bars."""
 
         def call(self, inputs):
             outputs, dark = super().call(inputs), ops.mean(inputs, axis=1, keepdims=True) < 0.1
             return ops.where(dark, 2 * outputs, outputs)
 
-    classifier = Classifier(model_of(Moody(3, "softmax")))
+    classifier = Classifier(model_of(DoublesOnDarkImages(3, "softmax")))
     with pytest.raises(EcocError, match="don't give its own outputs"):
         ecoc_keras.attack(classifier, "noise", FLOATS, LABELS)
 
@@ -116,8 +117,10 @@ def test_a_model_with_no_fixed_answer_gets_no_robust_figure(layer, words):
         with pytest.raises(EcocError, match=words):
             measure(model, FLOATS, LABELS)
     row = ecoc_keras.evaluate(model, FLOATS, LABELS)
-    assert [row[name] for name in ("robust", "certified", "pgd", "cw")] == [None] * 4
-    assert (row["benign"]["examples"], words in row["notes"][0]) == (60, True)
+    for name in ("robust", "certified", "pgd", "cw"):
+        assert row[name] is None, name
+    assert row["benign"]["examples"] == 60
+    assert words in row["notes"][0]
 
 
 def test_random_layers_at_inference_are_not_random():
@@ -141,7 +144,8 @@ def test_the_papers_attacks_run_through_a_normalization_layer():
     ):
         ours, theirs = (ecoc_keras.attack(model, name, FLOATS[:10], labels, **options) for model in (inner, plain))
         np.testing.assert_allclose(ours.outcomes["l2"], theirs.outcomes["l2"], atol=1e-3)
-        assert ours.accuracy == theirs.accuracy < 1
+        assert ours.accuracy == theirs.accuracy
+        assert ours.accuracy < 1
 
 
 @needs_tensorflow
@@ -151,21 +155,6 @@ def test_pgd_alone_reports_a_missing_gradient(hide, cli, bars):
     cli("adopt", "hidden.keras", bars, "--out", "run")
     assert "the paper's loss is zero on 30 of 30" in cli("attack", "run", "pgd", "--steps", 2).out
     assert "is zero on 30 of 30" in " ".join(ecoc_keras.table("run").split())
-
-
-@needs_tensorflow
-def test_a_convnext_code_head_opens_and_its_modules_functions_do_not():
-    from keras.src.applications import convnext
-
-    backbone = convnext.ConvNeXt(
-        [1, 1, 1, 1], [4, 4, 4, 4], 0.1, input_shape=(32, 32, 3), include_top=False, weights=None, weights_name=""
-    )
-    network = ecoc_keras.code_head(backbone, CODE)
-    network.save("convnext.keras")
-    images = np.random.default_rng(0).random((2, 32, 32, 3), np.float32)
-    # ConvNeXt normalises pixels from 0 to 255 itself.
-    np.testing.assert_allclose(ecoc_keras.load("convnext.keras").network(images), network(255 * images), atol=1e-4)
-    assert keras_files._application_layer("ConvNeXtTiny", convnext.__name__) is None
 
 
 @pytest.mark.parametrize(
@@ -178,7 +167,7 @@ def test_a_convnext_code_head_opens_and_its_modules_functions_do_not():
         np.ndarray.tolist,
     ],
 )
-def test_one_rule_for_pixels_at_every_entrance(convert):
+def test_predict_and_certify_take_pixels_of_any_type(convert):
     model = model_of(layers.Dense(3))
     expected = np.argmax(model(FLOATS), axis=1)
     np.testing.assert_array_equal(Classifier(model).predict(convert(IMAGES)), expected)

@@ -1,3 +1,5 @@
+"""The named models have the sizes and the structure that the paper's supplement gives them."""
+
 import keras
 import numpy as np
 import pytest
@@ -22,7 +24,8 @@ from ecoc_keras.models.building import split_members
 )
 def test_mnist_models_have_the_supplements_sizes(name, parameters, members):
     network = ecoc_keras.build_model(name).network
-    assert (network.count_params(), len(split_members(network))) == (parameters, members)
+    assert network.count_params() == parameters
+    assert len(split_members(network)) == members
 
 
 def test_cifar_models_have_the_supplements_sizes():
@@ -38,7 +41,8 @@ def test_members_share_no_weights_and_start_differently():
     images = np.random.default_rng(0).random((2, 8, 8, 1), np.float32)
     before = np.asarray(classifier.network(images))
     members[1].set_weights([weight + 0.01 for weight in members[1].get_weights()])
-    assert np.flatnonzero((classifier.network(images) != before).numpy().any(axis=0)).tolist() == [4, 5, 6, 7]
+    changed_bits = np.flatnonzero((np.asarray(classifier.network(images)) != before).any(axis=0))
+    assert changed_bits.tolist() == [4, 5, 6, 7]
     assert not np.allclose(before[:, :4], before[:, 8:12])
 
 
@@ -64,18 +68,27 @@ def test_fused_branches_equal_a_stack_of_layers_for_each_bit():
         np.testing.assert_allclose(branch(features)[:, 0], member(images)[:, bit], atol=1e-5)
 
 
-def test_names_and_member_counts_generalise():
+def test_a_name_without_a_number_gets_the_shortest_code_for_its_classes():
     assert ecoc_keras.build_model("tanh", (8, 8, 1), 100).code.bits == 128
-    assert len(split_members(ecoc_keras.build_model("tanhens4", (8, 8, 1), 2, members=4).network)) == 4
-    assert [m.output_shape[1] for m in split_members(ecoc_keras.build_model("logisticens", (8, 8, 1), 3).network)] == [
-        2,
-        1,
-    ]
-    for name, options, message in [
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "members", "widths"), [("tanhens4", 2, 4, [1, 1, 1, 1]), ("logisticens", 3, None, [2, 1])]
+)
+def test_members_share_out_the_bits_as_evenly_as_they_can(name, classes, members, widths):
+    network = ecoc_keras.build_model(name, (8, 8, 1), classes, members=members).network
+    assert [member.output_shape[1] for member in split_members(network)] == widths
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
         ("tanhens16", {"members": 17}, "at most 16"),
         ("softmax", {"members": 65}, "at most 64 members"),
         ("logisticens10", {"classes": 3}, "without a number"),
         ("tanhenz16", {}, "Did you mean tanhens16"),
-    ]:
-        with pytest.raises(EcocError, match=message):
-            ecoc_keras.build_model(name, **options)
+    ],
+)
+def test_an_impossible_model_is_refused(name, options, message):
+    with pytest.raises(EcocError, match=message):
+        ecoc_keras.build_model(name, **options)

@@ -86,7 +86,7 @@ def test_augmentation_runs_in_training_alone(kind):
         assert np.abs(reopened(FLOATS, training=True) - expected).max() > 0.01
 
 
-def test_none_of_kerass_random_image_layers_acts_outside_training():
+def test_none_of_the_keras_random_image_layers_acts_outside_training():
     arguments = {"factor": 0.5, "height_factor": 0.3, "width_factor": 0.3, "height": 8, "width": 8, "rate": 0.5}
     arguments |= {"stddev": 1.0}
     names = [name for name in dir(layers) if re.match("Rand|Gaussian|.*Dropout(2D)?$|AugMix|CutMix|MixUp|Solar", name)]
@@ -103,12 +103,12 @@ def test_none_of_kerass_random_image_layers_acts_outside_training():
     np.testing.assert_allclose(classifier.forward(images, features=True).probabilities, body(images), atol=1e-5)
 
 
-def test_a_file_that_an_earlier_release_saved_is_not_random():
+def test_a_file_whose_augmenting_layers_are_unwrapped_is_not_random():
     network, images = ecoc_keras.code_head(AUGMENTING["plain"](), Code.hadamard(3, 8)), keras.Input((8, 8, 1))
-    earlier = keras.Model(images, Decoder(Code.hadamard(3, 8))(network(images)), name="classifier")
-    earlier.save("earlier.keras")
+    unwrapped = keras.Model(images, Decoder(Code.hadamard(3, 8))(network(images)), name="classifier")
+    unwrapped.save("unwrapped.keras")
     np.testing.assert_allclose(
-        ecoc_keras.load("earlier.keras").model(FLOATS), earlier(FLOATS, training=False), atol=1e-5
+        ecoc_keras.load("unwrapped.keras").model(FLOATS), unwrapped(FLOATS, training=False), atol=1e-5
     )
 
 

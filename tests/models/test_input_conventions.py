@@ -48,7 +48,7 @@ def test_a_model_that_divides_by_255_gets_bytes(first):
     np.testing.assert_allclose(Classifier(model).decide(IMAGES).probabilities, model(IMAGES, training=False), atol=1e-5)
 
 
-def test_a_code_head_that_divides_by_255_gets_bytes_once():
+def test_a_code_head_that_divides_by_255_is_not_scaled_again_after_saving():
     network = ecoc_keras.code_head(
         keras.Sequential([keras.Input((8, 8, 1)), *model_after(layers.Rescaling(1 / 255)).layers[:-1]]), CODE
     )
@@ -74,7 +74,7 @@ def test_a_model_that_learnt_from_fractions_in_spite_of_its_first_layer_still_ge
     np.testing.assert_allclose(Classifier(model).model(FLOATS), model(FLOATS), atol=1e-5)
 
 
-def test_a_model_that_responds_to_both_ranges_is_asked_about():
+def test_a_model_that_responds_to_both_ranges_needs_an_explicit_scale():
     with pytest.raises(EcocError, match="pass pixel_scale=255"):
         Classifier(model_after(layers.Rescaling(1 / 255), layers.LayerNormalization((1, 2), 1e-12)))
 
@@ -100,6 +100,7 @@ def nearest_colour(prepared, shape=(4, 4, 3)):
 
 
 def with_remedy(model, message):
+    """Return the classifier that a user gets by following the instructions in an error message."""
     if "pixel_scale=255" in message:
         return Classifier(model, pixel_scale=255)
     names = {"keras": keras, "model": model}

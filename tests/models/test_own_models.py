@@ -1,14 +1,15 @@
+"""A user's own Keras model, with a code head or without, trains, saves, exports and is attacked."""
+
 import json
 
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers
 
 import ecoc_keras
 from ecoc_keras import Classifier, Code, EcocError
-from support import bar_images, python
+from support import bar_images, needs_tensorflow, python
 
 IMAGES, LABELS = bar_images(60)
 FLOATS = (IMAGES / 255).astype(np.float32)
@@ -19,10 +20,13 @@ def backbone():
     return keras.Sequential([keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(16, "relu")], name="same_name")
 
 
+@needs_tensorflow
 @pytest.mark.parametrize(
     "make", [lambda: ecoc_keras.code_head(backbone(), CODE), lambda: ecoc_keras.code_ensemble(backbone, CODE)]
 )
-def test_fit_save_export_and_attack(make):
+def test_a_model_with_a_code_head_fits_saves_exports_and_is_attacked(make):
+    import tensorflow as tf
+
     keras.utils.set_random_seed(0)
     network = make()
     network.compile(keras.optimizers.Adam(0.02), ecoc_keras.code_loss(CODE), metrics=[ecoc_keras.CodeAccuracy(CODE)])
@@ -100,7 +104,7 @@ def test_a_saturated_softmax_is_attacked_through_its_logits():
     np.testing.assert_allclose(Classifier(model).network(FLOATS), FLOATS.reshape(60, 64) @ kernel, atol=0.05)
 
 
-def test_one_sigmoid_output_bytes_and_no_channel_axis():
+def test_a_binary_model_that_takes_bytes_without_a_channel_axis_keeps_its_probability():
     model = sequential(layers.Rescaling(1 / 255), layers.Dense(1, "sigmoid"), shape=(8, 8))
     classifier = Classifier(model, pixel_scale=255)
     np.testing.assert_allclose(classifier.model(FLOATS)[:, 1:], model(IMAGES[..., 0]), atol=1e-5)

@@ -1,3 +1,5 @@
+"""The pretrained ResNet-18 computes what PyTorch's does, and trains, enlarges and refuses as it should."""
+
 import json
 import os
 import subprocess
@@ -14,10 +16,10 @@ from sklearn.datasets import load_sample_image
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.coding.layers import Enlarge
 from ecoc_keras.models.architectures.resnet import ResNet18
 from support import COMMAND, python, save_bars
 
+# Each residual block's name, its filters, and whether it halves the image.
 BLOCKS = [
     (f"layer{stage + 1}.{index}", 64 << stage, stage > 0 and index == 0) for stage in range(4) for index in (0, 1)
 ]
@@ -41,7 +43,7 @@ def random_weights():
 
 
 def reference_features(weights, image):
-    """In NumPy and in PyTorch's layout, for one image."""
+    """Return ResNet-18's features for one image, computed in plain NumPy and in PyTorch's layout."""
 
     def windows(x, size, stride, fill=0.0):
         padded = np.pad(x, [(0, 0), *[(size // 2,) * 2] * 2], constant_values=fill)
@@ -74,14 +76,15 @@ def weights(tmp_path_factory):
 
 @pytest.mark.skipif("ECOC_KERAS_TEST_PRETRAINED" not in os.environ, reason="set ECOC_KERAS_TEST_PRETRAINED to download")
 def test_the_real_weights_give_the_references_features_and_name_two_photographs():
-    script = "from ecoc_keras.models import pretrained; print(pretrained.fetch('timm/resnet18.a1_in1k'))"
+    script = "from ecoc_keras.models.architectures.resnet import download_weights; print(download_weights())"
     real = load_file(python(script, **json.loads(os.environ["ECOC_KERAS_TEST_PROXIES"])).strip())
     photos = (Image.open(cbook.get_sample_data("grace_hopper.jpg")), Image.fromarray(load_sample_image("flower.jpg")))
     images = np.stack([np.asarray(photo.resize((224, 224))) for photo in photos]) / 255
     features = features_of(ecoc_keras.build_model("tanh", (224, 224, 3), architecture="resnet18").network, images)
     np.testing.assert_allclose(features[0], reference_features(real, images[0]), atol=1e-4)
     portrait, flower = np.argsort(-(features @ real["fc.weight"].T + real["fc.bias"]))[:, :5]
-    assert (652 in portrait, 985 in flower) == (True, True)  # ImageNet's military uniform and daisy
+    assert 652 in portrait  # This is ImageNet's class "military uniform".
+    assert 985 in flower  # This is "daisy".
 
 
 def test_the_trunk_stays_as_it_was_and_the_head_learns(weights, cli):
@@ -97,13 +100,9 @@ def test_the_trunk_stays_as_it_was_and_the_head_learns(weights, cli):
 def test_small_grey_images_are_enlarged_inside_and_attacked_at_their_own_size(weights, bars):
     run = ecoc_keras.train(bars, "tanhens8", architecture=ResNet18(least_side=16), weights=weights, members=2, epochs=4)
     result = ecoc_keras.attack(run, "confident", eps=0.5, steps=5, targets=1, examples=6)
-    assert (result.outcomes["clean_correct"].all(), result.accuracy, run.facts.working_size) == (True, 0, (16, 16))
-
-
-def test_enlarging_is_pillows_bicubic():
-    image = np.random.default_rng(0).random((5, 7), np.float32)
-    wanted = Image.fromarray(image).resize((20, 12), Image.Resampling.BICUBIC)
-    np.testing.assert_allclose(np.asarray(Enlarge(12, 20)(image[None, ..., None]))[0, ..., 0], wanted, atol=1e-5)
+    assert result.outcomes["clean_correct"].all()
+    assert result.accuracy == 0
+    assert run.facts.working_size == (16, 16)
 
 
 def test_offline_it_says_what_to_do_before_it_reads_the_data(tmp_path):
@@ -115,11 +114,9 @@ def test_offline_it_says_what_to_do_before_it_reads_the_data(tmp_path):
     }
     command = [*COMMAND, "train", "empty", "tanh", "--architecture", "resnet18"]
     [line] = subprocess.run(command, env=environment, capture_output=True, text=True).stderr.splitlines()
-    assert ("Can't download timm/resnet18.a1_in1k" in line, "--weights" in line, Path("runs").exists()) == (
-        True,
-        True,
-        False,
-    )
+    assert "Can't download timm/resnet18.a1_in1k" in line
+    assert "--weights" in line
+    assert not Path("runs").exists()
 
 
 def test_other_weights_are_refused(bars):
@@ -142,4 +139,5 @@ def test_a_keras_application_takes_a_head_and_is_attacked():
     keras.Model(backbone.input, backbone.get_layer("block2_pool").output).save("vgg.keras")
     run = ecoc_keras.train(save_bars("colour.npz", 3), "tanh", architecture="vgg.keras", recipe="transfer")
     result = ecoc_keras.attack(run, "confident", eps=0.5, steps=10, targets=1, examples=6)
-    assert (result.outcomes["clean_correct"].all(), result.accuracy) == (True, 0)
+    assert result.outcomes["clean_correct"].all()
+    assert result.accuracy == 0

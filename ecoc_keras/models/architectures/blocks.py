@@ -26,7 +26,7 @@ class SeededLayers:
     def conv(
         self, x: Tensor, filters: int, size: int = 3, stride: int = 1, activation: str | None = "elu", branches: int = 1
     ) -> Tensor:
-        """Apply a convolution with "same" padding. With several `branches`, it is that many convolutions in one layer."""
+        """Apply a convolution with "same" padding. With several `branches`, one layer holds that many of them."""
         layer = layers.Conv2D(
             filters * branches, size, stride, "same", activation=activation, kernel_initializer="zeros"
         )
