@@ -41,7 +41,7 @@ def implied_shape(declared: Shape | None) -> Shape:
             if side * side * channels == declared[0]:
                 return side, side, channels
         return _UNKNOWN
-    if _is_channels_first(declared):
+    if is_channels_first(declared):
         return *declared[1:], declared[0]
     return (*declared, 1)[:3]
 
@@ -97,7 +97,7 @@ class InputAdapter:
         return layers.Reshape(self.input_shape, dtype="float32")(images)
 
 
-def _is_channels_first(declared: Shape) -> bool:
+def is_channels_first(declared: Shape) -> bool:
     return len(declared) == 3 and declared[0] in (1, 3) and declared[2] not in (1, 3)
 
 
@@ -117,7 +117,7 @@ def _arranged_like(declared: Shape, image_shape: tuple[int, ...]) -> tuple[int, 
         arranged = (height * width * channels,)
     elif len(declared) == 2 and channels == 1:
         arranged = (height, width)
-    elif _is_channels_first(declared):
+    elif is_channels_first(declared):
         arranged = (channels, height, width)
     sides_fit = all(wanted in (None, side) for wanted, side in zip(declared, arranged, strict=False))
     if len(arranged) != len(declared) or not sides_fit:
