@@ -8,7 +8,7 @@ from matplotlib.colors import ListedColormap
 from ecoc_keras import Code
 from kept import ROOT
 
-TRUE_CLASS = 7
+TRUE_CLASS = 6
 WRONG_BITS = [2, 7, 12]
 LIGHT, DARK, GREY, GREEN, RED = "#e8edf4", "#34507a", "#b4bcc8", "#1b7f4b", "#d62718"
 
