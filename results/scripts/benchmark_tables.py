@@ -1,29 +1,34 @@
-"""The tables of docs/benchmarks.md."""
+"""The tables of docs/benchmarks.md and docs/results/hidden-gradients.md, from the records in results/benchmarks."""
 
 from cells import benchmark_records, grid
 
 
 def recipe_speed() -> str:
     body = []
-    for r in benchmark_records("recipes"):
+    for record in benchmark_records("recipes"):
         quick = (
-            [f"{r['quick_accuracy']:.2%}", f"{r['quick_seconds']:.0f} s", f"{r['seconds'] / r['quick_seconds']:.2f}"]
-            if "quick_seconds" in r
+            [
+                f"{record['quick_accuracy']:.2%}",
+                f"{record['quick_seconds']:.0f} s",
+                f"{record['seconds'] / record['quick_seconds']:.2f}",
+            ]
+            if "quick_seconds" in record
             else []
         )
-        seconds = f"{r['seconds']:.0f} s" if quick else f"{r['seconds'] / 60:.0f} min on one core"
-        body.append([r["command"], r["epochs"], f"{r['accuracy']:.2%}", seconds, *(quick or [""] * 3)])
-    return grid(["train", "Epochs", "Accuracy", "Time", "quick's accuracy", "quick's time", "Share of that time"], body)
+        seconds = f"{record['seconds']:.0f} s" if quick else f"{record['seconds'] / 60:.0f} min on one core"
+        body.append([record["command"], record["epochs"], f"{record['accuracy']:.2%}", seconds, *(quick or [""] * 3)])
+    baseline = ["Baseline's accuracy", "Baseline's time", "Time over baseline's"]
+    return grid(["Arguments of train", "Epochs", "Accuracy", "Time", *baseline], body)
 
 
 def autoattack() -> str:
     body = [
         [
-            *(r[key] for key in ("run", "examples", "survive_ours", "survive_peer", "only_peer_breaks")),
-            *(f"{r[key]:.0f} s" for key in ("our_seconds", "peer_seconds")),
-            f"{r['peer_seconds'] / r['our_seconds']:.1f}x",
+            *(record[key] for key in ("run", "examples", "survive_ours", "survive_peer", "only_peer_breaks")),
+            *(f"{record[key]:.0f} s" for key in ("our_seconds", "peer_seconds")),
+            f"{record['peer_seconds'] / record['our_seconds']:.1f}x",
         ]
-        for r in benchmark_records("autoattack")
+        for record in benchmark_records("autoattack")
     ]
     survive = ["Survive ours", "Survive AutoAttack", "Only AutoAttack breaks"]
     return grid(["Run", "Examples", *survive, "Our time", "AutoAttack's time", "Speed-up"], body)
@@ -32,91 +37,103 @@ def autoattack() -> str:
 def effort() -> str:
     body = [
         [
-            r["run"],
-            f"{r['examples']:,}",
-            r["survive_thorough"],
-            r["survive_standard"],
-            f"{r['peer_breaks']} of {r['given_to_peer']}",
+            record["run"],
+            f"{record['examples']:,}",
+            record["survive_thorough"],
+            record["survive_standard"],
+            f"{record['peer_breaks']} of {record['given_to_peer']}",
         ]
-        for r in benchmark_records("effort")
+        for record in sorted(benchmark_records("effort"), key=lambda record: record["run"])
     ]
     return grid(["Run", "Examples", "Survive thorough", "Survive standard", "Of those, AutoAttack breaks"], body)
 
 
 def proofs() -> str:
     body = []
-    for r in benchmark_records("proofs"):
-        counts = (*(r[method]["proved"] for method in ("interval", "plain", "auto")), r["survive"])
-        shares = (f"{count / r['examples']:.2%}" for count in counts)
-        body.append([r["model"], f"{r['eps']:.3g}", f"{r['examples']:,}", *shares, f"{r['auto']['seconds']:.0f} s"])
+    for record in benchmark_records("proofs"):
+        counts = (*(record[method]["proved"] for method in ("interval", "plain", "auto")), record["survive"])
+        shares = (f"{count / record['examples']:.2%}" for count in counts)
+        body.append(
+            [
+                record["model"],
+                f"{record['eps']:.3g}",
+                f"{record['examples']:,}",
+                *shares,
+                f"{record['auto']['seconds']:.0f} s",
+            ]
+        )
     return grid(
-        ["Model", "eps", "Examples", "Intervals", "Plain linear", "Default", "Attacked", "The default's time"], body
+        ["Model", "eps", "Examples", "Intervals", "Plain linear", "Default", "Survive attacks", "Default's time"], body
     )
 
 
 def lirpa() -> str:
     body = [
         [
-            r["model"],
-            r["examples"],
+            record["model"],
+            record["examples"],
             title,
-            *(r[method][key] for key in ("we_prove", "peer_proves", "only_peer_proves")),
-            *(f"{r[method][key]:.0f} s" for key in ("our_seconds", "peer_seconds")),
-            f"{r[method]['peer_seconds'] / r[method]['our_seconds']:.1f}x",
+            *(record[method][key] for key in ("we_prove", "peer_proves", "only_peer_proves")),
+            *(f"{record[method][key]:.0f} s" for key in ("our_seconds", "peer_seconds")),
+            f"{record[method]['peer_seconds'] / record[method]['our_seconds']:.1f}x",
         ]
-        for r in benchmark_records("lirpa")
+        for record in benchmark_records("lirpa")
         for method, title in (("plain", "Plain linear; CROWN"), ("auto", "Default; alpha-CROWN"))
     ]
     proved = ["We prove", "It proves", "Only it proves"]
-    return grid(["Model", "Examples", "Ours; its", *proved, "Our time", "Its time", "Speed-up"], body)
+    return grid(["Model", "Examples", "Our method; its method", *proved, "Our time", "Its time", "Speed-up"], body)
 
 
 def plateau_by_epoch() -> str:
     [record] = benchmark_records("plateau")
     body = [
         [
-            r["epoch"],
-            *(f"{r[key]['accuracy']:.0%} (n={r[key]['examples']:,})" for key in ("pgd", "robust")),
-            f"{r['median_logit']:.2f}",
-            f"{r['plateau']:.0%}",
+            record["epoch"],
+            *(f"{record[key]['accuracy']:.0%} (n={record[key]['examples']:,})" for key in ("pgd", "robust")),
+            f"{record['median_logit']:.2f}",
+            f"{record['plateau']:.0%}",
         ]
-        for r in record["epochs"]
-        if "robust" in r and "pgd" in r
+        for record in record["epochs"]
+        if "robust" in record and "pgd" in record
     ]
-    return grid(["Epoch", "PGD", "Worst case", "Median size of a logit", "Logits on the plateau"], body)
+    return grid(["Epoch", "PGD", "Robust", "Median size of a logit", "Logits on the plateau"], body)
 
 
 def plateau_by_layer() -> str:
     [record] = benchmark_records("plateau")
-    body = [[name, f"{r['accuracy']:.0%}", f"{r['saturated']:.0%}"] for name, r in record["layers"].items()]
-    return grid(["The attack follows the gradient of", "Survive", "Units at ELU's floor"], body)
+    body = [
+        [name, f"{record['accuracy']:.0%}", f"{record['saturated']:.0%}"] for name, record in record["layers"].items()
+    ]
+    return grid(["The attack follows the gradient of", "Images that survive", "Units on ELU's flat part"], body)
 
 
 def cores() -> str:
     body = [
         [
-            r["work"],
-            r["examples"],
-            "one core" if r["work"] == "evaluate" else "the first release",
-            *(f"{r[key]:.0f} s" for key in ("before", "after")),
-            f"{r['before'] / r['after']:.2f}x",
-            "yes" if r["same"] else "no",
+            record["work"],
+            record["examples"],
+            "one core" if record["work"] == "evaluate" else "the first release",
+            *(f"{record[key]:.0f} s" for key in ("before", "after")),
+            f"{record['before'] / record['after']:.2f}x",
+            "yes" if record["same"] else "no",
         ]
-        for r in benchmark_records("cores")
+        for record in benchmark_records("cores")
     ]
-    return grid(["Work", "Examples", "Against", "That time", "Time on two cores", "Speed-up", "Same outcomes"], body)
+    return grid(
+        ["Work", "Examples", "Baseline", "Baseline's time", "Time on two cores", "Speed-up", "Same outcomes"], body
+    )
 
 
 def loop() -> str:
     body = [
         [
-            f"{r['released_images_per_second']:,.0f}",
-            f"{r['images_per_second']:,.0f}",
-            f"{1000 * r['host_seconds_per_call']:.1f} ms",
+            f"{record['released_images_per_second']:,.0f}",
+            f"{record['images_per_second']:,.0f}",
+            f"{1000 * record['host_seconds_per_call']:.1f} ms",
         ]
-        for r in benchmark_records("loop")
+        for record in benchmark_records("loop")
     ]
-    return grid(["Images/s, first release", "Images/s now", "The host's work for an epoch of 250 steps"], body)
+    return grid(["Images/s, first release", "Images/s", "The host's work for an epoch of 250 steps"], body)
 
 
 def commands() -> str:
@@ -126,48 +143,51 @@ def commands() -> str:
     rows = [row for record in benchmark_records("commands") for row in record["rows"]]
     return grid(
         ["Work", "Command", "Function"],
-        [[r["work"], shown(r["command_seconds"]), shown(r["function_seconds"])] for r in rows],
+        [[record["work"], shown(record["command_seconds"]), shown(record["function_seconds"])] for record in rows],
     )
 
 
 def training_speed() -> str:
     body = [
         [
-            r["model"],
-            f"{r['images_per_second']:,.0f}",
-            f"{r['plain']['images_per_second']:,.0f}",
-            f"{r['images_per_second'] / r['plain']['images_per_second']:.2f}x",
+            record["model"],
+            f"{record['images_per_second']:,.0f}",
+            f"{record['plain']['images_per_second']:,.0f}",
+            f"{record['images_per_second'] / record['plain']['images_per_second']:.2f}x",
         ]
-        for r in benchmark_records("training")
+        for record in benchmark_records("training")
     ]
-    return grid(["Model", "Images/s", "Plain Keras", "Speed-up"], body)
+    return grid(["Model", "Our images/s", "Plain Keras's images/s", "Speed-up"], body)
 
 
 def skipping_speed() -> str:
-    rates = {r["run"]: r["images_per_second"] for r in benchmark_records("skipping")}
+    rates = {record["run"]: record["images_per_second"] for record in benchmark_records("skipping")}
     body = [
         [run, f"{rate['skipping']:.0f}", f"{rate['whole']:.0f}", f"{rate['skipping'] / rate['whole']:.1f}x"]
         for run, rate in rates.items()
     ]
-    return grid(["Weights", "Images/s", "With whole batches", "Speed-up"], body)
+    return grid(["Weights", "Images/s", "Images/s without skipping", "Speed-up"], body)
 
 
 def cw_speed() -> str:
     body = [
         [
-            r["run"],
-            f"{r['seconds_per_example']['batched']:.1f} (n={r['examples']})",
-            f"{r['seconds_per_example']['alone']:.1f} (n={r['alone']})",
-            f"{r['speedup']:.1f}x",
-            "{batched}, {alone}".format(**r["successes_on_the_same_examples"]) + f" of {r['alone']}",
+            record["run"],
+            f"{record['seconds_per_example']['batched']:.1f} (n={record['examples']})",
+            f"{record['seconds_per_example']['alone']:.1f} (n={record['alone']})",
+            f"{record['speedup']:.1f}x",
+            "{batched}, {alone}".format(**record["successes_on_the_same_examples"]) + f" of {record['alone']}",
         ]
-        for r in benchmark_records("cw")
+        for record in benchmark_records("cw")
     ]
-    return grid(["Run", "Seconds an example, batched", "Alone", "Speed-up", "Successes: batched, alone"], body)
+    return grid(
+        ["Run", "Seconds per example, batched", "Seconds per example, alone", "Speed-up", "Successes: batched, alone"],
+        body,
+    )
 
 
 def memory() -> str:
-    sizes = [r[key] for r in benchmark_records("memory") for key in ("mnist", "large")]
+    sizes = [record[key] for record in benchmark_records("memory") for key in ("mnist", "large")]
     body = [[f"{s['images']:,}", s["pixel_megabytes"], ", ".join(map(str, s["peak_megabytes"]))] for s in sizes]
     return grid(["Images", "Pixels (MB)", "Peak of each process (MB)"], body)
 

@@ -23,25 +23,29 @@ def _against_softmax(rows: Rows, column: str) -> str:
 
 
 def above_softmax(claim: str, test: str, column: str, rows: Rows) -> Finding:
+    """Return a finding that holds if every tanh ensemble clearly beats Softmax in this column."""
     return Finding(claim, test, _against_softmax(rows, column), clearly_above(rows, TANH_ENSEMBLES, "Softmax", column))
 
 
 resist_pgd = partial(
     above_softmax,
     "Tanh ensembles withstand PGD better than a softmax",
-    "Each one's interval lies above Softmax's",
+    "Each tanh ensemble's PGD interval lies above Softmax's",
     "pgd",
 )
 random_input = partial(
-    above_softmax, "Low confidence on random input", "Each tanh ensemble's Rand interval lies above Softmax's", "random"
+    above_softmax,
+    "Tanh ensembles are unsure of random images",
+    "Each tanh ensemble's Rand interval lies above Softmax's",
+    "random",
 )
 
 
 def robustness(rows: Rows) -> Finding:
     return Finding(
-        "They are more robust than a softmax",
-        "In the worst case, some tanh ensemble's interval lies above Softmax's",
-        f"Worst case: {_against_softmax(rows, 'robust')}",
+        "Tanh ensembles are more robust than a softmax",
+        "Some tanh ensemble's interval of robust accuracy lies above Softmax's",
+        f"Robust accuracy: {_against_softmax(rows, 'robust')}",
         any(clearly_above(rows, (model,), "Softmax", "robust") for model in TANH_ENSEMBLES),
     )
 
@@ -49,9 +53,9 @@ def robustness(rows: Rows) -> Finding:
 def adversarial_input(rows: Rows) -> Finding:
     sure = {model: confident_mistakes(rows[model], "pgd") for model in ("TanhEns16", "Softmax")}
     return Finding(
-        "Low confidence on adversarial examples",
+        "Tanh ensembles are unsure of adversarial examples",
         f"Under PGD, at most a quarter of TanhEns16's mistakes have a probability above {CONFIDENT}",
-        "; ".join(f"{model} {each.mean():.0%} of {len(each):,}" for model, each in sure.items()),
+        "; ".join(f"{model} {each.mean():.0%} of {len(each):,} mistakes" for model, each in sure.items()),
         bool(sure["TanhEns16"].mean() <= 0.25),
     )
 

@@ -19,7 +19,7 @@ from ecoc_keras.report.table import column_titles
 from ecoc_keras.store.results import Result
 from kept import MADRY, PLAIN, kept_runs, stored
 
-Rows = dict[str, Any]
+type Rows = dict[str, Any]  # This maps a model's title to its row of results.
 TANH_ENSEMBLES = ("TanhEns16", "TanhEns32", "TanhEns64")
 SHORT_BUDGET = {model: f"mnist-{model.lower()}-quick" for model in PLAIN} | {"Madry": MADRY}
 PAPER = "the supplement's TanhEns16"
@@ -31,13 +31,16 @@ RUNS = SHORT_BUDGET | {PAPER: "mnist-tanhens16", RELEASED: "mnist-tanhens16-rele
 
 @dataclass(frozen=True)
 class Finding:
+    """One claim of the paper, the test that we put it to, and the outcome."""
+
     claim: str
     test: str
     measured: str
-    holds: bool | None  # None if it holds as far as it is measured
+    holds: bool | None  # This is None if the claim holds as far as it was measured.
 
 
 def rows_of(runs: dict[str, str], **options: Any) -> Rows:
+    """Return the row of each run, under the title that `runs` gives it."""
     return dict(zip(runs, workflows.rows([kept_runs()[name] for name in runs.values()], **options), strict=True))
 
 
@@ -48,20 +51,24 @@ def _result(row: Any, kind: str) -> Result:
 
 
 def confident_mistakes(row: Any, kind: str) -> np.ndarray:
+    """Return, for each mistake that this attack caused, whether the model was sure of it."""
     return mistakes_confidence(_result(row, kind)) > CONFIDENT
 
 
 def span(rows: Rows, models: tuple[str, ...], column: str, digits: int = 1) -> str:
+    """Return the range of these models' figures in a column, or one figure if they are all the same."""
     ends = (f"{end(rows[model][column]['accuracy'] for model in models):.{digits}%}" for end in (min, max))
     return " to ".join(dict.fromkeys(ends))
 
 
 def _ensembles(rows: Rows, column: str) -> str:
+    """Describe a column's figures for the two fully trained tanh ensembles and for the quick ones."""
     long = (f"{span(rows, (model,), column)} for {model}" for model in (RELEASED, PAPER))
     return ", ".join([*long, f"{span(rows, TANH_ENSEMBLES, column)} for the quick ensembles"])
 
 
 def clearly_above(rows: Rows, models: tuple[str, ...], other: str, column: str) -> bool:
+    """Return whether the interval of each of these models lies wholly above that of the other model."""
     return all(rows[model][column]["interval"][0] > rows[other][column]["interval"][1] for model in models)
 
 
@@ -81,8 +88,8 @@ def published_row(model: str, rows: Rows) -> Finding:
     reached = ", ".join(column_titles()[column] for column in theirs if row[column] and column not in short)
     missing = ", ".join(column_titles()[column] for column in theirs if not row[column])
     return Finding(
-        f"The published row, by {model}",
-        "At 150 epochs, the interval in each column reaches the published figure",
+        f"The published figures are reached by {model}",
+        "In each column, the interval reaches the published figure",
         "; ".join([*gaps, f"reached: {reached or 'none'}", *([f"not measured: {missing}"] if missing else [])]),
         None if missing and not short else not short,
     )
@@ -94,9 +101,9 @@ def pgd_ranking(rows: Rows) -> Finding:
     agreement = stats.spearmanr(ours, theirs).statistic
     order = ", ".join(row["model"] for row in sorted(listed, key=lambda row: row["pgd"]["accuracy"]))
     return Finding(
-        "The ranking under PGD",
-        "Rank correlation with the published figures of 0.8 or more",
-        f"{agreement:.2f}; from the lowest: {order}",
+        "The models rank in the published order under PGD",
+        "The rank correlation with the published figures is 0.8 or more",
+        f"Rank correlation {agreement:.2f}; our order, from the lowest: {order}",
         agreement >= 0.8,
     )
 
@@ -113,16 +120,16 @@ def level_with_madry(rows: Rows) -> Finding:
 def robustness(rows: Rows) -> Finding:
     kept = [rows[model]["robust"]["accuracy"] / rows[model]["pgd"]["accuracy"] for model in ALL_TANH_ENSEMBLES]
     return Finding(
-        "That accuracy under PGD is robustness",
-        "Some tanh ensemble keeps half of it in the worst case",
-        f"Worst case: {_ensembles(rows, 'robust')}",
+        "Their accuracy under PGD shows real robustness",
+        "Some tanh ensemble's robust accuracy is at least half of its accuracy under PGD",
+        f"Robust accuracy: {_ensembles(rows, 'robust')}",
         max(kept) >= 0.5,
     )
 
 
 def random_input(rows: Rows) -> Finding:
     return Finding(
-        "Low confidence on random input",
+        "Tanh ensembles are unsure of random images",
         "Each tanh ensemble's Rand interval lies above Softmax's",
         f"{_ensembles(rows, 'random')}; Softmax {span(rows, PLAIN[:1], 'random')}",
         clearly_above(rows, ALL_TANH_ENSEMBLES, "Softmax", "random"),
@@ -133,9 +140,9 @@ def adversarial_input(rows: Rows) -> Finding:
     sure = {kind: confident_mistakes(rows[PAPER], kind) for kind in ("pgd", "confident")}
     shares = {kind: f"{each.mean():.0%} of {len(each):,}" for kind, each in sure.items()}
     return Finding(
-        "Low confidence on adversarial examples",
+        "Tanh ensembles are unsure of adversarial examples",
         f"Under any attack, at most a quarter of the mistakes of {PAPER} have a probability above {CONFIDENT}",
-        f"{shares['pgd']} under PGD, {shares['confident']} under an attack that seeks confidence",
+        f"{shares['pgd']} mistakes under PGD, {shares['confident']} under an attack that seeks confidence",
         all(each.mean() <= 0.25 for each in sure.values()),
     )
 
@@ -148,9 +155,9 @@ def decorrelated_bits(rows: Rows) -> Finding:
     single, ensemble = means("Tanh16")["within a network"], means("TanhEns16")
     within, between = ensemble["within a network"], ensemble["between networks"]
     return Finding(
-        "Ensembles decorrelate the bits",
+        "Ensembles make the bits' errors more independent",
         "On test images, the bits' errors correlate less in TanhEns16 than in Tanh16, and least between members",
-        f"Tanh16 {single:.2f}; TanhEns16 {within:.2f} within a member and {between:.2f} between",
+        f"Correlation: Tanh16 {single:.2f}; TanhEns16 {within:.2f} within a member and {between:.2f} between",
         between < within < single,
     )
 
@@ -181,9 +188,11 @@ FINDINGS: tuple[Callable[[Rows], Finding], ...] = (
 
 
 def verdicts(findings: Sequence[Callable[[Rows], Finding]], rows: Rows) -> str:
+    """Return a table with each finding's verdict on these rows."""
     words = {True: "Holds", False: "Doesn't hold", None: "Holds where measured"}
-    body = [[each.claim, words[each.holds], each.measured, each.test] for each in (find(rows) for find in findings)]
-    return grid(["The paper's finding", "Here", "Measured", "Test"], body)
+    tested = [test(rows) for test in findings]
+    body = [[finding.claim, words[finding.holds], finding.test, finding.measured] for finding in tested]
+    return grid(["The paper's finding", "Verdict", "Our test", "What we measured"], body)
 
 
 def claims() -> str:

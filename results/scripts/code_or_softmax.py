@@ -1,4 +1,4 @@
-"""The table of what a code adds, alone and in an ensemble, from the rows that its experiment printed."""
+"""The table that compares codes with softmaxes, alone and in ensembles, from the CSV that their experiment printed."""
 
 import csv
 import statistics
@@ -19,10 +19,12 @@ COLUMNS = {
 
 
 def _setting(row: dict[str, str]) -> tuple[str, int, str, int]:
+    """Return what the seeds of one configuration have in common, in the order by which the table is sorted."""
     return row["recipe"], int(row["members"]), row["model"], int(row["parameters"])
 
 
 def _spread(cells: list[str]) -> str:
+    """Return the mean and standard deviation in per cent, or nothing if the figure wasn't measured."""
     values = [100 * float(cell) for cell in cells if cell]
     return f"{statistics.fmean(values):.1f} ± {statistics.stdev(values):.1f}" if values else ""
 

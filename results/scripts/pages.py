@@ -1,4 +1,8 @@
-"""Rewrite the tables in README.md and docs/ from the stored records. Each stands between two marker comments."""
+"""Write the tables of the README and the manual from the stored results.
+
+A page asks for a table with the two comments `<!-- NAME -->` and `<!-- end -->`. This script replaces whatever stands
+between them with the output of the function NAME.
+"""
 
 import re
 
@@ -11,18 +15,31 @@ from claims import claims
 from code_or_softmax import code_or_softmax
 from kept import ROOT
 
-_MODULES = (result_tables, paper_tables, benchmark_tables, photo_tables)
-_ALONE = (claims, cifar10_claims, code_or_softmax)
-TABLES = {table.__name__: table for table in (*_ALONE, *(table for each in _MODULES for table in each.TABLES))}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TABLES = {
+    table.__name__: table
+    for table in (
+        *benchmark_tables.TABLES,
+        *paper_tables.TABLES,
+        *photo_tables.TABLES,
+        *result_tables.TABLES,
+        claims,
+        cifar10_claims,
+        code_or_softmax,
+    )
+}
 
 
-def refreshed(text: str) -> str:
+def with_current_tables(text: str) -> str:
+    """Return the text of a page with each of its tables written anew."""
+
     def fill(match: re.Match[str]) -> str:
-        return f"<!-- {match[1]} -->\n{TABLES[match[1]]()}\n<!-- end -->"
+        # Without the empty lines, MkDocs would read the comments as part of the table.
+        return f"<!-- {match[1]} -->\n\n{TABLES[match[1]]()}\n\n<!-- end -->"
 
     return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, text, flags=re.DOTALL)
 
 
 if __name__ == "__main__":
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")
+    for page in PAGES:
+        page.write_text(with_current_tables(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -21,6 +21,7 @@ _REPRODUCED = ("TanhEns16", "Tanh16")
 
 
 def _mnist_runs(model: str) -> list[str]:
+    """Return the names of our MNIST runs of this model, in the order of the table's rows."""
     names = (f"mnist-{model.lower()}{ending}" for ending in ("-released", "", "-quick"))
     return [MADRY] if model == "Madry" else [name for name in names if name in kept_runs()]
 
@@ -29,6 +30,7 @@ IN_THE_TABLES = [*(name for model in (*PLAIN, "Madry") for name in _mnist_runs(m
 
 
 def _row(name: str, **options: Any) -> Any:
+    """Return a run's row without its certified accuracy, for which the paper's tables have no column."""
     return {**workflows.rows(kept_runs()[name], **options)[0], "certified": None}
 
 
@@ -40,8 +42,9 @@ def mnist_table() -> str:
     body, shown = [], []
     for model in (*PLAIN, "Madry"):
         rows, lines = [_row(name) for name in _mnist_runs(model)], []
-        if theirs := published_for(rows[0]):
-            lines.append(["the poster", "", *(f"{100 * theirs[c]:.{1 + (c == 'benign')}f}" for c in theirs), ""])
+        if published := published_for(rows[0]):
+            figures = [f"{100 * share:.{2 if column == 'benign' else 1}f}" for column, share in published.items()]
+            lines.append(["the poster", "", *figures, ""])
         for row in rows:
             network, epochs = row["settings"]["architecture"], row["settings"]["epochs"]
             if network == "released" and (by_scripts := _row(row["run"], protocol="released"))["pgd"]:
@@ -57,8 +60,8 @@ def cifar10_table() -> str:
     return f"{grid(['Model', *_TITLES], [[row['model'], *_figures(row)] for row in rows])}\n\n{sample_sizes(rows)}"
 
 
-def _held(result: Result) -> np.ndarray:
-    """For each example, whether it counts towards the column's figure."""
+def _in_models_favour(result: Result) -> np.ndarray:
+    """Return, for each example, whether it counts in the model's favour in the result's figure."""
     outcomes = as_reported(result.outcomes)
     held = outcomes["confidence"] < CONFIDENT if result.kind == "random" else outcomes["correct"]
     assert math.isclose(held.mean(), result.accuracy), result.path
@@ -66,6 +69,7 @@ def _held(result: Result) -> np.ndarray:
 
 
 def conventions() -> str:
+    """Return the table of how each attack convention of the authors' scripts changes a figure."""
     body = []
     for model, kind in product(_REPRODUCED, ("pgd", "random", "noise")):
         run = stored(f"mnist-{model.lower()}-released")
@@ -74,7 +78,7 @@ def conventions() -> str:
         lines = []
         for result in run.results.at(kind, "linf", run.results.subject.eps):
             if changes := {name: value for name, value in run.results.departures(result).items() if value is not None}:
-                gain = gain_in_points(_held(result), _held(usual)[: result.examples], 1)
+                gain = gain_in_points(_in_models_favour(result), _in_models_favour(usual)[: result.examples], 1)
                 options = " ".join(_option(name, value) for name, value in changes.items())
                 lines.append((len(changes), [model, column_titles()[kind], options, gain, f"{result.examples:,}"]))
         body += [line for _, line in sorted(lines)]
@@ -82,8 +86,11 @@ def conventions() -> str:
 
 
 def _option(name: str, value: Any) -> str:
+    """Return the command-line option that gives a setting this value."""
     flag = name.replace("_", "-")
-    return f"--{flag}" if value is True else f"--no-{flag}" if value is False else f"--{flag} {value:.3g}"
+    if isinstance(value, bool):
+        return f"--{flag}" if value else f"--no-{flag}"
+    return f"--{flag} {value:.3g}"
 
 
 TABLES = (mnist_table, cifar10_table, conventions)

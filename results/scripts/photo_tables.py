@@ -1,33 +1,46 @@
-"""The tables of docs/photos.md and docs/probabilities.md."""
+"""The tables of docs/photos.md and docs/results/probabilities.md."""
 
 from cells import benchmark_records, grid
 
 
 def pretrained() -> str:
-    [r] = benchmark_records("photos-pretrained")
-    row = ["resnet18, transfer", r["classes"], f"{r['accuracy']:.2%}", f"{r['examples']:,}", f"{r['seconds']:.0f} s"]
-    return grid(["Network", "Classes", "Accuracy", "Test images", "Time"], [row])
+    [record] = benchmark_records("photos-pretrained")
+    row = [
+        "resnet18, transfer",
+        record["classes"],
+        f"{record['accuracy']:.2%}",
+        f"{record['examples']:,}",
+        f"{record['seconds']:.0f} s",
+    ]
+    return grid(["Network, recipe", "Classes", "Accuracy", "Test images", "Time"], [row])
 
 
 def rare_classes() -> str:
-    [r] = benchmark_records("photos-rare")
+    [record] = benchmark_records("photos-rare")
     body = [
         [row["network"], "yes" if row["balance"] else "no", *(f"{each:.1%}" for each in row["recalls"])]
-        for row in r["rows"]
+        for row in record["rows"]
     ]
-    return grid(["Network", "Balanced", *(f"Class of {count} images" for count in r["counts"])], body)
+    return grid(["Network, recipe", "Balanced", *(f"Class of {count} images" for count in record["counts"])], body)
 
 
 def large_folder() -> str:
-    [r] = benchmark_records("photos-large")
-    sizes = (f"{r['images'] * 224 * 224 * 3 / 1e9:.1f} GB", f"{max(r['peak_megabytes']) / 1e3:.1f} GB")
-    row = [f"{r['images']:,}", *sizes, f"{r['seconds'] / 60:.1f} min", f"{r['reading_again_seconds']:.1f} s"]
-    return grid(["Files", "Pixels", "Peak memory, mapped pages included", "Whole command", "Reading them again"], [row])
+    [record] = benchmark_records("photos-large")
+    sizes = (f"{record['images'] * 224 * 224 * 3 / 1e9:.1f} GB", f"{max(record['peak_megabytes']) / 1e3:.1f} GB")
+    row = [
+        f"{record['images']:,}",
+        *sizes,
+        f"{record['seconds'] / 60:.1f} min",
+        f"{record['reading_again_seconds']:.1f} s",
+    ]
+    return grid(
+        ["Files", "Decoded size", "Peak memory, mapped pages included", "Whole command", "Reading them again"], [row]
+    )
 
 
 def photo_calibration() -> str:
-    [r], body = benchmark_records("photos-calibration"), []
-    for row in r["rows"]:
+    [record], body = benchmark_records("photos-calibration"), []
+    for row in record["rows"]:
         [point] = (point for point in row["coverage"] if point["rate"] == 0.05)
         [declined] = point["declined"].values()
         own = row["benign"] | {"auroc": row["auroc"]}
@@ -43,13 +56,14 @@ def photo_calibration() -> str:
 
 
 def abstention() -> str:
-    [r] = benchmark_records("photos-abstention")
+    [record] = benchmark_records("photos-abstention")
     body = [
-        [row["network"], *(f"{each:.1%}" for each in (*row["declined"], row["by_confidence"]))] for row in r["rows"]
+        [row["network"], *(f"{each:.1%}" for each in (*row["declined"], row["by_confidence"]))]
+        for row in record["rows"]
     ]
-    own, others = r["examples"]
-    titles = [f"Declined of {own:,} test 4s and 9s", f"Of {others:,} other digits", "By confidence alone"]
-    return grid(["Network", *titles], body)
+    own, others = record["examples"]
+    titles = [f"Declined of {own:,} test 4s and 9s", f"Declined of {others:,} other digits"]
+    return grid(["Network, recipe", *titles, "The same, by confidence alone"], body)
 
 
 TABLES = (pretrained, rare_classes, large_folder, photo_calibration, abstention)

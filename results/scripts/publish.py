@@ -17,7 +17,7 @@ from kept import NOT_SHIPPED
 
 
 def keep_shown_images(run: Run, destination: Path) -> None:
-    """Those that Figures S3 and S4 show."""
+    """Copy only those of the run's adversarial images that Figures S3 and S4 show, to keep the package small."""
     pgd = RunResults(as_subject(run)).chosen("linf", run.facts.settings.eps)["pgd"]
     if pgd and pgd.has_pictures:
         rows = sorted(row for grid in GRIDS.values() for row in pick_examples(pgd, grid).values())
@@ -27,7 +27,7 @@ def keep_shown_images(run: Run, destination: Path) -> None:
 
 @click.command(help=__doc__)
 @click.argument("runs", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False))
-@click.option("--ship", is_flag=True, help="Put a new run into the package. One that is there already stays there.")
+@click.option("--ship", is_flag=True, help="Put the runs into the package. Runs that ship already always go there.")
 @plain_errors()
 def main(runs: tuple[str, ...], ship: bool) -> None:
     for run in map(open_run, runs):
@@ -36,7 +36,7 @@ def main(runs: tuple[str, ...], ship: bool) -> None:
         if destination.resolve() == run.path.resolve():
             raise click.ClickException(f"{run.path} is the published copy. Give the folder that it was trained in.")
         if destination.exists():
-            shutil.rmtree(open_run(destination).path)  # only ever replace a run
+            shutil.rmtree(open_run(destination).path)  # `open_run` refuses a folder that isn't a run.
         ecoc_keras.share(run, destination)
         if shipped:
             keep_shown_images(run, destination)

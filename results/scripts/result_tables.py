@@ -1,5 +1,6 @@
-"""The tables of docs/results.md, and the README's."""
+"""The README's table, and the tables of our own models in docs/results."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -7,20 +8,22 @@ import numpy as np
 from cells import gain_in_points, grid
 from ecoc_keras import workflows
 from ecoc_keras.report.published import published_for
-from ecoc_keras.report.table import render
+from ecoc_keras.report.table import render, sample_sizes
 from ecoc_keras.store.runs import open_run
 from kept import kept_runs, stored
 from paper_tables import IN_THE_TABLES
 
-RUNS = kept_runs()
-HEADLINE = (
-    "mnist-softmax-quick",
-    "mnist-tanhens16",
-    "mnist-tanhens16-released",
-    "mnist-madry-adversarial",
-    "mnist-adversarial",
-    "mnist-certified",
-)
+RUNS = dict(sorted(kept_runs().items()))
+# These are the runs in the README's table, each with the words that describe it there.
+HEADLINE = {
+    "mnist-softmax-quick": "An ordinary classifier, trained briefly",
+    "mnist-tanhens16": "TanhEns16, as the paper's supplement describes it",
+    "mnist-tanhens16-released": "TanhEns16, as the authors' scripts build it",
+    "mnist-madry-adversarial": "The paper's baseline, trained on attacks",
+    "mnist-adversarial": "Ours, trained on attacks",
+    "mnist-certified": "Ours, trained for proofs",
+}
+# Each of these runs has a control that differs from it only in having a softmax in place of a code.
 CONTROLS = {"mnist-adversarial": "mnist-softmax-deep-adversarial", "mnist-certified": "mnist-softmax-deep-certified"}
 
 
@@ -28,22 +31,40 @@ def headline() -> str:
     rows: list[Any] = workflows.rows([RUNS[name] for name in HEADLINE])
     body = []
     for row in rows:
+        published = published_for(row)
+        benign, pgd, robust = (f"{row[name]['accuracy']:.2%}" for name in ("benign", "pgd", "robust"))
+        published_pgd = f"{published['pgd']:.1%}" if published else ""
         proved = f"{row['certified']['accuracy']:.2%}" if row["certified"] else ""
-        claimed = f"{theirs['pgd']:.1%}" if (theirs := published_for(row)) else ""
-        robust, benign, pgd = (f"{row[name]['accuracy']:.2%}" for name in ("robust", "benign", "pgd"))
-        body.append([row["run"], robust, proved, benign, pgd, claimed])
-    return grid(["MNIST, eps 0.3", "Robust (worst case)", "Certified", "Benign", "PGD", "PGD, published"], body)
+        body.append([HEADLINE[row["run"]], row["run"], benign, published_pgd, pgd, robust, proved])
+    header = ["Model", "Name", "No attack", "Under PGD, published", "Under PGD, here", "Under all attacks", "Proved"]
+    return grid(header, body)
+
+
+def _tables_without_notes(rows: list[Any], *, quality: bool = False) -> list[str]:
+    """Return the tables that `ecoc-keras table` prints. The pages explain the columns in their own words."""
+    return [part for part in render(rows, "markdown", quality=quality).split("\n\n") if part.startswith("|")]
 
 
 def other_results() -> str:
-    others = [folder for name, folder in RUNS.items() if name not in IN_THE_TABLES]
-    rows = [{**row, "notes": [], "other_budgets": []} for row in workflows.rows(others)]
-    return render(rows, "markdown")
+    """Return the table of the runs that aren't in the paper's two tables."""
+    rows = workflows.rows([folder for name, folder in RUNS.items() if name not in IN_THE_TABLES])
+    [accuracies] = _tables_without_notes(rows)
+    return f"{accuracies}\n\n{sample_sizes(rows)}"
+
+
+@cache
+def _quality_tables() -> list[str]:
+    """Return the two tables that `--quality` adds, for the runs that have an AUROC."""
+    rows = [row for row in workflows.rows(list(RUNS.values())) if row["auroc"]]
+    return _tables_without_notes(rows, quality=True)[1:]
 
 
 def probability_quality() -> str:
-    rows = [row for row in workflows.rows(list(RUNS.values())) if row["auroc"]]
-    return render(rows, "markdown", quality=True).split("\n\n", 2)[2]
+    return _quality_tables()[0]
+
+
+def accuracy_when_abstaining() -> str:
+    return _quality_tables()[1]
 
 
 def training_runs() -> str:
@@ -56,7 +77,7 @@ def training_runs() -> str:
 
 
 def outcomes(name: str, kind: str) -> np.ndarray | None:
-    """For each example, in the order of the seeded sample."""
+    """Return whether each example of the seeded sample held up in this measurement, or None if it wasn't made."""
     run = stored(name)
     result = run.chosen[kind]
     if result is None:
@@ -72,29 +93,35 @@ def what_the_code_adds() -> str:
             if ours is not None and theirs is not None:
                 count = min(len(ours), len(theirs))
                 shares = (f"{each[:count].mean():.2%}" for each in (ours, theirs))
-                body.append([coded, title, *shares, gain_in_points(ours[:count], theirs[:count], 2), count])
-    return grid(["Model", "Accuracy", "Code", "Softmax control", "Difference in points (95% interval)", "n"], body)
+                body.append([coded, title, *shares, gain_in_points(ours[:count], theirs[:count], 2), f"{count:,}"])
+    header = ["Model", "Accuracy", "With a code", "Softmax control", "Difference in points (95% interval)", "Examples"]
+    return grid(header, body)
 
 
 def error_correction() -> str:
     proofs: Any = workflows.rows(RUNS["mnist-certified"])[0]["certified"]
     corrected, by_intervals = proofs["by_error_correction"], proofs["proved_by"]["interval"]
-    return f"{corrected:,} of `mnist-certified`'s {by_intervals:,} proofs by intervals allow some bit to flip."
+    return (
+        f"Intervals prove {by_intervals:,} test images for `mnist-certified`. In {corrected:,} of those proofs, "
+        "the range of at least one bit includes the wrong sign."
+    )
 
 
 def smoothing() -> str:
     [result] = (each for each in stored("mnist-tanh16-smoothed").results.all if each.kind == "certify")
-    curve = result.record["by_radius"]
-    return grid(
-        ["L2 radius", *(f"{each['radius']:g}" for each in curve), "Abstained"],
-        [
-            [
-                "Certified",
-                *(f"{each['accuracy']:.1%}" for each in curve),
-                f"{result.record['abstained']} of {result.examples}",
-            ]
-        ],
-    )
+    radii = [f"{point['radius']:g}" for point in result.record["by_radius"]]
+    accuracies = [f"{point['accuracy']:.1%}" for point in result.record["by_radius"]]
+    abstained = f"{result.record['abstained']} of {result.examples}"
+    return grid(["L2 radius", *radii, "Abstained"], [["Certified", *accuracies, abstained]])
 
 
-TABLES = (headline, other_results, probability_quality, training_runs, what_the_code_adds, error_correction, smoothing)
+TABLES = (
+    headline,
+    other_results,
+    probability_quality,
+    accuracy_when_abstaining,
+    training_runs,
+    what_the_code_adds,
+    error_correction,
+    smoothing,
+)

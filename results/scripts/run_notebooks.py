@@ -1,4 +1,4 @@
-"""Run the notebooks at full size and save their outputs. NAMES are some of their files; the default is all."""
+"""Run the notebooks at full size and save their outputs. NAMES picks some of the notebooks' files."""
 
 import shutil
 import tempfile
@@ -15,10 +15,14 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
 def executed(notebook: Any) -> Any:
-    """Run beside a copy of the kept runs. Progress and warnings are dropped, since they tell only of the machine."""
+    """Run a notebook in a temporary folder, beside a copy of the project's runs, and return it.
+
+    Progress messages and warnings are removed from its outputs, because they describe only this machine.
+    """
     with tempfile.TemporaryDirectory() as checkout:
         shutil.copytree(NOT_SHIPPED, Path(checkout, NOT_SHIPPED.relative_to(ROOT)))
-        (folder := Path(checkout, "notebooks")).mkdir()
+        folder = Path(checkout, "notebooks")
+        folder.mkdir()
         nbclient.NotebookClient(notebook, record_timing=False, resources={"metadata": {"path": folder}}).execute()
     for cell in notebook.cells:
         if cell.cell_type == "code":
