@@ -73,7 +73,7 @@ def test_the_worked_example_for_contributors_runs(run):
     [command] = code_blocks("CONTRIBUTING.md", "console")
     Path("added").mkdir()
     Path("added/covered_side.py").write_text(measurement)
-    run = run.rename("runs/mine")
+    run.rename("runs/mine")
     [test_name] = re.findall(r"def (test_\w+)", its_test)
     # The file joins the package's folder of faults in another process, so that the other tests never see it.
     script = [
