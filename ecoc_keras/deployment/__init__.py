@@ -1,1 +1,1 @@
-"""Taking a model in or out: adopting, calibrating, predicting, exporting and sharing."""
+"""Putting a model to use: adopting one from elsewhere, and calibrating, predicting, exporting and sharing."""

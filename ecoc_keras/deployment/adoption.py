@@ -1,4 +1,4 @@
-"""A run folder for a model that was trained elsewhere, so that every command works on it."""
+"""Making a run of a model that was trained elsewhere, so that every command works on it."""
 
 import os
 from collections.abc import Sequence
@@ -50,12 +50,21 @@ def save_run(
 
     Args:
         model: A `Classifier`, a Keras classifier or a `.keras` file.
-        dataset: As for `load_dataset`, like `image_size`, `all_test`, `pixel_max`, `labels`, `layout`, `groups`
-            and `data_dir`.
+        dataset: The data set's name, folder or file, as for `load_dataset`.
         out: The new run's folder.
-        pixel_scale: 255 for a model that expects pixels from 0 to 255.
-        class_names: The model's, in the order of its outputs, or a text file with one on each line. The data's classes
-            are matched to them by name.
+        pixel_scale: The pixel value that the model takes for white, such as 255. By default it is 1.
+        class_names: The model's class names in the order of its outputs, or a text file with one on each line. The
+            data's classes are matched to them by name.
+        image_size: The size that images are resized to. By default it is the size that the model takes.
+        all_test: Whether all images are test images, because the model was trained on none of them.
+        pixel_max: The pixel value that means white in the data.
+        labels: A table that gives each image file's class, as for `load_dataset`.
+        layout: How the data's folders are arranged, as for `load_dataset`.
+        groups: Which images belong together and must stay on one side of the split, as for `load_dataset`.
+        data_dir: The folder in which a named data set is kept.
+
+    Returns:
+        The new run.
 
     >>> import ecoc_keras
     >>> save_run(ecoc_keras.load("mnist-adversarial"), "mnist-sample", "runs/mine").settings["recipe"]
@@ -63,39 +72,57 @@ def save_run(
     """
     folder = Path(out).expanduser()
     _require_free(folder)
-    names = (
-        read_class_names(Path(class_names).expanduser()) if isinstance(class_names, str | os.PathLike) else class_names
-    )
+    if isinstance(class_names, str | os.PathLike):
+        class_names = read_class_names(Path(class_names).expanduser())
     keras = backend.start()
     from ecoc_keras.graphs import inputs
     from ecoc_keras.models import checks
     from ecoc_keras.models.classifier import Classifier
 
+    # If the file is the model of one of our runs, that run knows how its data was grouped and which images it saw.
     origin = None
     if isinstance(model, str | os.PathLike):
-        origin, model = run_of_file(Path(model).expanduser()), load_model(Path(model).expanduser())
+        model_path = Path(model).expanduser()
+        origin, model = run_of_file(model_path), load_model(model_path)
     if not isinstance(model, Classifier | keras.Model):
         raise EcocError(f"save_run takes a Classifier, a Keras model or a .keras file; got {described(model)}.")
-    wrapped = isinstance(model, Classifier)
-    declared = model.image_shape if wrapped else inputs.declared_shape(model)
-    size = image_size or inputs.fitting_size(declared)
+    is_classifier = isinstance(model, Classifier)
+    input_shape = model.image_shape if is_classifier else inputs.declared_shape(model)
+
+    # Read the images at the size that the model takes.
     name, source = identify(dataset)
     table = None if labels is None else labels_file(labels, dataset)
     reading = Reading(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)
     if origin and groups is None and origin.facts.data.name == name:
         reading = reading.but(groups=origin.facts.data.reading.groups)
+    size = image_size or inputs.fitting_size(input_shape)
     raw = read_source(source, data_dir, reading.but(image_size=size))
-    height, width, channels = inputs.implied_shape(declared)
-    if not size and declared and len(declared) == 1 and height and width and declared[0] != raw.examples.images[0].size:
+    # A model with a flat input, such as (784,), gets the images as they are if they have that many values. Otherwise
+    # they are read again, in the shape that the number of values suggests.
+    height, width, channels = inputs.implied_shape(input_shape)
+    is_flat_input_of_other_size = (
+        input_shape and len(input_shape) == 1 and input_shape[0] != raw.examples.images[0].size
+    )
+    if not size and is_flat_input_of_other_size and height and width:
         raw = read_source(source, data_dir, reading.but(image_size=(height, width)))
-    places = (data_dir, None if is_named(source) else source)
-    seen = seen_by_run(origin, *places) if origin else seen_by_model(model.model if wrapped else model, *places)
+
+    # Split them so that no test image is one that the model is known to have seen.
+    places_to_look = (data_dir, None if is_named(source) else source)
+    if origin:
+        seen = seen_by_run(origin, *places_to_look)
+    else:
+        seen = seen_by_model(model.model if is_classifier else model, *places_to_look)
     data = _with_earlier_validation(split_dataset(name, source, raw, reading, seen))
-    data = _with_channels(data, channels if size or declared != (data.test.images[0].size,) else None)
-    classifier = _classifier(model, data, pixel_scale)
-    names = classifier.class_names if names is None and classifier.is_named else names
-    order, names = match_classes(data, names, classifier.code.classes)
-    _say_what_is_assumed(data)
+    fits_flat_input = not size and input_shape == (data.test.images[0].size,)
+    if not fits_flat_input:
+        data = _with_channels(data, channels)
+
+    # Number the data's classes as the model does, and check that the model and the data go together.
+    classifier = _as_classifier(model, data, pixel_scale)
+    if class_names is None and classifier.is_named:
+        class_names = classifier.class_names
+    order, names = match_classes(data, class_names, classifier.code.classes)
+    _check_guessed_split(data)
     data = data.renumbered(order)
     checks.require_faithful(classifier, data.test.images)
     checks.require_pixel_scale(classifier, data.train if len(data.train) else data.test)
@@ -109,6 +136,7 @@ def _require_free(folder: Path) -> None:
 
 
 def _with_channels(data: Dataset, channels: int | None) -> Dataset:
+    """Turn the images grey or colour, if the model takes the other kind."""
     if channels not in (1, 3) or channels == data.image_shape[2]:
         return data
     if channels == 1:
@@ -116,7 +144,8 @@ def _with_channels(data: Dataset, channels: int | None) -> Dataset:
     return data.with_channels(channels)
 
 
-def _classifier(model: Any, data: Dataset, pixel_scale: float | None) -> Classifier:
+def _as_classifier(model: Any, data: Dataset, pixel_scale: float | None) -> Classifier:
+    """Wrap a Keras model in a `Classifier`, or check that an existing one agrees with the data and the options."""
     from ecoc_keras.models.classifier import Classifier
 
     if not isinstance(model, Classifier):
@@ -134,7 +163,8 @@ def _with_earlier_validation(data: Dataset) -> Dataset:
     return replace(data, sides=np.where(was_held_out, Side.VALIDATION, data.sides).astype(np.uint8))
 
 
-def _say_what_is_assumed(data: Dataset) -> None:
+def _check_guessed_split(data: Dataset) -> None:
+    """Warn if we picked the test images without knowing what the model saw, and refuse if all are training images."""
     if data.split["kind"] != "stratified" or (data.seen and data.seen.is_complete):
         return
     if "training_copies" in data.split:
@@ -142,14 +172,15 @@ def _say_what_is_assumed(data: Dataset) -> None:
             f"All test images of {data.name} are training images too. Give images that the model never saw."
         )
     say(
-        f"{data.name} has no test split, so about a fifth of it is the test set. Figures hold only if the model saw "
-        "just load_dataset(...).train. If it saw none of these images, pass --all-test."
+        f"{data.name} has no test split, so about a fifth of it is the test set. The figures hold only if the model "
+        "was trained on no more of it than load_dataset(...).train. If it saw none of these images, pass --all-test."
     )
 
 
 def _record(
     classifier: Classifier, data: Dataset, names: list[str], folder: Path, data_dir: PathLike | None
 ) -> RunRecord:
+    """Return the contents of the new run's `run.json`."""
     code = classifier.code
     settings = RunSettings(
         model=f"Own{code.activation.title()}{code.bits}",
@@ -171,15 +202,16 @@ def _record(
 
 
 def _save(classifier: Classifier, facts: RunRecord, data: Dataset, folder: Path) -> Run:
+    """Write the run's files, and leave none of them behind if that fails."""
     from ecoc_keras.models.checks import require_same_logits
     from ecoc_keras.models.classifier import Classifier
 
-    # Better to learn now that it won't open again, or opens as another model.
+    # Some models can't be loaded again, or compute something else once loaded. Find that out before writing anything.
     packed = PackedModel.of(classifier.model, "The saved model")
     require_same_logits(Classifier(packed.unpack()), classifier)
     run = Run(folder, facts)
     with locked(folder):
-        _require_free(folder)
+        _require_free(folder)  # Another process may have taken the folder since the first check.
         with files.replacing(run.model_path) as temporary:
             temporary.write_bytes(packed.content)
         try:

@@ -1,4 +1,4 @@
-"""Making all the measurements of a model's row, or the ones that the user picks."""
+"""`evaluate`, which makes all the measurements of a model's row in a table, or those that the user picks."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,8 +9,8 @@ from ecoc_keras.attacks.adaptive.attack import Adaptive, Level
 from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.errors import EcocError, UnsuitedModelError, first_line, unknown
-from ecoc_keras.evaluation.measuring import default_measurements, measurement_named
-from ecoc_keras.evaluation.rows import Row, summarise
+from ecoc_keras.evaluation.catalog import default_measurements, measurement_named
+from ecoc_keras.evaluation.rows import TableRow, summarise
 from ecoc_keras.measurement.base import Measurement, Request
 from ecoc_keras.measurement.benign import Benign, OutOfDistribution
 from ecoc_keras.measurement.protocols import Protocol
@@ -21,9 +21,10 @@ from ecoc_keras.progress import say
 from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked, without_none
 from ecoc_keras.store.results import Result
 
+# Several names, which may also be one string with commas or spaces between them.
 Names = str | Sequence[str] | set[str]
 # A sweep repeats these attacks at these multiples of the budget, on a small sample.
-SWEPT = (Adaptive, Pgd)
+SWEPT_ATTACKS = (Adaptive, Pgd)
 SWEEP_FRACTIONS = (1 / 3, 2 / 3, 4 / 3)
 SWEEP_EXAMPLES = 100
 
@@ -49,16 +50,18 @@ def evaluate(
     workers: Count | None = None,
     scheduler: str | None = None,
     **options: Any,
-) -> Row:
-    """Make the measurements that aren't stored yet, and return the model's row.
+) -> TableRow:
+    """Make the measurements that aren't stored yet, and return the model's row of the results table.
 
     A default measurement that can't be made on this model is left out, and a note in the row says why.
 
     Args:
         target: A run, which stores the results; or a `Classifier` or Keras model, with `images` and `labels`.
-        images: Of shape (count, height, width, channels), in [0, 1] or from 0 to 255; or a `tf.data.Dataset`.
+        images: Test images of shape (count, height, width, channels), in [0, 1] or from 0 to 255; or a
+            `tf.data.Dataset` of images and labels.
         labels: Class numbers or class names, of shape (count,).
-        examples: The sample size of each attack. The slow ones (cw, bsa and confident) stay within their defaults.
+        examples: How many test images each attack gets. The slow attacks (cw, bsa and confident) never get more than
+            their own default.
         eps: The attacker's budget. By default it is the run's.
         norm: The norm in which the budget is measured.
         seed: The seed that draws the sample.
@@ -66,10 +69,11 @@ def evaluate(
             accuracy is always measured.
         skip: The names of default measurements to leave out, such as "cw".
         sweep: Whether to attack 100 images at three more budgets too, for the figure of accuracy against eps.
-        effort: The adaptive attack's effort. "thorough" gives every survivor the full search.
+        effort: The adaptive attack's effort. With "thorough", every image that is still classified correctly gets the
+            full search.
         protocol: With "released", the paper's columns are measured as the authors' attack script measures them.
         ood: Another data set, whose images the model should tell from the test images.
-        data_dir: Where a run's data is now.
+        data_dir: Where the run's data is, if it has moved since training.
         ood_dir: Where the `ood` data set is kept. By default that is `data_dir`.
         workers: The number of local processes.
         scheduler: The address of a Dask cluster to work on.
@@ -85,21 +89,22 @@ def evaluate(
     0.9236
     """
     chosen, options = chosen_measurements(only, skip, norm), without_none(options)
-    swept = [each for each in SWEPT if each in chosen]
-    is_idle = {
+    swept = [each for each in SWEPT_ATTACKS if each in chosen]
+    is_unused = {
         "sweep": sweep and not swept,
         "effort": effort != "standard" and Adaptive not in chosen,
         "ood": (ood or ood_dir) and OutOfDistribution not in chosen,
     }
-    is_idle |= {name: not any(name in each.model_fields for each in chosen) for name in options}
-    if idle := next((name for name in is_idle if is_idle[name]), None):
+    is_unused |= {name: not any(name in each.model_fields for each in chosen) for name in options}
+    if unused := [name for name in is_unused if is_unused[name]]:
         raise EcocError(
-            f"--{idle.replace('_', '-')} is a setting of none of the measurements that are to be made. "
+            f"--{unused[0].replace('_', '-')} is a setting of none of the measurements that are to be made. "
             "Drop it, or change --only or --skip."
         )
+
     placement = Placement(workers=workers, scheduler=scheduler)
     subject = as_subject(target, images, labels, data_dir)
-    eps = Adaptive(norm=norm, eps=eps).suited(subject).budget
+    eps = checked_budget(subject, norm, eps)
     options |= {"norm": norm, "eps": eps, "effort": effort, "protocol": protocol}
     options |= {"ood": ood, "ood_dir": ood_dir, "data_dir": data_dir}
     requests = [request for each in chosen for request in each.evaluation_requests(subject, options, examples, seed)]
@@ -107,10 +112,19 @@ def evaluate(
         requests += sweep_requests(subject, swept, options, examples, seed)
     if only:
         requests = [replace(request, required=True) for request in requests]
+    if ood:
+        # The named data set is read first, so that a wrong name or a damaged file is refused before anything else.
+        requests.sort(key=lambda request: not isinstance(request.measurement, OutOfDistribution))
+
     notes = measure_or_note(subject, requests, placement)
     row = summarise(subject, norm, eps, protocol)
     row["notes"] += notes
     return row
+
+
+def checked_budget(subject: Subject, norm: Norm, eps: float | None) -> float:
+    """Return `eps`, or the model's own budget if it is None. A budget that no attack would accept is refused."""
+    return Adaptive(norm=norm, eps=eps).suited(subject).budget
 
 
 def chosen_measurements(only: Names, skip: Names, norm: str = "linf") -> list[type[Measurement]]:
@@ -118,26 +132,29 @@ def chosen_measurements(only: Names, skip: Names, norm: str = "linf") -> list[ty
     if only and skip:
         raise EcocError("--only names the measurements to make, so --skip has nothing to leave out. Give one of them.")
     if only:
-        named = [measurement_named(name) for name in _listed(only)]
+        named = [measurement_named(name) for name in listed_names(only)]
         if unfit := [each.result_kind() for each in named if norm not in each.norms]:
             raise EcocError(f"{unfit[0]} can't be measured in the norm {norm}. Drop it from --only, or drop --norm.")
         return list(dict.fromkeys([Benign, *named]))
     optional = {each.result_kind(): each for each in default_measurements() if each is not Benign}
-    skipped = _listed(skip)
-    if strange := [name for name in skipped if name not in optional]:
-        raise unknown("measurement to skip", strange[0], optional)
+    skipped = listed_names(skip)
+    for name in skipped:
+        if name not in optional:
+            raise unknown("measurement to skip", name, optional)
     return [Benign, *(each for name, each in optional.items() if name not in skipped and norm in each.norms)]
 
 
-def _listed(names: Names) -> list[str]:
+def listed_names(names: Names) -> list[str]:
+    """Return the names as a list. A string is split at commas and spaces."""
     return names.lower().replace(",", " ").split() if isinstance(names, str) else list(names)
 
 
 def sweep_requests(
     subject: Subject, attacks: Sequence[type[Measurement]], options: dict[str, Any], examples: int | None, seed: int
 ) -> list[Request]:
-    """Return the requests for these attacks at the budgets around the `eps` and in the `norm` that `options` has."""
-    count, requests = min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES), []
+    """Return the requests for these attacks at the sweep's budgets, which lie around `options["eps"]`."""
+    count = sweep_examples(examples)
+    requests = []
     for fraction in SWEEP_FRACTIONS:
         eps = round(options["eps"] * fraction, 9)
         at_this_budget = options | {"eps": min(eps, 1) if options["norm"] == "linf" else eps}
@@ -146,10 +163,18 @@ def sweep_requests(
     return requests
 
 
+def sweep_examples(examples: int | None) -> int:
+    """Return how many images to attack for one point of a curve, given the user's `examples`."""
+    return min(examples or SWEEP_EXAMPLES, SWEEP_EXAMPLES)
+
+
 def measure_or_note(
     subject: Subject, requests: Sequence[Request], placement: Placement, *, announce: bool = True
 ) -> list[str]:
-    """Make the measurements, and return a note for those that couldn't be made. A required one raises its error."""
+    """Make the measurements, and return notes that say which of them failed and why.
+
+    The failure of a required measurement is raised instead. With `announce`, each result is printed as it arrives.
+    """
     failed_by_cause: dict[str, dict[str, Measurement]] = {}
     with closing(measure_all(subject, requests, placement)) as outcomes:
         for request, outcome in outcomes:
@@ -158,16 +183,20 @@ def measure_or_note(
                 if announce:
                     _announce(outcome)
                 continue
-            # A row without its headline is of little use, unless this model can't have one.
+            # A row is of little use without its robust accuracy, so the adaptive attack's failure stops the
+            # evaluation too. The exception is a model that can't have a robust accuracy at all.
             if request.required or (isinstance(measurement, Adaptive) and not isinstance(outcome, UnsuitedModelError)):
                 raise outcome
-            is_plain = isinstance(outcome, EcocError)
-            cause = str(outcome) if is_plain else f"{type(outcome).__name__}: {first_line(outcome)}."
+            if isinstance(outcome, EcocError):
+                cause = str(outcome)
+            else:
+                cause = f"{type(outcome).__name__}: {first_line(outcome)}."
             failed_by_cause.setdefault(cause, {})[measurement.result_kind()] = measurement
     return [f"{_what_is_missing(failed)} {cause}" for cause, failed in failed_by_cause.items()]
 
 
 def _what_is_missing(failed: dict[str, Measurement]) -> str:
+    """Return the first sentence of the note on these measurements, which failed for the same cause."""
     names = sorted(failed, key=lambda name: measurement_named(name).evaluation_order or 0)
     own_note = failed[names[0]].missing_note if len(names) == 1 else ""
     return own_note or f"Not measured: {', '.join(names)}."

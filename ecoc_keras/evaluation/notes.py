@@ -6,8 +6,8 @@ from ecoc_keras.attacks.adaptive import Adaptive
 from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.attacks.paper.base import PaperAttack, as_reported
 from ecoc_keras.errors import listed
-from ecoc_keras.evaluation.measuring import table_columns
-from ecoc_keras.evaluation.run_results import Chosen, RunResults, class_of, is_outdated
+from ecoc_keras.evaluation.catalog import table_columns
+from ecoc_keras.evaluation.run_results import RunResults, class_of, is_outdated
 from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.proofs.base import RESULT_KIND
 from ecoc_keras.store.records import UNKNOWN_HISTORY
@@ -18,29 +18,24 @@ from ecoc_keras.store.runs import Run
 _FAR_WEAKER = 0.05
 
 
-def hidden_gradient_signs(results: RunResults, chosen: Chosen) -> list[str]:
-    """Return a sentence for each sign that the model hides its gradients from attacks."""
-    cascade, pgd = chosen[Adaptive.name], chosen[Pgd.name]
-    if cascade is None:
-        return class_of(pgd).hidden_gradient_signs(pgd.record) if pgd else []
-    return class_of(cascade).hidden_gradient_signs(cascade.record) + (_weak_pgd(results, cascade, pgd) if pgd else [])
-
-
-def _weak_pgd(results: RunResults, cascade: Result, pgd: Result) -> list[str]:
-    """Compare PGD with the worst case, on the test images that both attacked."""
-    _, ours, theirs = np.intersect1d(cascade.outcomes["indices"], pgd.outcomes["indices"], return_indices=True)
-    left, claimed = results.survivors(cascade)[ours], as_reported(pgd.outcomes)["correct"][theirs]
-    if not len(left) or claimed.mean() - left.mean() < _FAR_WEAKER:
-        return []
+def notes(results: RunResults, norm: str, eps: float) -> list[str]:
+    """Return all the notes on a model's row at a budget, apart from the signs of hidden gradients."""
+    run = results.subject.run
     return [
-        f"PGD is far weaker than the adaptive attack: it leaves {claimed.mean():.1%} of {len(left)} examples, "
-        f"where {left.mean():.1%} survive. Quote the robust accuracy, not the PGD figure."
+        *(caveats(run) if run else []),
+        *_why_no_robust_accuracy(results, norm, eps),
+        *_departures_from_the_paper(results, norm, eps),
+        *_outdated_results(results, norm, eps),
+        *_measurements_own_notes(results),
+        *(_results_on_earlier_weights(run) if run else []),
+        *_refuted_certificates(results, norm, eps),
     ]
 
 
 def caveats(run: Run) -> list[str]:
     """Return the reasons why a run's figures may not hold on new images. Every table shows them."""
-    split, found = run.facts.data.split, []
+    split = run.facts.data.split
+    found = []
     # A test split that the user gave, or vouched for with --all-test, is taken at their word.
     if split.get(UNKNOWN_HISTORY) and split["kind"] == "stratified":
         found.append(
@@ -60,11 +55,12 @@ def caveats(run: Run) -> list[str]:
     return found
 
 
-def _robust_accuracy_notes(results: RunResults, chosen: Chosen, norm: str, eps: float) -> list[str]:
-    """Say why the row has no robust accuracy, if it has none."""
+def _why_no_robust_accuracy(results: RunResults, norm: str, eps: float) -> list[str]:
+    chosen = results.chosen(norm, eps)
     benign = chosen[Benign.name]
-    if cause := benign and benign.record.get("checks", {}).get("unstable"):
-        return [f"{cause}. Its figures are of one try, and it has no robust accuracy."]
+    instability = benign.record.get("checks", {}).get("unstable") if benign else None
+    if instability:
+        return [f"{instability}. Its figures come from a single try, and it has no robust accuracy."]
     if chosen[Adaptive.name]:
         return []
     was_shortened = results.at(Adaptive.name, norm, eps)
@@ -72,27 +68,45 @@ def _robust_accuracy_notes(results: RunResults, chosen: Chosen, norm: str, eps: 
     return [f"No robust accuracy: the adaptive attack {state}. `ecoc-keras evaluate` runs it."]
 
 
-def _departure_notes(results: RunResults, chosen: Chosen) -> list[str]:
-    """Name the settings in which a figure of one of the paper's attacks departs from the paper's."""
-
-    def written(name: str, value: float | None) -> str:
-        return f"no {name}" if value is None or value is False else name if value is True else f"{name} {value:g}"
-
+def _departures_from_the_paper(results: RunResults, norm: str, eps: float) -> list[str]:
+    """For each of the paper's attacks that was run with other settings than the paper's, name those settings."""
     found = []
     for kind in table_columns():
-        result = chosen[kind]
-        if result and issubclass(class_of(result), PaperAttack) and (changed := results.departures(result)):
-            settings = ", ".join(written(name, value) for name, value in changed.items())
+        result = results.chosen(norm, eps)[kind]
+        if result is None or not issubclass(class_of(result), PaperAttack):
+            continue
+        if changed := results.departures(result):
+            settings = ", ".join(_setting_in_words(name, value) for name, value in changed.items())
             found.append(f"The {kind} figure departs from the paper's settings: {settings}.")
     return found
 
 
+def _setting_in_words(name: str, value: float | None) -> str:
+    if value is None or value is False:
+        return f"no {name}"
+    return name if value is True else f"{name} {value:g}"
+
+
+def _outdated_results(results: RunResults, norm: str, eps: float) -> list[str]:
+    outdated = [kind for kind, result in results.chosen(norm, eps).items() if result and is_outdated(result)]
+    if not outdated:
+        return []
+    return [
+        f"Marked *: {', '.join(outdated)} may be from an earlier algorithm, and too high. "
+        "`ecoc-keras evaluate` measures again."
+    ]
+
+
 def _measurements_own_notes(results: RunResults) -> list[str]:
-    """Return the sentences of measurements that have no column. An outdated one gives way to its successor."""
+    """Return the sentences that some measurements show in place of a column.
+
+    An outdated result is left out if the same measurement has been made again since.
+    """
     current_settings = [result.settings for result in results.all if not is_outdated(result)]
     found = []
     for result in results.all:
-        if not (note := class_of(result).note(result.record)):
+        note = class_of(result).note(result.record)
+        if not note:
             continue
         if not is_outdated(result):
             found.append(note)
@@ -101,36 +115,63 @@ def _measurements_own_notes(results: RunResults) -> list[str]:
     return found
 
 
-def notes(results: RunResults, chosen: Chosen, norm: str, eps: float) -> list[str]:
-    """Return all the notes of a row, apart from the signs of hidden gradients."""
-    run = results.subject.run
-    found = caveats(run) if run else []
-    found += _robust_accuracy_notes(results, chosen, norm, eps) + _departure_notes(results, chosen)
-    if outdated := [kind for kind, result in chosen.items() if result and is_outdated(result)]:
-        found.append(
-            f"Marked *: {', '.join(outdated)} may be from an earlier algorithm, and too high. "
-            "`ecoc-keras evaluate` measures again."
-        )
-    found += _measurements_own_notes(results)
-    for earlier in run.predecessors() if run else ():
-        if any(result.path.is_relative_to(earlier.workspace) for result in Store.of(earlier).all()):
-            found.append(f"It has new weights. `ecoc-keras table {earlier.name}` has your results on the earlier ones.")
-    if proofs := chosen[RESULT_KIND]:
-        proved = proofs.outcomes["indices"][proofs.outcomes["correct"]]
-        if unsound := np.isin(proved, results.broken(norm, eps)).sum():
-            found.append(
-                f"{unsound} certified examples were broken by an attack. Don't use this figure; report the bug."
-            )
-    return found
+def _results_on_earlier_weights(run: Run) -> list[str]:
+    """If a shipped model has been retrained, say where the results that the user made on its earlier weights are."""
+    return [
+        f"It has new weights. `ecoc-keras table {earlier.name}` has your results on the earlier ones."
+        for earlier in run.predecessors()
+        if any(result.path.is_relative_to(earlier.workspace) for result in Store.of(earlier).all())
+    ]
+
+
+def _refuted_certificates(results: RunResults, norm: str, eps: float) -> list[str]:
+    """Warn if an attack found a mistake on an image that was proved safe, which would be a bug in the certifier."""
+    certificate = results.chosen(norm, eps)[RESULT_KIND]
+    if certificate is None:
+        return []
+    proved = certificate.outcomes["indices"][certificate.outcomes["correct"]]
+    refuted = np.isin(proved, results.broken(norm, eps)).sum()
+    if not refuted:
+        return []
+    return [f"{refuted} certified examples were broken by an attack. Don't use this figure; report the bug."]
+
+
+def hidden_gradient_signs(results: RunResults, norm: str, eps: float) -> list[str]:
+    """Return a sentence for each sign that the model hides its gradients from attacks."""
+    chosen = results.chosen(norm, eps)
+    cascade, pgd = chosen[Adaptive.name], chosen[Pgd.name]
+    if cascade is None:
+        return class_of(pgd).hidden_gradient_signs(pgd.record) if pgd else []
+    return class_of(cascade).hidden_gradient_signs(cascade.record) + (_weak_pgd(results, cascade, pgd) if pgd else [])
+
+
+def _weak_pgd(results: RunResults, cascade: Result, pgd: Result) -> list[str]:
+    """Warn if PGD leaves far more accuracy than the worst case over all attacks, on the images that both attacked."""
+    _, in_cascade, in_pgd = np.intersect1d(cascade.outcomes["indices"], pgd.outcomes["indices"], return_indices=True)
+    survives_all = results.survivors(cascade)[in_cascade]
+    survives_pgd = as_reported(pgd.outcomes)["correct"][in_pgd]
+    if not len(survives_all) or survives_pgd.mean() - survives_all.mean() < _FAR_WEAKER:
+        return []
+    return [
+        f"PGD is far weaker than the adaptive attack: it leaves {survives_pgd.mean():.1%} of {len(survives_all)} "
+        f"examples, where {survives_all.mean():.1%} survive. Quote the robust accuracy, not the PGD figure."
+    ]
 
 
 def other_budgets(results: RunResults, norm: str, eps: float) -> list[str]:
     """Return the other budgets that have results, each written as the options that would show it."""
-    others = [(own, at) for own, at in results.budgets() if own != norm or not np.isclose(at, eps, rtol=1e-9, atol=0)]
-    return [f"--eps {_written(at)}{'' if own == 'linf' else f' --norm {own}'}" for own, at in others]
+    found = []
+    for other_norm, other_eps in results.budgets():
+        if other_norm != norm or not np.isclose(other_eps, eps, rtol=1e-9, atol=0):
+            norm_option = "" if other_norm == "linf" else f" --norm {other_norm}"
+            found.append(f"--eps {_eps_as_typed(other_eps)}{norm_option}")
+    return found
 
 
-def _written(eps: float) -> str:
-    """Write a budget exactly enough that typing it finds the same results again."""
+def _eps_as_typed(eps: float) -> str:
+    """Write a budget exactly enough that typing it finds the same results again, as "0.3" or "8/255"."""
     levels = round(eps * 255)
-    return f"{levels}/255" if len(f"{eps:.9g}") > 6 and np.isclose(levels / 255, eps, 1e-12, 0) else f"{eps:.10g}"
+    has_many_digits = len(f"{eps:.9g}") > 6
+    if has_many_digits and np.isclose(levels / 255, eps, rtol=1e-12, atol=0):
+        return f"{levels}/255"
+    return f"{eps:.10g}"

@@ -6,57 +6,75 @@ import numpy as np
 
 from ecoc_keras.attacks.confident import Confident
 from ecoc_keras.attacks.paper import Pgd, RandomPixels
-from ecoc_keras.evaluation.run_results import Chosen, RunResults, mistakes_confidence
+from ecoc_keras.evaluation.run_results import RunResults, mistakes_confidence
 from ecoc_keras.measurement.benign import Benign, OutOfDistribution
 from ecoc_keras.measurement.statistics import QUALITY, auroc, share_of
 from ecoc_keras.store.results import Result
 
 # Tables show the accuracy at these rates of abstention.
-RATES = (0.0, 0.01, 0.05, 0.1, 0.2, 0.5)
-# These are the kinds of input on which the top probability is compared. Each other data set is a further one.
-TEST, RANDOM_PIXELS, PGD_MISTAKES, CONFIDENT_MISTAKES = "test", RandomPixels.name, Pgd.name, "adversarial"
+ABSTENTION_RATES = (0.0, 0.01, 0.05, 0.1, 0.2, 0.5)
+# The model's top probability is compared between these kinds of input, which have these labels in tables and JSON.
+# Each out-of-distribution data set is one more kind.
+TEST = "test"
+RANDOM_PIXELS = RandomPixels.name
+PGD_MISTAKES = Pgd.name
+CONFIDENT_MISTAKES = "adversarial"
 
 
 def other_data_label(result: Result) -> str:
+    """Return the label of an out-of-distribution result, such as "ood fashion_mnist"."""
     return f"{result.kind} {result.settings['dataset']}"
 
 
 class Probabilities:
-    """The top probabilities by one decoder: the model's own if that has been measured, and otherwise the paper's.
+    """The top probabilities that one decoder gives on each kind of input, and what follows from them.
+
+    The decoder is the model's own if the test images have been measured with it, and otherwise the paper's.
+
+    Args:
+        stored: The model's results.
+        chosen: What `stored.chosen` returns for the budget in question.
+        papers: Whether to use the paper's decoder even if the model has another.
 
     Attributes:
-        results: The result that has the probabilities on each kind of input.
-        column: The name of the outcome that holds them.
+        decoder: "calibrated", "uncalibrated" or "paper".
+        results: For each kind of input, the result that has the probabilities.
+        outcome_name: The name under which those results have the probabilities in their `outcomes`.
     """
 
-    def __init__(self, stored: RunResults, chosen: Chosen, *, papers: bool = False) -> None:
+    def __init__(self, stored: RunResults, chosen: dict[str, Result | None], *, papers: bool = False) -> None:
         self.benign = chosen[Benign.name]
         own_is_measured = self.benign is not None and stored.has_current_decoder(self.benign)
-        decoder = stored.subject.decoder if own_is_measured and not papers else None
-        self.decoder = decoder.partition("-")[0] if decoder else "paper"
-        self.column = "own_confidence" if decoder else "confidence"
+        # Results name the paper's decoder by None.
+        own_decoder = stored.subject.decoder if own_is_measured and not papers else None
+        self.decoder = own_decoder.partition("-")[0] if own_decoder else "paper"
+        self.outcome_name = "own_confidence" if own_decoder else "confidence"
+
         random, confident = chosen[RandomPixels.name], chosen[Confident.name]
         found = {
             TEST: self.benign,
-            RANDOM_PIXELS: _made_for(stored, random, decoder) if decoder and random else random,
+            RANDOM_PIXELS: _with_decoder(stored, random, own_decoder) if own_decoder and random else random,
             PGD_MISTAKES: chosen[Pgd.name],
-            # The most confident mistakes by one decoder aren't those by another, and would flatter that one.
-            CONFIDENT_MISTAKES: confident and _made_for(stored, confident, decoder),
+            # Mistakes that were made as confident as possible for another decoder would flatter this one.
+            CONFIDENT_MISTAKES: confident and _with_decoder(stored, confident, own_decoder),
         }
+        # If a data set has several results, the one with the current decoder comes last and so replaces the others.
         other_data = [result for result in stored.all if result.kind == OutOfDistribution.name]
         found |= {other_data_label(result): result for result in sorted(other_data, key=stored.has_current_decoder)}
         self.results = {
             inputs: result
             for inputs, result in found.items()
-            if result and (not decoder or stored.has_current_decoder(result))
+            if result and (not own_decoder or stored.has_current_decoder(result))
         }
 
     def confidences(self) -> dict[str, np.ndarray]:
         """Return the top probabilities on each kind of input. Of an attack's images, only the mistakes count."""
         found = {}
         for name, result in self.results.items():
-            attacked = name in (PGD_MISTAKES, CONFIDENT_MISTAKES)
-            found[name] = mistakes_confidence(result, self.column) if attacked else result.outcomes[self.column]
+            if name in (PGD_MISTAKES, CONFIDENT_MISTAKES):
+                found[name] = mistakes_confidence(result, self.outcome_name)
+            else:
+                found[name] = result.outcomes[self.outcome_name]
         return {name: values for name, values in found.items() if len(values)}
 
     def quality(self) -> dict[str, float]:
@@ -68,31 +86,38 @@ class Probabilities:
     def separation(self) -> dict[str, dict[str, Any]]:
         """Return how well the top probability tells test images from each other kind of input, as an AUROC."""
         others = self.confidences()
-        if (test := others.pop(TEST, None)) is None:
+        test = others.pop(TEST, None)
+        if test is None:
             return {}
         return {name: {"auroc": auroc(test, values), "examples": len(values)} for name, values in others.items()}
 
     def coverage(self) -> list[dict[str, Any]]:
-        """Return, for each rate of abstention, the share of test images answered, their accuracy, and the share of
-        each other data set that is declined.
+        """Return what happens at each rate of abstention.
+
+        Each entry has the `rate`, the share of test images that are answered (`coverage`), the `accuracy` on those,
+        and the share of each out-of-distribution data set that is `declined`.
         """
         if self.benign is None:
             return []
-        calibrated = self.decoder == "calibrated" and "typicality" in self.benign.outcomes
-        column = "typicality" if calibrated else self.column
-        ours, points = self.benign.outcomes[column], []
+        test = self.benign.outcomes
+        # A calibrated model declines an image whose typicality is below the rate. Any other model has no thresholds,
+        # so it is taken to decline its least confident test images.
+        has_thresholds = self.decoder == "calibrated" and "typicality" in test
+        score = "typicality" if has_thresholds else self.outcome_name
         other_data = [result for result in self.results.values() if result.kind == OutOfDistribution.name]
-        others = {result.settings["dataset"]: result.outcomes[column] for result in other_data}
-        for rate in RATES:
-            threshold = rate if calibrated or not rate else np.quantile(ours, rate)
-            if (answered := ours >= threshold).any():
-                declined = {name: float((values < threshold).mean()) for name, values in others.items()}
-                figure = share_of(self.benign.outcomes, self.benign.outcomes["correct"], answered)
-                points.append({"rate": rate, "coverage": float(answered.mean()), **figure, "declined": declined})
-        return points
+        other_scores = {result.settings["dataset"]: result.outcomes[score] for result in other_data}
+        entries = []
+        for rate in ABSTENTION_RATES:
+            threshold = rate if has_thresholds or rate == 0 else np.quantile(test[score], rate)
+            answered = test[score] >= threshold
+            if answered.any():
+                declined = {name: float((scores < threshold).mean()) for name, scores in other_scores.items()}
+                accuracy = share_of(test, test["correct"], answered)
+                entries.append({"rate": rate, "coverage": float(answered.mean()), **accuracy, "declined": declined})
+        return entries
 
 
-def _made_for(results: RunResults, like: Result, decoder: str | None) -> Result | None:
+def _with_decoder(results: RunResults, like: Result, decoder: str | None) -> Result | None:
     """Return the result of the same measurement and budget as `like` that was made with this decoder."""
     alike = results.at(like.kind, like.settings.get("norm", ""), like.settings.get("eps", 0))
     return results.representative([each for each in alike if each.settings.get("decoder") == decoder])
@@ -107,17 +132,18 @@ def confusion(benign: Result | None, classes: int) -> np.ndarray | None:
 
 
 def by_class(benign: Result | None, names: list[str]) -> dict[str, Any]:
-    """Return each class's figures and the confusion matrix. A class's `accuracy` is its recall.
+    """Return the entries "classes" and "confusion" of a row.
 
-    A class that has no test images is left out of `classes`.
+    "classes" has the `accuracy` (that is, the recall) and the `precision` of each class that has test images.
     """
-    if benign is None or (counts := confusion(benign, len(names))) is None:
+    counts = confusion(benign, len(names))
+    if benign is None or counts is None:
         return {"classes": None, "confusion": None}
     outcomes = benign.outcomes
-    classes = {
-        name: share_of(outcomes, outcomes["predicted"] == k, outcomes["labels"] == k)
-        | {"precision": float(counts[k, k] / counts[:, k].sum()) if counts[:, k].any() else None}
-        for k, name in enumerate(names)
-        if counts[k].any()
-    }
+    classes = {}
+    for label, name in enumerate(names):
+        if counts[label].any():
+            recall = share_of(outcomes, outcomes["predicted"] == label, outcomes["labels"] == label)
+            predictions = counts[:, label].sum()
+            classes[name] = recall | {"precision": float(counts[label, label] / predictions) if predictions else None}
     return {"classes": classes, "confusion": {"class_names": names, "counts": counts.tolist()}}

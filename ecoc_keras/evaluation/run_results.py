@@ -1,6 +1,7 @@
-"""A model's stored results, and the choice of the one that stands for each figure.
+"""Choosing which of a model's stored results to show.
 
-No choice here looks at outcomes, since picking among several results by their accuracy would favour a lucky sample.
+A run can have several results of one measurement, made with different settings, samples or code. The choice among them
+never looks at their accuracy, since that would favour a lucky sample.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import Any, get_args
 import numpy as np
 
 from ecoc_keras.attacks.adaptive.attack import Adaptive
-from ecoc_keras.evaluation.measuring import default_measurements, known_measurements, table_columns
+from ecoc_keras.evaluation.catalog import default_measurements, known_measurements, table_columns
 from ecoc_keras.measurement.base import Measurement, Summary
 from ecoc_keras.measurement.benign import Benign, Redecoded
 from ecoc_keras.measurement.protocols import Protocol
@@ -19,9 +20,7 @@ from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.proofs.base import RESULT_KIND, Certifier
 from ecoc_keras.store.results import MODEL_PART, Result
 
-# The result that stands for each measurement, by the measurement's name. One that hasn't been made has None.
-Chosen = dict[str, Result | None]
-# A stronger certifier on fewer examples than this says less than a weaker one on many.
+# A strong certifier on fewer examples than this tells less than a weaker certifier on many examples.
 _FAIR_SAMPLE = 100
 # An adversarial image may exceed its budget by this share, through float32's rounding.
 _ROUNDING = 1e-6
@@ -35,7 +34,11 @@ def class_of(result: Result) -> type[Measurement]:
 
 
 def is_outdated(result: Result) -> bool:
-    """Return whether an earlier algorithm made the result, or a user's code of which the result has no record."""
+    """Return whether a result may not be what today's code would find.
+
+    That is so if an earlier revision of the measurement made it, or if it depends on a user's code but has no hash of
+    that code.
+    """
     made_by = class_of(result)
     lacks_a_hash = made_by.user_code().keys() - result.facts.user_code.keys() or not result.store.has_model_code(result)
     return result.facts.revision < made_by.revision or bool(lacks_a_hash)
@@ -47,8 +50,8 @@ def is_at(result: Result, norm: str, eps: float) -> bool:
     return "eps" not in settings or (settings["norm"] == norm and math.isclose(settings["eps"], eps))
 
 
-def by_sample(result: Result) -> tuple[Any, ...]:
-    """Return a sort key that puts the current algorithm first, then the largest sample, and then the lowest seed."""
+def preference(result: Result) -> tuple[Any, ...]:
+    """Return a sort key that puts up-to-date results first, then the largest sample, and then the lowest seed."""
     return is_outdated(result), -result.examples, result.settings.get("seed", 0)
 
 
@@ -58,33 +61,70 @@ def mistakes_confidence(result: Result, column: str = "confidence") -> np.ndarra
     return outcomes[column][outcomes["clean_correct"] & ~outcomes["correct"]]
 
 
-def _of_current_code(results: list[Result]) -> tuple[list[Result], list[Result]]:
-    """Return the results that are of the model's current code, and those that are of their measurement's too.
+def _with_current_model_code(results: list[Result]) -> list[Result]:
+    """Leave out the results that were made before the user last edited the model's own layers or decoder.
 
-    Where a user's code isn't imported, the version that made the newest result counts as the current one.
+    That code may not be imported here, so the version that made the newest result counts as the current one.
     """
-    hashed = sorted((each for each in results if each.facts.user_code), key=lambda each: each.path.stat().st_mtime_ns)
-    newest = {part: digest for each in hashed for part, digest in each.facts.user_code.items()}
-    model_code = {part: digest for part, digest in newest.items() if part.startswith(MODEL_PART)}
-    results = [r for r in results if all(r.facts.user_code.get(part, d) == d for part, d in model_code.items())]
-    current = {_class_name(each): class_of(each).user_code() or each.key.user_code for each in hashed}
-    return results, [each for each in results if each.key.user_code == current.get(_class_name(each), {})]
+    current = {}
+    for result in _hashed_oldest_first(results):
+        current |= {part: digest for part, digest in result.facts.user_code.items() if part.startswith(MODEL_PART)}
+    return [
+        result
+        for result in results
+        if all(result.facts.user_code.get(part, digest) == digest for part, digest in current.items())
+    ]
 
 
-def _class_name(result: Result) -> tuple[str, str | None]:
+def _current_measurement_code(results: list[Result]) -> dict[tuple[str, str | None], dict[str, str]]:
+    """Return the hash of the current code of each measurement that a user wrote, by `_measurement_id`.
+
+    If a measurement's class isn't imported, the version that made its newest result counts as the current one.
+    """
+    hashed = _hashed_oldest_first(results)
+    return {_measurement_id(result): class_of(result).user_code() or result.key.user_code for result in hashed}
+
+
+def _hashed_oldest_first(results: list[Result]) -> list[Result]:
+    """Return the results that have a hash of a user's code, in the order in which they were written."""
+    hashed = [result for result in results if result.facts.user_code]
+    return sorted(hashed, key=lambda result: result.path.stat().st_mtime_ns)
+
+
+def _measurement_id(result: Result) -> tuple[str, str | None]:
+    """Identify the class that made a result. All certifiers store the same kind, so their method tells them apart."""
     return result.kind, result.settings.get("method") if result.kind == RESULT_KIND else None
 
 
 class RunResults:
-    """The results that are stored for one model. `protocol` says which of the paper's conventions to show."""
+    """The results that were stored for one model when this object was made, with the rules for choosing among them.
+
+    Attributes:
+        subject: The model and its test images.
+        protocol: Whether to show the paper's attacks as its supplement describes them, or as the authors released them.
+        all: The results, without those that were made by an earlier version of a user's own code.
+    """
 
     def __init__(self, subject: Subject, protocol: Protocol = "supplement") -> None:
-        self.subject, self.protocol = subject, protocol
-        # An edited attack's old figure is not shown, but the mistakes that it found are real and still count.
-        self._with_edited, self.all = _of_current_code(subject.store.all())
+        self.subject = subject
+        self.protocol = protocol
+        stored = subject.store.all()
+        # Once a user edits their attack, its earlier result isn't shown. The mistakes that it found are real, though,
+        # so they still count against the robust accuracy.
+        self._including_edited = _with_current_model_code(stored)
+        current = _current_measurement_code(stored)
+        self.all = [
+            result
+            for result in self._including_edited
+            if result.key.user_code == current.get(_measurement_id(result), {})
+        ]
+        self._chosen: dict[tuple[str, float], dict[str, Result | None]] = {}
 
     def at(self, kind: str, norm: str, eps: float) -> list[Result]:
-        """Return one measurement's results at a budget. Attacks on one class are left out, as they miss mistakes."""
+        """Return one measurement's results at a budget.
+
+        Attacks that aim at one class are left out, because they don't look for other mistakes.
+        """
         of_this_kind = (result for result in self.all if result.kind == kind and is_at(result, norm, eps))
         return [result for result in of_this_kind if "target_class" not in result.settings]
 
@@ -93,24 +133,33 @@ class RunResults:
         return sorted({(each.settings["norm"], each.settings["eps"]) for each in self.all if "eps" in each.settings})
 
     def has_current_decoder(self, result: Result) -> bool:
+        """Return whether a result was made with the decoder that the model has now. Calibrating changes it."""
         return result.settings.get("decoder") == self.subject.decoder
 
-    def chosen(self, norm: str, eps: float) -> Chosen:
-        """Return the result that stands for each measurement that has a column or that `evaluate` makes by default."""
-        kinds = {*table_columns(), *(each.result_kind() for each in default_measurements())}
-        own_rule = {
-            Adaptive.name: self.cascade(norm, eps),
-            RESULT_KIND: self.certificate(norm, eps),
-            Benign.name: max(self.at(Benign.name, norm, eps), key=self.has_current_decoder, default=None),
-        }
-        return own_rule | {kind: self.representative(self.at(kind, norm, eps)) for kind in sorted(kinds - {*own_rule})}
+    def chosen(self, norm: str, eps: float) -> dict[str, Result | None]:
+        """Return the result to show at a budget, by the name of its measurement.
+
+        Every measurement that has a column or that `evaluate` makes by default has an entry, which is None if the
+        measurement hasn't been made.
+        """
+        if (norm, eps) not in self._chosen:
+            chosen = {
+                Adaptive.name: self.cascade(norm, eps),
+                RESULT_KIND: self.certificate(norm, eps),
+                Benign.name: max(self.at(Benign.name, norm, eps), key=self.has_current_decoder, default=None),
+            }
+            kinds = {*table_columns(), *(each.result_kind() for each in default_measurements())}
+            for kind in sorted(kinds - chosen.keys()):
+                chosen[kind] = self.representative(self.at(kind, norm, eps))
+            self._chosen[norm, eps] = chosen
+        return self._chosen[norm, eps]
 
     def representative(self, results: Sequence[Result]) -> Result | None:
         """Choose one of a measurement's results, preferring its default settings and then the largest sample."""
 
         def rank(result: Result) -> tuple[Any, ...]:
-            outdated, size, seed = by_sample(result)
-            return bool(self.departures(result)), outdated, size, not self.has_current_decoder(result), seed
+            outdated, minus_examples, seed = preference(result)
+            return bool(self.departures(result)), outdated, minus_examples, not self.has_current_decoder(result), seed
 
         return min((each for each in results if not self._is_of_another_protocol(each)), key=rank, default=None)
 
@@ -124,46 +173,49 @@ class RunResults:
         return {name: value for name, value in own.items() if value != defaults.get(name)}
 
     def _default_settings(self, result: Result, protocol: Protocol | None = None) -> dict[str, Any]:
+        """Return the settings that a result's measurement would have by default, for this model and budget."""
         made_by = class_of(result)
         given = {name: value for name, value in result.settings.items() if name in ("norm", "eps")}
-        given |= {name: result.settings.get(name, "") for name, f in made_by.model_fields.items() if f.is_required()}
+        required = [name for name, field in made_by.model_fields.items() if field.is_required()]
+        given |= {name: result.settings.get(name, "") for name in required}
         given["protocol"] = protocol or self.protocol
         fields = {name: value for name, value in given.items() if name in made_by.model_fields}
         return made_by(**fields).suited(self.subject).to_json()
 
     def _is_of_another_protocol(self, result: Result) -> bool:
-        """A result doesn't store its protocol, so it counts for the one whose settings it departs from least."""
+        """Return whether a result's settings are closer to another protocol's, since it doesn't store its protocol."""
         distances = {protocol: len(self.departures(result, protocol)) for protocol in get_args(Protocol)}
         return distances[self.protocol] > min(distances.values())
 
     def redecoded(self) -> Result | None:
-        """Return the benign accuracy by the protocol's decoder, if that differs from the model's own."""
+        """Return the accuracy on clean test images by the decoder of the authors' attack script, if it is stored."""
         return next((each for each in self.all if each.kind == Redecoded.name and not self.departures(each)), None)
 
     def is_full_cascade(self, result: Result) -> bool:
-        """Return whether a result may be called robust accuracy: the adaptive attack at default strength or more."""
+        """Return whether a result gives a robust accuracy: it is the adaptive attack, at default strength or more."""
         is_adaptive = result.kind == Adaptive.name and "target_class" not in result.settings
         return is_adaptive and Adaptive.is_full(result.settings, self._default_settings(result))
 
     def cascade(self, norm: str, eps: float) -> Result | None:
-        """Choose the adaptive attack whose sample the robust accuracy is counted on."""
-        return min(filter(self.is_full_cascade, self.at(Adaptive.name, norm, eps)), key=by_sample, default=None)
+        """Choose the result of the adaptive attack (the cascade) whose images the robust accuracy is counted on."""
+        return min(filter(self.is_full_cascade, self.at(Adaptive.name, norm, eps)), key=preference, default=None)
 
     def certificate(self, norm: str, eps: float) -> Result | None:
-        """Choose the strongest certifier that had a fair sample, and then its largest sample."""
+        """Choose the result of the strongest certifier that had enough examples, and of those the largest sample."""
 
         def rank(result: Result) -> tuple[Any, ...]:
-            outdated, size, seed = by_sample(result)
+            outdated, minus_examples, seed = preference(result)
             method = Certifier.known().get(result.settings["method"], Certifier)
-            return outdated, max(size, -_FAIR_SAMPLE), -method.strength, size, seed
+            return outdated, -min(result.examples, _FAIR_SAMPLE), -method.strength, minus_examples, seed
 
         proofs = [result for result in self.at(RESULT_KIND, norm, eps) if result.facts.evidence == "proofs"]
         return min(proofs, key=rank, default=None)
 
     def broken(self, norm: str, eps: float) -> np.ndarray:
         """Return the indices of the test images on which any attack, old or new, found a mistake within the budget."""
-        limit, found = eps * (1 + _ROUNDING), [np.empty(0, int)]
-        for result in self._with_edited:
+        limit = eps * (1 + _ROUNDING)
+        found = [np.empty(0, int)]
+        for result in self._including_edited:
             if result.facts.evidence == "mistakes":
                 outcomes = result.outcomes
                 found.append(outcomes["indices"][~outcomes["correct"] & (outcomes[norm] <= limit)])

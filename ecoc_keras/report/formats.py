@@ -1,21 +1,27 @@
-"""A grid of text as plain text, Markdown, CSV or LaTeX. Whatever a user named stays text in each."""
+"""Writing a table as plain text, Markdown, LaTeX or CSV.
+
+Tables contain names that users chose, so each format escapes whatever it would otherwise take for markup or a command.
+"""
 
 import csv
 import io
 import re
 import textwrap
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 
 from ecoc_keras.progress import printable
 
-# A cell is a few short lines: a figure, its interval, its sample size.
-Cell = Sequence[str]
-Grid = Sequence[Sequence[Cell]]
-Table = tuple[list[list[Cell]], list[str]]  # the grid, and the notes under it
+# A cell is a few short lines, such as an accuracy, its interval and its sample size.
+type Cell = Sequence[str]
+# A table's cells, row by row. The first row has the titles.
+type Cells = Sequence[Sequence[Cell]]
+# A table's cells, and the notes that go under them.
+type Table = tuple[Cells, list[str]]
 
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+_TEXT_WIDTH = 116
+_LATEX_ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -23,84 +29,107 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
-    # After a line break, these two would be read as its options.
+    # At the start of a row, LaTeX would read a bracket or a star as an option of the line break before it.
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
 }
 
 
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+def one_line_cells(texts: Iterable[str]) -> list[Cell]:
+    """Return a row in which each text is a cell of one line."""
+    return [[text] for text in texts]
 
 
-def as_text(grid: Grid, notes: Sequence[str] = ()) -> str:
-    rows = [[[printable(line) for line in cell] for cell in row] for row in grid]
+def as_text(cells: Cells, notes: Sequence[str] = ()) -> str:
+    """Write a table for a terminal, with aligned columns and a rule under the titles."""
+    rows = [[[printable(line) for line in cell] for cell in row] for row in cells]
     widths = [max((_width(line) for cell in column for line in cell), default=0) for column in zip(*rows, strict=True)]
     lines = []
     for index, row in enumerate(rows):
         for parts in zip_longest(*row, fillvalue=""):
-            lines.append(
-                "  ".join(part + " " * (width - _width(part)) for part, width in zip(parts, widths, strict=True))
-            )
+            padded = (part + " " * (width - _width(part)) for part, width in zip(parts, widths, strict=True))
+            lines.append("  ".join(padded).rstrip())
         if index == 0:
-            lines.append("  ".join("-" * width for width in widths))
-    wrapped = [textwrap.fill(printable(note), 116, subsequent_indent="  ", break_on_hyphens=False) for note in notes]
-    return "\n".join([*(line.rstrip() for line in lines), *([""] if notes else []), *wrapped])
+            lines.append("  ".join("-" * width for width in widths).rstrip())
+    if notes:
+        lines.append("")
+    for note in notes:
+        lines.append(textwrap.fill(printable(note), _TEXT_WIDTH, subsequent_indent="  ", break_on_hyphens=False))
+    return "\n".join(lines)
 
 
-def _markdown(text: str) -> str:
+def _width(text: str) -> int:
+    """Return how many columns of a terminal a text takes. Accents take none, and East Asian characters two."""
+    spacing = (character for character in text if not unicodedata.combining(character))
+    return sum(2 if unicodedata.east_asian_width(character) in ("W", "F") else 1 for character in spacing)
+
+
+def as_markdown(cells: Cells, notes: Sequence[str] = ()) -> str:
+    """Write a table in Markdown, with the notes as a list under it."""
+    lines = ["| " + " | ".join("<br>".join(map(_escape_markdown, cell)) for cell in row) + " |" for row in cells]
+    lines.insert(1, "|" + "---|" * len(cells[0]))
+    if notes:
+        lines += ["", *(f"- {_escape_markdown(note)}" for note in notes)]
+    return "\n".join(lines)
+
+
+def _escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", printable(text))
 
 
-def as_markdown(grid: Grid, notes: Sequence[str] = ()) -> str:
-    lines = ["| " + " | ".join("<br>".join(map(_markdown, cell)) for cell in row) + " |" for row in grid]
-    lines.insert(1, "|" + "---|" * len(grid[0]))
-    return "\n".join([*lines, *([""] if notes else []), *(f"- {_markdown(note)}" for note in notes)])
+def as_latex(cells: Cells, notes: Sequence[str] = ()) -> str:
+    """Write a table for LaTeX's booktabs package, with the notes as comments. A cell of n lines takes n rows."""
+    titles, *body = cells
+    alignments = "l" + "".join(_latex_alignment([row[column] for row in body]) for column in range(1, len(titles)))
+    lines = [rf"\begin{{tabular}}{{{alignments}}}", r"\toprule", _latex_row(titles), r"\midrule"]
+    if body:
+        has_tall_cells = any(len(cell) > 1 for row in body for cell in row)
+        separator = "\n\\addlinespace\n" if has_tall_cells else "\n"
+        lines.append(separator.join(map(_latex_row, body)))
+    lines += [r"\bottomrule", r"\end{tabular}", *(f"% {_escape_latex(note)}" for note in notes)]
+    return "\n".join(lines)
 
 
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in printable(text))
+def _latex_row(row: Sequence[Cell]) -> str:
+    return "\n".join(" & ".join(map(_escape_latex, parts)) + r" \\" for parts in zip_longest(*row, fillvalue=""))
 
 
-def as_latex(grid: Grid, notes: Sequence[str] = ()) -> str:
-    """For the booktabs package. A cell of several lines takes as many rows."""
+def _latex_alignment(column: Sequence[Cell]) -> str:
+    """Align a column of numbers to the right, and any other to the left."""
+    return "r" if all(re.match(r"[-+]?\d", cell[0]) for cell in column if cell and cell[0]) else "l"
 
-    def lines(row: Sequence[Cell]) -> str:
-        return "\n".join(" & ".join(map(_latex, parts)) + r" \\" for parts in zip_longest(*row, fillvalue=""))
 
-    def alignment(column: Sequence[Cell]) -> str:
-        return "r" if all(re.match(r"[-+]?\d", cell[0]) for cell in column[1:] if cell and cell[0]) else "l"
-
-    columns = "l" + "".join(map(alignment, list(zip(*grid, strict=True))[1:]))
-    between = "\n\\addlinespace\n" if any(len(cell) > 1 for row in grid[1:] for cell in row) else "\n"
-    body = [between.join(map(lines, grid[1:]))] if grid[1:] else []
-    table = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", lines(grid[0]), r"\midrule", *body, r"\bottomrule"]
-    return "\n".join([*table, r"\end{tabular}", *(f"% {_latex(note)}" for note in notes)])
+def _escape_latex(text: str) -> str:
+    return "".join(_LATEX_ESCAPES.get(character, character) for character in printable(text))
 
 
 def as_csv(rows: Sequence[Sequence[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write rows of plain values as CSV. A text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    lines = []
+    for row in rows:
+        # The writer quotes both CR and LF only with its default line ending, so that ending is cut off afterwards.
+        line = io.StringIO()
+        csv.writer(line).writerow(f"'{value}" if _is_formula(value) else value for value in row)
+        lines.append(line.getvalue().removesuffix("\r\n"))
+    return "\n".join(lines)
 
-    def inert(value: object) -> object:
-        risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-\d+", value)
-        return f"'{value}" if risky else value
 
-    def line(row: Sequence[object]) -> str:
-        text = io.StringIO()
-        csv.writer(text).writerow(map(inert, row))  # with its default line ending, it quotes both CR and LF
-        return text.getvalue().removesuffix("\r\n")
-
-    return "\n".join(map(line, rows))
+def _is_formula(value: object) -> bool:
+    """Return whether a spreadsheet could take a value for a formula. A negative whole number is harmless."""
+    if not isinstance(value, str) or re.fullmatch(r"-\d+", value):
+        return False
+    return re.match(r"\s*[=+\-@]|[\t\r]", value) is not None
 
 
 def as_tidy_csv(rows: Sequence[Mapping[str, object]]) -> str:
-    """With a column for every key that any row has."""
+    """Write dictionaries as CSV, with a column for every key that any of them has."""
     columns = list(dict.fromkeys(name for row in rows for name in row))
     return as_csv([columns, *([row.get(name) for name in columns] for row in rows)])
 
 
-GRID_FORMATS: dict[str, Callable[[Grid, Sequence[str]], str]] = {
+# These formats lay out cells. CSV isn't among them, because it takes plain values.
+GRID_FORMATS: dict[str, Callable[[Cells, Sequence[str]], str]] = {
     "text": as_text,
     "markdown": as_markdown,
     "latex": as_latex,

@@ -1,0 +1,82 @@
+"""The results that figures need, and the measurements that a run still lacks for them."""
+
+from dataclasses import replace
+from enum import Enum, auto
+
+from ecoc_keras.attacks.adaptive import Adaptive
+from ecoc_keras.attacks.paper import Pgd
+from ecoc_keras.evaluation.evaluating import SWEPT_ATTACKS, sweep_examples, sweep_requests
+from ecoc_keras.evaluation.run_results import RunResults
+from ecoc_keras.measurement.base import Request
+from ecoc_keras.measurement.benign import Benign
+from ecoc_keras.measurement.subject import Subject, as_subject
+from ecoc_keras.progress import say
+from ecoc_keras.store.results import Result
+
+# A run that has been attacked at this many budgets has a curve of accuracy already.
+_ENOUGH_BUDGETS = 3
+
+
+class Need(Enum):
+    """Results that a figure needs, from the quickest to make to the slowest."""
+
+    BENIGN = auto()  # The model's answers on the clean test images.
+    PGD = auto()  # PGD at the run's budget.
+    PGD_IMAGES = auto()  # The same, with its adversarial images.
+    SWEEP = auto()  # PGD and the adaptive attack at several budgets.
+    SNAPSHOTS = auto()  # The same two attacks on each snapshot of the training.
+
+
+def requests_for(need: Need, subject: Subject, examples: int | None) -> list[tuple[Subject, list[Request]]]:
+    """Return what to measure so that a need is met, as pairs of a model and its requests.
+
+    The model is the run itself or one of its snapshots. `examples` is the user's number of images to attack.
+    """
+    match need:
+        case Need.BENIGN:
+            found = [(subject, [Request(Benign(), required=True)])]
+        case Need.PGD | Need.PGD_IMAGES:
+            with_images = need is Need.PGD_IMAGES
+            is_stored = stored_pgd(RunResults(subject), examples, with_images=with_images) is not None
+            found = [(subject, [] if is_stored else [Request(Pgd(), examples, with_images=with_images)])]
+        case Need.SWEEP:
+            found = [(subject, _missing_sweep(subject, examples))]
+        case Need.SNAPSHOTS:
+            found = [(model, _missing_attacks(model, examples)) for model in _snapshots_and_final_model(subject)]
+    return [(model, requests) for model, requests in found if requests]
+
+
+def stored_pgd(results: RunResults, examples: int | None, *, with_images: bool) -> Result | None:
+    """Return a PGD result at the run's budget that has at least this many examples, or else the whole test set."""
+    subject = results.subject
+    least = min(examples or 0, subject.test_examples)
+    large_enough = [result for result in results.at(Pgd.name, "linf", subject.eps) if result.examples >= least]
+    return results.representative([result for result in large_enough if result.has_pictures or not with_images])
+
+
+def _missing_sweep(subject: Subject, examples: int | None) -> list[Request]:
+    results = RunResults(subject)
+    attacked = [eps for norm, eps in results.budgets() if norm == "linf" and results.cascade(norm, eps)]
+    if len(attacked) >= _ENOUGH_BUDGETS or not subject.eps:
+        return []
+    if subject.run and subject.run.shipped:
+        # A shipped model's figures must be drawn without its data set, which the user may not have.
+        say(f"{subject.run.name} ships with one budget. `evaluate --sweep` measures the rest of its curve.")
+        return []
+    requests = sweep_requests(subject, SWEPT_ATTACKS, {"norm": "linf", "eps": subject.eps}, examples, seed=0)
+    if not results.cascade("linf", subject.eps):
+        requests.append(Request(Adaptive(), sweep_examples(examples)))
+    return requests
+
+
+def _snapshots_and_final_model(subject: Subject) -> list[Subject]:
+    """Return the models on the curve against epochs, or none if the run has no snapshots."""
+    runs = subject.run.snapshots() if subject.run else []
+    # The snapshots share the run's test images, which are thus read only once.
+    snapshots = [replace(as_subject(run), test=subject.test) for run in runs]
+    return [*snapshots, subject] if snapshots else []
+
+
+def _missing_attacks(subject: Subject, examples: int | None) -> list[Request]:
+    chosen = RunResults(subject).chosen("linf", subject.eps)
+    return [Request(attack(), sweep_examples(examples)) for attack in SWEPT_ATTACKS if not chosen[attack.name]]
