@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ecoc_keras.report.formats import as_csv, as_latex, as_markdown, as_text
 
 
-def test_names_stay_text():
+def test_markup_and_formulas_in_a_name_are_escaped():
     grid = [[["name"]], [["$a_b% & \\input{x}|<i>"]]]
     assert r"\$a\_b\% \& \textbackslash{}input\{x\}\textbar{}\textless{}i\textgreater{} \\" in as_latex(grid)
     assert as_markdown(grid).splitlines()[2] == r"| \$a\_b% \& \\input{x}\|\<i\> |"
@@ -28,13 +28,15 @@ def test_latex_uses_booktabs_and_no_nested_tables():
     ]
 
 
-def test_text_aligns_wide_characters_and_defuses_control_ones():
+def test_text_aligns_wide_characters_and_spells_out_control_characters():
     assert as_text([[["abcd"], ["x"]], [["猫"], ["\x1b[2J"]]]).splitlines()[2] == "猫    \\x1b[2J"
 
 
 @given(st.text(min_size=1))
-def test_any_name_is_one_inert_cell(name):
+def test_any_name_stays_within_its_cell_and_is_no_formula(name):
     [[cell, after]] = csv.reader(io.StringIO(as_csv([[name, "next"]]), newline=""))
-    assert (cell in (name, f"'{name}"), cell[0] in "=+@", after) == (True, False, "next")
+    assert cell in (name, f"'{name}")
+    assert cell[0] not in "=+@"
+    assert after == "next"
     for write in (as_markdown, as_latex):
         assert len(write([[[name]]], [name]).splitlines()) == len(write([[["a"]]], ["a"]).splitlines())

@@ -107,7 +107,7 @@ class PlotData:
     def validation(self) -> dict[str, EpochPoints]:
         """The lines of validation in per cent, by their labels.
 
-        "Accuracy" is the whole model's. A robust recipe adds the share of examples or bits that withstood its attack.
+        "Accuracy" is the whole model's. A robust recipe adds the share of examples or bits that it found robust.
         """
         accuracies = enumerate(self.run.facts.validation_accuracy or [], start=1)
         lines = {"Accuracy": [(epoch, value) for epoch, value in accuracies if value is not None]}

@@ -10,11 +10,12 @@ import ecoc_keras
 from ecoc_keras import Classifier, EcocError
 from support import bar_images, save_folder
 
+pytestmark = pytest.mark.slow
 NUMBERS = [str(number) for number in range(1, 11)]
 
 
 def spots(count, seed=0):
-    """Ten classes of 4x4 images: pixel k is the brightest."""
+    """Return 4x4 images of ten classes, and their labels. In class k, pixel k is the brightest."""
     labels = np.arange(count) % 10
     images = np.random.default_rng(seed).integers(0, 90, (count, 16)).astype(np.uint8)
     images[np.arange(count), labels] = 250
@@ -22,7 +23,10 @@ def spots(count, seed=0):
 
 
 def reader_of_spots(order=range(10), before=(), shape=(4, 4, 1)):
-    """Output i is pixel order[i]. The bias lets the first class win where all pixels are too dark."""
+    """Return a model that classifies `spots` perfectly, with the classes in this order, after the layers `before`.
+
+    Its bias makes the first class win if all pixels are too dark, so that a wrong pixel scale ruins its accuracy.
+    """
     model = keras.Sequential([keras.Input(shape), *before, layers.Flatten(), layers.Dense(10, "softmax")])
     model.set_weights([8 * np.eye(16)[:, list(order)], np.eye(10)[0]])
     return model
@@ -37,11 +41,12 @@ def data():
 
 
 def adopted(cli, model, *arguments):
+    """Adopt a model as the run "run", and return the JSON that the command prints."""
     model.save("model.keras")
     return json.loads(cli("adopt", "model.keras", *arguments, "--out", "run", "--json").out)
 
 
-def test_a_model_of_bytes_is_refused_until_its_scale_is_named(cli, data):
+def test_a_model_that_takes_pixels_up_to_255_is_refused_until_its_scale_is_given(cli, data):
     model = reader_of_spots()
     model.set_weights([model.get_weights()[0] / 255, model.get_weights()[1]])
     model.save("model.keras")
@@ -65,7 +70,8 @@ def test_numbered_folders_need_the_models_order(cli):
 
     Path("names.txt").write_text("\n".join(as_keras_sorts))
     record = adopted(cli, model, folder, "--class-names", "names.txt", "--all-test")
-    assert (record["accuracy"], record["examples"]) == (1, 50)
+    assert record["accuracy"] == 1
+    assert record["examples"] == 50
     assert ecoc_keras.attack("run", "noise", sigma=0).accuracy == 1
     assert all(each.class_name == Path(each.path).parent.name for each in ecoc_keras.predict("run", folder))
 
@@ -77,7 +83,8 @@ def test_a_classifiers_names_are_kept_and_matched(data):
         run = ecoc_keras.save_run(
             Classifier(reader_of_spots(), class_names=names), dataset, f"run-{Path(dataset).stem}"
         )
-        assert (run.class_names, ecoc_keras.attack(run, "noise", sigma=0).accuracy) == (names, 1)
+        assert run.class_names == names
+        assert ecoc_keras.attack(run, "noise", sigma=0).accuracy == 1
     with pytest.raises(EcocError, match="names lack: a"):
         ecoc_keras.save_run(reader_of_spots(), folder, "other", class_names=[*names[:-1], "z"])
 
@@ -87,7 +94,8 @@ def test_a_test_folder_may_lack_classes():
     folder = save_folder(Path("photos"), images[labels > 6], labels[labels > 6], "abcdefghij")
     run = ecoc_keras.save_run(reader_of_spots(), folder, "run", class_names=list("abcdefghij"), all_test=True)
     result = ecoc_keras.attack(run, "noise", sigma=0)
-    assert (result.accuracy, result.examples) == (1, 6)
+    assert result.accuracy == 1
+    assert result.examples == 6
 
 
 @pytest.mark.parametrize(
@@ -100,7 +108,7 @@ def test_a_test_folder_may_lack_classes():
     ],
     ids=["flat", "channels first", "any size", "any size in colour"],
 )
-def test_other_input_shapes(cli, data, shape, before):
+def test_a_model_with_an_unusual_input_shape_is_adopted(cli, data, shape, before):
     assert adopted(cli, reader_of_spots(before=before, shape=shape), data)["accuracy"] == 1
     assert ecoc_keras.attack("run", "noise", sigma=0).accuracy == 1
 
@@ -112,12 +120,12 @@ def test_a_test_set_that_the_model_has_seen_is_refused():
         ecoc_keras.save_run(reader_of_spots(), "seen.npz", "run")
 
 
-def test_an_h5_file_is_told_how_to_convert(cli, data):
+def test_an_h5_file_is_refused_with_the_way_to_convert_it(cli, data):
     reader_of_spots().save("old.h5")
     assert ".save('new.keras')" in cli("adopt", "old.h5", data, "--out", "run", status=1).err
 
 
-def test_a_wrong_type_anywhere_is_an_ecoc_error(run, bars):
+def test_an_argument_of_the_wrong_type_raises_an_ecoc_error_in_every_public_function(run, bars):
     model, (images, labels) = reader_of_spots(), bar_images(3)
     classifier, dataset = Classifier(model), ecoc_keras.load_dataset(bars)
     right = {
@@ -127,7 +135,7 @@ def test_a_wrong_type_anywhere_is_an_ecoc_error(run, bars):
         ecoc_keras.load: {"run": run},
         ecoc_keras.share: {"run": run, "out": "x"},
         ecoc_keras.table: {"runs": run, "format": "text", "eps": 0.1},
-        ecoc_keras.figures: {"runs": run, "out": "x"},
+        ecoc_keras.figures: {"runs": run, "out": "x", "only": None},
         ecoc_keras.load_dataset: {"dataset": bars, "image_size": 8},
         ecoc_keras.build_model: {"name": "tanh", "image_shape": (8, 8, 1), "classes": 3},
         ecoc_keras.experiment: {"file": "a.toml"},

@@ -12,8 +12,9 @@ from ecoc_keras import EcocError
 from ecoc_keras.backend import exporting
 from support import bar_images, needs_tensorflow, python, save_folder
 
-pytestmark = needs_tensorflow
+pytestmark = [needs_tensorflow, pytest.mark.slow]
 NAMES = ["a, b", "naïve", "猫"]
+# This script runs both exports in a process that can't import this package.
 WITHOUT_US = """
 import json, sys, numpy as np, tensorflow as tf
 sys.modules["ecoc_keras"] = None
@@ -24,7 +25,7 @@ print(json.dumps([[name.decode() for name in model.class_names().numpy()], *(eac
 """
 
 
-def test_both_formats_give_predicts_answers_without_this_package(cli):
+def test_both_formats_give_the_runs_probabilities_without_this_package(cli):
     save_folder(Path("photos"), *bar_images(90, channels=3), NAMES)
     options = {"architecture": ecoc_keras.Architecture.named("compact")(widths=(8,)), "epochs": 1}
     run = ecoc_keras.train("photos", "tanh", **options).path
@@ -43,13 +44,15 @@ def test_both_formats_give_predicts_answers_without_this_package(cli):
     np.testing.assert_allclose(np.max(resized, axis=1), predicted, atol=5e-3)
 
 
-def test_an_export_replaces_only_an_export_and_only_with_a_right_one(run, monkeypatch):
+def test_only_an_earlier_export_is_replaced_and_only_by_one_that_passes_the_check(run, monkeypatch):
     with pytest.raises(EcocError, match="never replaced"):
         ecoc_keras.export(run, out=run, overwrite=True)
     first = ecoc_keras.export(run, "tflite")
     shutil.copy(first.path, "kept")
     with pytest.raises(EcocError, match="--overwrite"):
         ecoc_keras.export(run, "tflite")
+
+    # The converter is handed a model with another decoder, so the export differs from the run.
     write, other = exporting.write_tflite, ecoc_keras.load(run).with_decoder("paper").model
     monkeypatch.setattr(exporting, "write_tflite", lambda _, *rest: write(other, *rest))
     with pytest.raises(EcocError, match="differ from the run's"):
