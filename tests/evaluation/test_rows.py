@@ -67,7 +67,7 @@ def test_an_older_result_is_marked_and_counts_but_is_never_continued(run, save, 
     assert "80.0*" in cli("table", run, "--eps", 0.01).out
     assert "earlier algorithm" in table_rows(run, eps=0.01)[0]["notes"][0]
 
-    assert "earlier algorithm" in cli("attack", run, "adaptive", "--eps", 0.01, "--examples", 5).err
+    assert "measured again" in cli("attack", run, "adaptive", "--eps", 0.01, "--examples", 5).err
     assert [len(batch.labels) for batch in searches] == [5]
     [row] = table_rows(run, eps=0.01)
     assert row["adaptive"]["accuracy"] == 1
