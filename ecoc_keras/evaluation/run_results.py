@@ -66,7 +66,7 @@ def _with_current_model_code(results: list[Result]) -> list[Result]:
 
     That code may not be imported here, so the version that made the newest result counts as the current one.
     """
-    current = {}
+    current: dict[str, str] = {}
     for result in _hashed_oldest_first(results):
         current |= {part: digest for part, digest in result.facts.user_code.items() if part.startswith(MODEL_PART)}
     return [

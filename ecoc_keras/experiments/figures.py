@@ -138,7 +138,7 @@ def _measure(
             attacks, how_to_skip = _ATTACK_NOTICES[need]
             sizes = [each.examples or each.measurement.default_examples or 0 for _, group in missing for each in group]
             images = min(max(sizes), subject.test_examples)
-            so_far = f" The figures drawn so far are already in {written[0].parent}." if written else ""
+            so_far = f" The figures drawn so far are in the folder {written[0].parent}." if written else ""
             say(
                 f"The figure {figure} needs an attack on {name}: running {attacks}, with {images:,} test images. "
                 f"That can take minutes. To skip it, {how_to_skip}.{so_far}"

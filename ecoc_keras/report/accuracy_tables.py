@@ -180,4 +180,4 @@ def describe_classes(row: AnyRow) -> str:
 def _commonest_mistake(name: str, names: Sequence[str], predictions: np.ndarray) -> str:
     """Return the class that images of class `name` are most often taken for, given their row of the matrix."""
     wrong = np.where(np.array(names) == name, 0, predictions)
-    return f"{names[wrong.argmax()]} ({wrong.max()})" if wrong.any() else ""
+    return f"{names[int(wrong.argmax())]} ({wrong.max()})" if wrong.any() else ""
