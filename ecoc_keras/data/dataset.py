@@ -1,90 +1,19 @@
-"""Labelled images, in memory or on disk. Pixels stay bytes until they are batched."""
+"""`Dataset` and its parts. Pixels are kept as bytes, and become floats only when they are put into a batch."""
 
 import hashlib
-import math
-import mmap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from ecoc_keras.data.on_disk import OnDisk
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.data.resizing import thumbnails_of, with_channels
 from ecoc_keras.data.seen_images import SeenImages, Use
-
-# Images that stay in a file, and are read as they are needed.
-
-
-_BLOCK_BYTES = 2**24
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class OnDisk(NDArrayOperatorsMixin):
-    """Stands for an array of bytes (count, height, width, channels). Indexing reads only the images asked for."""
-
-    file: IO[bytes]
-    stored_shape: tuple[int, ...]  # of one image
-    rows: np.ndarray
-    channels: int
-
-    dtype = np.dtype(np.uint8)
-    ndim = 4
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self), *self.stored_shape[:2], self.channels
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    nbytes = size
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def chosen(self, indices: np.ndarray) -> OnDisk:
-        """These images, still unread."""
-        return replace(self, rows=self.rows[indices])
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        first, *rest = key if isinstance(key, tuple) else (key,)
-        if first is Ellipsis or first is None:
-            return self[:][key]
-        # Mapped for this one read, so that its pages are the system's again at once.
-        mapped = np.frombuffer(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-        rows = self.rows[first]
-        images = with_channels(mapped.reshape(-1, *self.stored_shape).take(rows, axis=0), self.channels)
-        return images[(*[slice(None)] * np.ndim(rows), *rest)]
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        length = max(1, _BLOCK_BYTES // math.prod(self.stored_shape))
-        for start in range(0, len(self), length):
-            yield from self[start : start + length]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*(each[:] if isinstance(each, OnDisk) else each for each in inputs), **options)
-
-    def __getattr__(self, name: str) -> Any:
-        """An array's other methods, such as `astype`, which read all of it."""
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        return getattr(self[:], name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A worker may not share our disk, so it is sent the pixels."""
-        return np.asarray, (self[:],)
-
-    def __repr__(self) -> str:
-        return f"<Images on disk: {self.shape}>"
 
 
 class Side(IntEnum):
@@ -100,7 +29,7 @@ class Side(IntEnum):
 
 
 def draw(total: int, count: int, seed: int) -> np.ndarray:
-    """Return a seeded sample of indices. With one seed, a smaller sample is the start of a larger one."""
+    """Return `count` random indices below `total`. With one seed, a smaller sample is the start of a larger one."""
     return np.random.default_rng(seed).permutation(total)[:count]
 
 
@@ -137,7 +66,7 @@ class Split:
 
     def take(self, indices: np.ndarray) -> Split:
         """Return the images at these indices. Those on disk stay there."""
-        images = self.images.chosen(indices) if isinstance(self.images, OnDisk) else self.images[indices]
+        images = self.images.subset(indices) if isinstance(self.images, OnDisk) else self.images[indices]
         columns = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "images"}
         return Split(images, **{name: column[indices] for name, column in columns.items() if column is not None})
 
@@ -164,6 +93,7 @@ class Split:
         return np.lexsort((self.labels, self.digests))
 
     def in_canonical_order(self) -> Split:
+        """Return the same images, sorted by `canonical_order`."""
         return replace(self, known_digests=self.digests).take(self.canonical_order())
 
     def fingerprint(self, chosen: np.ndarray | slice = slice(None)) -> str:
@@ -178,8 +108,9 @@ class RawData:
     """What a reader found, in the order of its source, before anything is held out.
 
     Attributes:
-        examples: All of the images. Their labels are places in `class_names`.
+        examples: All of the images. Their labels are indices into `class_names`.
         sides: The `Side` that the source itself gives each image. Without splits, all are training images.
+        class_names: The name of each class.
         ordered: Whether the source numbers its classes, so that every tool puts them in this order.
         pixel_max: The value that was read as white, where that isn't the usual one.
     """
@@ -204,20 +135,28 @@ class RawData:
         if len(parts) > 1:
             columns = [name for name in ("images", "labels", "groups") if getattr(examples, name) is not None]
             examples = Split(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns})
-        return cls(examples, np.repeat(np.array(list(splits), np.uint8), list(map(len, parts))), class_names, **others)
+        sides = np.repeat(np.array(list(splits), np.uint8), [len(part) for part in parts])
+        return cls(examples, sides, class_names, **others)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A data set whose images each have their side.
+    """Labelled images that are split for training, validation and testing. `load_dataset` returns one.
+
+    Most callers need only `train`, `validation`, `test` and `class_names`.
 
     Attributes:
-        train, test: Each has `images` as bytes, and `labels` that are places in `class_names`.
-        validation: The images that are held out from training, or None.
-        examples, sides: All images of the source in canonical order, and the `Side` of each.
-        split: How the test set came about. A run stores this.
-        seen: The images that the model's ancestors have used, or None for a model without ancestors.
-        earlier_uses: For each of `examples`, how those ancestors used it or any image related to it.
+        name: A short name, for tables and the names of runs.
+        source: The name of a public data set, or the absolute path of a user's own data.
+        examples: All images of the source, sorted by their content.
+        sides: The `Side` of each of `examples`.
+        class_names: The name of each class. Labels are indices into this list.
+        profile: The name of the defaults that suit this kind of image, such as "grey" or "cifar10".
+        split: How the test set was chosen, as a dictionary that a run stores.
+        reading: The options with which the source gives these images again.
+        ordered: Whether the source numbers its classes, so that every tool puts them in this order.
+        earlier_uses: For each of `examples`, the `Use` that the model's ancestors made of it or of a related image.
+        seen: The images that those ancestors have used, or None for a model that starts from new weights.
     """
 
     name: str
@@ -234,14 +173,17 @@ class Dataset:
 
     @cached_property
     def train(self) -> Split:
+        """The training images: `images` as bytes of shape (count, height, width, channels), and their `labels`."""
         return self.examples.take(np.flatnonzero(self.sides == Side.TRAIN))
 
     @cached_property
     def validation(self) -> Split | None:
-        return self._some(self.sides == Side.VALIDATION)
+        """The images that are held out from training for validation, or None if there are none."""
+        return self._split_or_none(self.sides == Side.VALIDATION)
 
     @cached_property
     def test(self) -> Split:
+        """The test images, in the same form as `train`."""
         return self.examples.take(np.flatnonzero(self.sides == Side.TEST))
 
     @property
@@ -253,13 +195,14 @@ class Dataset:
     @property
     def calibration(self) -> Split | None:
         """The validation images that no ancestor of the model has trained on, or None if there are none."""
-        return self._some((self.sides == Side.VALIDATION) & (self.earlier_uses & Use.TRAINED == 0))
+        return self._split_or_none((self.sides == Side.VALIDATION) & (self.earlier_uses & Use.TRAINED == 0))
 
-    def _some(self, chosen: np.ndarray) -> Split | None:
+    def _split_or_none(self, chosen: np.ndarray) -> Split | None:
         return self.examples.take(np.flatnonzero(chosen)) if chosen.any() else None
 
     @property
     def image_shape(self) -> tuple[int, ...]:
+        """The height, width and channels of every image."""
         return self.examples.images.shape[1:]
 
     @property
@@ -269,7 +212,7 @@ class Dataset:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the images that are not tested on, and a hash of those that are."""
+        """A hash of the training and validation images, joined by a hyphen to a hash of the test images."""
         learning = np.isin(self.sides, (Side.TRAIN, Side.VALIDATION))
         return f"{self.examples.fingerprint(learning)}-{self.examples.fingerprint(self.sides == Side.TEST)}"
 
@@ -278,9 +221,9 @@ class Dataset:
         return replace(self, examples=self.examples.with_channels(channels))
 
     def renumbered(self, names: Sequence[str]) -> Dataset:
-        """Return the same images, with labels that are places in `names`. Those include all of this data's names."""
-        places = np.array([list(names).index(name) for name in self.class_names])
-        examples = replace(self.examples, labels=places[self.examples.labels])
+        """Return the same images with labels that are indices into `names`, which must include all of our classes."""
+        new_labels = np.array([list(names).index(name) for name in self.class_names])
+        examples = replace(self.examples, labels=new_labels[self.examples.labels])
         return replace(self, examples=examples, class_names=list(names))
 
 

@@ -1,17 +1,17 @@
-"""From a DATASET argument to a data set."""
+"""Loading a data set: finding out what a DATASET argument means, calling its reader, and splitting the images."""
 
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from ecoc_keras.data import csv_files, resizing
+from ecoc_keras.data import csv_files
 from ecoc_keras.data.arrays.npz_files import read_npz
 from ecoc_keras.data.arrays.pixel_rows import read_pixel_rows
-from ecoc_keras.data.dataset import Dataset, RawData, Side, Split
+from ecoc_keras.data.dataset import Dataset, RawData, Side
 from ecoc_keras.data.folders.reading import read_folder
 from ecoc_keras.data.named.catalog import DATASETS, SAMPLE, SAMPLE_PATH
-from ecoc_keras.data.named.tfds import read_tfds
+from ecoc_keras.data.named.reading import read_named
 from ecoc_keras.data.profiles import guess_profile
 from ecoc_keras.data.reading import ImageSize, Layout, Reading
 from ecoc_keras.data.seen_images import SeenImages
@@ -19,25 +19,8 @@ from ecoc_keras.data.splitting import choose_sides
 from ecoc_keras.errors import EcocError
 from ecoc_keras.settings import PathLike, Positive, Whole, checked
 
-DATA_DIR_VARIABLE = "ECOC_KERAS_DATA_DIR"
-
-
-def identify(dataset: PathLike) -> tuple[str, str]:
-    """A short name, and the source: a data set's name or an absolute path."""
-    text = os.fspath(dataset)
-    for name in DATASETS:
-        if isinstance(dataset, str) and text.lower().replace("_", "-") == name.replace("_", "-"):
-            return name, name
-    path = Path(text).expanduser()
-    # A folder inside a tensorflow-datasets store has the name of its data set.
-    if text and path.exists() and not (text == path.name and any(path.glob("*/dataset_info.json"))):
-        path = Path(os.path.abspath(path))
-        return path.name if path.is_dir() else path.stem, str(path)
-    if not isinstance(dataset, str) or not re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.*]+)?", text) or text.endswith(".npz"):
-        raise EcocError(
-            f"{text!r} doesn't exist. Give an image folder, an .npz, a CSV or a name from `ecoc-keras list`."
-        )
-    return re.sub(r"\W", "-", text), text
+# A name in tensorflow-datasets may have a configuration and a version, as in emnist/letters:3.0.0.
+_TFDS_NAME = re.compile(r"\w+(/[\w.-]+)?(:[\d.*]+)?")
 
 
 @checked
@@ -57,26 +40,27 @@ def load_dataset(
 
     Args:
         dataset: A name such as "mnist", an image folder, an `.npz`, or a CSV with a row of pixels for each image.
-        data_dir: Where a named data set's archives are.
-        image_size: A side, or (height, width). By default the commonest size, at most 64 a side.
-        split_seed: Chooses the images that are held out for testing, about a fifth, where the data has no test split.
+        data_dir: A folder with a named data set's archives, or a tensorflow-datasets store.
+        image_size: The size that images are resized to, as one side or as (height, width). The default is their
+            commonest size, scaled down to at most 64 pixels a side.
+        split_seed: The seed that chooses about a fifth of the images for testing, if the data has no test split.
         pixel_max: The value that means white, such as 4095 for 12 bits.
         labels: A CSV of file names and labels, for a folder without class folders.
-        layout: "classes" takes a folder's subfolders for the classes, whatever they look like.
+        layout: With "classes", a folder's subfolders are its classes, even if they look like splits.
         groups: Which images are related, and so stay on one side of the split: a regular expression that finds the
             group in a file's name, a column of `labels`, "folders" or "none". By default, near-copies and runs of
             frames are found by their pixels.
         all_test: Make every image a test image, and leave `train` empty.
 
     Returns:
-        `train` and `test`, each with `images` as bytes of shape (count, height, width, channels) and `labels` of
-        shape (count,), which index `class_names`. `validation` is like them if the data has such a split beside its
-        test split, and otherwise None.
+        A `Dataset`. Its `train` and `test` each have `images` as bytes of shape (count, height, width, channels), and
+        `labels` of shape (count,), which are indices into its `class_names`. Its `validation` has the same form if
+        the data has a validation split beside its test split, and is otherwise None.
 
     >>> load_dataset("mnist-sample").test.images.shape
     (2000, 28, 28, 1)
     """
-    reading = Reading(
+    options = Reading(
         image_size=image_size,  # type: ignore[arg-type]
         split_seed=split_seed,
         pixel_max=pixel_max,
@@ -86,91 +70,66 @@ def load_dataset(
         all_test=all_test,
     )
     name, source = identify(dataset)
-    return split_dataset(name, source, read_source(source, data_dir, reading), reading)
+    return split_dataset(name, source, read_source(source, data_dir, options), options)
+
+
+def identify(dataset: PathLike) -> tuple[str, str]:
+    """Return the short name of a DATASET argument, and its source: a public data set's name or an absolute path."""
+    text = os.fspath(dataset)
+    may_be_a_name = isinstance(dataset, str)
+    for name in DATASETS:
+        if may_be_a_name and text.lower().replace("_", "-") == name.replace("_", "-"):
+            return name, name
+    path = Path(text).expanduser()
+    # If the working folder is a tensorflow-datasets store, a data set's name is also the name of a folder in it.
+    is_in_tfds_store = text == path.name and any(path.glob("*/dataset_info.json"))
+    if text and path.exists() and not is_in_tfds_store:
+        path = Path(os.path.abspath(path))
+        return path.name if path.is_dir() else path.stem, str(path)
+    if may_be_a_name and _TFDS_NAME.fullmatch(text) and not text.endswith(".npz"):
+        return re.sub(r"\W", "-", text), text
+    raise EcocError(f"{text!r} doesn't exist. Give an image folder, an .npz, a CSV or a name from `ecoc-keras list`.")
 
 
 def labels_file(labels: PathLike, dataset: PathLike) -> str:
-    places = (Path(labels).expanduser(), Path(dataset).expanduser() / labels)
-    for place in filter(Path.is_file, places):
-        return os.path.abspath(place)
+    """Return the absolute path of the --labels file, which may be given relative to the data's folder."""
+    for path in (Path(labels).expanduser(), Path(dataset).expanduser() / labels):
+        if path.is_file():
+            return os.path.abspath(path)
     raise EcocError(f"{labels} is not a file. Give --labels a CSV of file names and labels.")
 
 
-def split_dataset(name: str, source: str, raw: RawData, reading: Reading, seen: SeenImages | None = None) -> Dataset:
-    """Give each image its side. `seen` holds the images that the model, or the one it starts from, has used."""
-    sides, grouping, split = choose_sides(raw, source, reading, seen)
-    examples, order = raw.examples, raw.examples.canonical_order()
-    return Dataset(
-        name,
-        source,
-        replace(examples, groups=grouping.groups, known_digests=examples.digests).take(order),
-        sides[order],
-        list(raw.class_names),
-        DATASETS[source].profile if source in DATASETS else guess_profile(examples.images.shape),
-        split,
-        reading.but(image_size=examples.images.shape[1:3], longest_side=None, pixel_max=raw.pixel_max),
-        raw.ordered,
-        grouping.earlier_uses[order],
-        seen,
-    )
-
-
-def read_source(source: str, data_dir: PathLike | None, reading: Reading) -> RawData:
+def read_source(source: str, data_dir: PathLike | None, options: Reading) -> RawData:
     """Read all images of a named data set, a folder, an `.npz` or a CSV file."""
     path = SAMPLE_PATH if source == SAMPLE else Path(source)
     if path.is_absolute() and path.is_dir():
-        return read_folder(path, reading)
-    for option, is_given in (("--labels", reading.labels), ("--layout", reading.layout != "auto")):
-        if is_given:
-            raise EcocError(f"{option} describes the files of an image folder, and {source} isn't one. Drop it.")
+        return read_folder(path, options)
+    if options.labels or options.layout != "auto":
+        option = "--labels" if options.labels else "--layout"
+        raise EcocError(f"{option} describes the files of an image folder, and {source} isn't one. Drop it.")
     if not path.is_absolute():
-        return _read_named(source, data_dir or os.environ.get(DATA_DIR_VARIABLE) or None, reading)
+        return read_named(source, data_dir, options)
     if path.suffix.lower() == ".npz":
-        return read_npz(path, reading)
+        return read_npz(path, options)
     if path.suffix.lower() in csv_files.SUFFIXES:
-        return read_pixel_rows({Side.TRAIN: path}, reading)
+        return read_pixel_rows({Side.TRAIN: path}, options)
     raise EcocError(f"{path} is not a folder, an .npz or a CSV file. If it is an archive, unpack it first.")
 
 
-def holds_named_data(folder: Path) -> bool:
-    """Return whether a folder could be meant as --data-dir: it has archives or a store, or is still empty."""
-    archives = {name for known in DATASETS.values() for name in known.archives}
-    patterns = (*archives, *(f"*/{name}" for name in archives), "*/*/dataset_info.json", "*/*/*/dataset_info.json")
-    return folder.is_dir() and (not any(folder.iterdir()) or any(any(folder.glob(each)) for each in patterns))
-
-
-def is_at_hand(name: str, data_dir: PathLike | None) -> bool:
-    """Return whether a named data set can be read without downloading it."""
-    given = data_dir or os.environ.get(DATA_DIR_VARIABLE)
-    root = Path(given or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
-    archives = DATASETS[name].archives if name in DATASETS and given else ()
-    has_archives = any((folder / each).is_file() for folder in _archive_folders(root, name) for each in archives)
-    return name == SAMPLE or has_archives or any((root / name.partition(":")[0]).glob("**/dataset_info.json"))
-
-
-def _archive_folders(root: Path, name: str) -> list[Path]:
-    return [root / name, root / name.replace("_", "-"), root]
-
-
-def _read_named(name: str, data_dir: PathLike | None, reading: Reading) -> RawData:
-    size = reading.image_size
-    root = None if data_dir is None else Path(data_dir).expanduser()
-    known = DATASETS.get(name)
-    if known is None:
-        return read_tfds(
-            name, root, reading, "Connect, or pass --data-dir with a tensorflow-datasets store that has it."
-        )
-    remedy = f"Pass --data-dir with a folder that holds {', '.join(known.archives)}, or try {SAMPLE}."
-    folders = _archive_folders(root, name) if root else []
-    for folder in folders:
-        missing = [archive for archive in known.archives if not (folder / archive).is_file()]
-        if len(missing) == len(known.archives):
-            continue
-        if missing:
-            raise EcocError(f"{folder} lacks {', '.join(missing)}. Add the rest of {name}'s archives.")
-        splits = known.read_archives(folder)
-        if known.fingerprint not in (None, splits[1].in_canonical_order().fingerprint()):
-            raise EcocError(f"The archives in {folder} are not {name}'s. Put its own in {folders[0]}.")
-        train, test = (Split(resizing.resized(name, s.images, size), s.labels) if size else s for s in splits)
-        return RawData.of({Side.TRAIN: train, Side.TEST: test}, known.class_names)
-    return read_tfds(name, root, reading, remedy)
+def split_dataset(name: str, source: str, raw: RawData, options: Reading, seen: SeenImages | None = None) -> Dataset:
+    """Give each image its side. `seen` holds the images that the model, or the one it starts from, has used."""
+    sides, grouping, split = choose_sides(raw, source, options, seen)
+    examples, order = raw.examples, raw.examples.canonical_order()
+    return Dataset(
+        name=name,
+        source=source,
+        examples=replace(examples, groups=grouping.groups, known_digests=examples.digests).take(order),
+        sides=sides[order],
+        class_names=list(raw.class_names),
+        profile=DATASETS[source].profile if source in DATASETS else guess_profile(examples.images.shape),
+        split=split,
+        reading=options.but(image_size=examples.images.shape[1:3], longest_side=None, pixel_max=raw.pixel_max),
+        ordered=raw.ordered,
+        earlier_uses=grouping.earlier_uses[order],
+        seen=seen,
+    )

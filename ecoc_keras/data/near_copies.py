@@ -1,4 +1,9 @@
-"""Finding images that are the same picture, though re-encoded, resized, brightened, flipped or turned."""
+"""Finding near-copies: images that show the same picture, though re-encoded, resized, brightened, flipped or turned.
+
+Each thumbnail is sampled along rings about its centre, and each ring is Fourier transformed. Turning or flipping the
+image then changes only the phases of these spectra. So their magnitudes find a few likely copies of each image
+quickly, and only those are compared with it at every angle.
+"""
 
 from functools import cache
 
@@ -9,15 +14,16 @@ from ecoc_keras.data.resizing import LUMINANCE, THUMBNAIL_SHAPE
 # An image's copies are those of its neighbours that are this many times nearer than the next neighbour. A fixed
 # distance would not do: two handwritten ones are closer together than a photograph and its JPEG copy.
 _GAP = 3.0
-# Distances are between vectors of length one. Below the first, they are only rounding. Above the second, the images
-# are different pictures however isolated they are.
+# Distances are between vectors of length one. A distance below the least is only rounding. Images that are further
+# apart than the most are different pictures, however far away all others are.
 _LEAST_DISTANCE, _MOST_DISTANCE = 0.02, 0.25
-_NEIGHBOURS, _LEAST_COPIES = 32, 3
+_NEIGHBOURS = 32  # Each image is compared with this many likely copies.
+_COPIES_ALWAYS_ALLOWED = 3
 _SEARCH_DIMENSIONS = 12
 _FREQUENCIES = 8
 _TRIED_ANGLES = 72
-_BLOCK = 512
-# Brightness, and two differences of colour. JPEG keeps less of the colour, so that counts for less.
+_IMAGES_AT_A_TIME = 512
+# Colours are compared as brightness and two differences. The differences count for less, since JPEG blurs them.
 _COLOUR_AXES = np.array([LUMINANCE, (0.15, -0.15, 0), (0.075, 0.075, -0.15)], np.float32)
 
 
@@ -27,11 +33,13 @@ def near_copies(thumbnails: np.ndarray) -> np.ndarray:
         return np.zeros((0, 2), int)
     spectra = _ring_spectra(thumbnails)
     candidates = _likely_copies(spectra)
-    # Where most of a class looks alike, that is what the class looks like, and one odd image must not make it a group.
-    most_copies = max(_LEAST_COPIES, len(spectra) // 2 - 1)
+    # If all images of a class but one look alike, there is a gap before that one. So that this doesn't make copies of
+    # all the others, an image's copies must be fewer than half of its class.
+    most_copies = max(_COPIES_ALWAYS_ALLOWED, len(spectra) // 2 - 1)
     pairs = []
-    for start in range(0, len(spectra), _BLOCK):
-        rows, others = np.arange(start, min(start + _BLOCK, len(spectra))), candidates[start : start + _BLOCK]
+    for start in range(0, len(spectra), _IMAGES_AT_A_TIME):
+        rows = np.arange(start, min(start + _IMAGES_AT_A_TIME, len(spectra)))
+        others = candidates[rows]
         distances = np.where(others == rows[:, None], -1, _distances(spectra[rows], spectra[others]))
         order = distances.argsort(axis=1)[:, 1:]  # The nearest is the image itself.
         distances, others = np.take_along_axis(distances, order, 1), np.take_along_axis(others, order, 1)
@@ -50,10 +58,11 @@ def _likely_copies(spectra: np.ndarray) -> np.ndarray:
         return np.tile(np.arange(len(spectra)), (len(spectra), 1))
     from scipy.spatial import KDTree
 
-    # Turning or flipping an image changes only the phases of its spectra, so their sizes find the likely copies.
-    sizes = np.abs(spectra).reshape(len(spectra), -1)
-    sizes -= sizes.mean(axis=0)
-    points = sizes @ np.linalg.eigh(sizes.T @ sizes)[1][:, -_SEARCH_DIMENSIONS:]
+    magnitudes = np.abs(spectra).reshape(len(spectra), -1)
+    magnitudes -= magnitudes.mean(axis=0)
+    # A tree search is fast only in a few dimensions, so it runs on the principal components.
+    _, axes = np.linalg.eigh(magnitudes.T @ magnitudes)
+    points = magnitudes @ axes[:, -_SEARCH_DIMENSIONS:]
     return KDTree(points).query(points, _NEIGHBOURS + 1, eps=1)[1]
 
 
@@ -82,7 +91,7 @@ def _ring_spectra(thumbnails: np.ndarray) -> np.ndarray:
     share_of_disc = transform[..., 0].real.sum(axis=1) / transform[..., 0].real.sum()
     colours = (colours - (colours @ share_of_disc)[..., None]).reshape(-1, len(transform))
     spectra = (colours @ transform.reshape(len(transform), -1)).reshape(len(thumbnails), -1, _FREQUENCIES)
-    # A nearly blank image keeps its small length, or its noise would pass for a picture.
+    # The spectra of a nearly blank image are not scaled up, because its noise would then look like a picture.
     return spectra / np.maximum(np.linalg.norm(spectra, axis=(1, 2), keepdims=True), 1)
 
 

@@ -1,6 +1,11 @@
-"""The one rule for arrays of pixels, wherever they enter: which axis is which, and which value is white."""
+"""Checking arrays of pixels: which axis is which, and which value means white.
+
+Every array that enters the package is judged here, whether it comes from a file or from a caller. The argument
+`source` of these functions is what to call the array in error messages.
+"""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,11 +13,12 @@ import numpy as np
 from ecoc_keras.errors import EcocError, first_line
 from ecoc_keras.settings import described
 
-_BLOCK = 1024
+_IMAGES_AT_A_TIME = 1024
+_ROUNDING = 1e-6  # Floats may stray this far outside their range.
 
 
 def as_array(source: str, values: Any) -> np.ndarray:
-    """From an array, a list or any backend's tensor."""
+    """Return an array, a list or a tensor of any Keras backend as a NumPy array with at least one axis."""
     try:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -23,6 +29,7 @@ def as_array(source: str, values: Any) -> np.ndarray:
 
 
 def channels_last(source: str, images: np.ndarray) -> np.ndarray:
+    """Return images in the shape (count, height, width, channels). They may have channels first, or none."""
     if images.ndim == 3:
         images = images[..., None]
     elif images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] not in (1, 3):
@@ -36,7 +43,10 @@ def channels_last(source: str, images: np.ndarray) -> np.ndarray:
 
 
 def white_of(source: str, arrays: Sequence[np.ndarray], pixel_max: float | None = None) -> float:
-    """The value that means white, in all of these arrays alike."""
+    """Return the one value that means white in all of these arrays: `pixel_max` if it is given, or 1, 255 or 65535.
+
+    A range that fits none of these clearly is refused, since a wrong guess would silently darken every image.
+    """
     ranges = [(float(images.min()), float(images.max())) for images in arrays]
     for images, ends in zip(arrays, ranges, strict=True):
         if not np.isfinite(ends).all():
@@ -47,7 +57,7 @@ def white_of(source: str, arrays: Sequence[np.ndarray], pixel_max: float | None 
         require_range(source, low, high, pixel_max)
         return pixel_max
     types = {images.dtype.name for images in arrays}
-    if low >= -1e-6 and high <= 1 + 1e-6:
+    if low >= -_ROUNDING and high <= 1 + _ROUNDING:
         return 1
     if types == {"uint8"} or (low >= 0 and 127 < high <= 255):
         return 255
@@ -65,8 +75,12 @@ def whites_of(
     """
     if shared is not None:
         return [white_of(source, splits if shared else [images], pixel_max) for images in splits]
-    common = white_of(source, [images for images in splits if images.max() > 1 + 1e-6] or splits, pixel_max)
-    whites = [common if pixel_max or images.max() > 1 + 1e-6 else white_of(source, [images]) for images in splits]
+    above_one = [images.max() > 1 + _ROUNDING for images in splits]
+    common = white_of(source, list(compress(splits, above_one)) or splits, pixel_max)
+    whites = [
+        common if pixel_max or is_above_one else white_of(source, [images])
+        for images, is_above_one in zip(splits, above_one, strict=True)
+    ]
     for images, white in zip(splits, whites, strict=True):
         if white != common and images.any() and np.isin(images, (0, 1)).all():
             raise EcocError(
@@ -77,12 +91,14 @@ def whites_of(
 
 
 def require_range(source: object, low: float, high: float, white: float) -> None:
-    if not (low >= -1e-6 and high <= white * (1 + 1e-6)):
+    """Refuse pixels from `low` to `high` unless they lie between 0 and `white`."""
+    if not (low >= -_ROUNDING and high <= white * (1 + _ROUNDING)):
         raise EcocError(f"{source} has pixels from {low:g} to {high:g}, outside 0 to {white:g}. Check --pixel-max.")
 
 
 def unclear_range(source: object, low: float, high: float) -> EcocError:
-    option = ", or name a data set's white with --pixel-max (4095 for 12 bits, 65535 for 16)" if low >= 0 else ""
+    """Return the error for pixels whose range doesn't show which value means white."""
+    option = ", or give the value for white with --pixel-max (4095 for 12 bits, 65535 for 16)" if low >= 0 else ""
     return EcocError(
         f"{source} has an unclear pixel range, {low:g} to {high:g}. "
         f"Scale it to floats in [0, 1] or bytes in [0, 255]{option}."
@@ -90,21 +106,24 @@ def unclear_range(source: object, low: float, high: float) -> EcocError:
 
 
 def as_bytes(images: np.ndarray, white: float) -> np.ndarray:
+    """Scale pixels from the range 0 to `white` into bytes."""
     if images.dtype == np.uint8 and white == 255:
         return images
     result = np.empty(images.shape, np.uint8)
-    for start in range(0, len(images), _BLOCK):  # in blocks, so no second float copy is made
-        result[start : start + _BLOCK] = np.rint(images[start : start + _BLOCK].astype(np.float32) * (255 / white))
+    # Working in blocks avoids a second copy of the whole data set as floats.
+    for start in range(0, len(images), _IMAGES_AT_A_TIME):
+        block = slice(start, start + _IMAGES_AT_A_TIME)
+        result[block] = np.rint(images[block].astype(np.float32) * (255 / white))
     return result
 
 
 def as_floats(images: np.ndarray) -> np.ndarray:
-    """Of pixels that are checked already: bytes, or floats in [0, 1]."""
+    """Return pixels as float32 in [0, 1]. They must be checked already, and so be bytes or floats in [0, 1]."""
     return images.astype(np.float32) / 255 if images.dtype == np.uint8 else images.astype(np.float32, copy=False)
 
 
 def checked_pixels(values: Any) -> np.ndarray:
-    """A caller's images, channels last, as bytes or as floats in [0, 1]."""
+    """Check a caller's images, and return them with channels last, as bytes or as floats in [0, 1]."""
     images = channels_last("images", as_array("images", values))
     white = white_of("images", [images])
     if images.dtype == np.uint8 and white == 255:

@@ -1,4 +1,4 @@
-"""How a data set's files become pixels and labels. A run keeps this, to read them the same way again."""
+"""The options that decide how a data set's files become pixels and labels."""
 
 import re
 from collections.abc import Sequence
@@ -10,11 +10,12 @@ from ecoc_keras import limits
 from ecoc_keras.errors import require_whole
 from ecoc_keras.settings import Count, Positive, Settings, Whole
 
-Size = tuple[int, int]  # height, width
+type Size = tuple[int, int]  # The height comes first, then the width.
 Layout = Literal["auto", "classes"]
 
 
 def _as_size(given: Any) -> Size:
+    """Return the height and width that a user means by 64, (48, 64), "64" or "48x64"."""
     if isinstance(given, str):
         match = re.fullmatch(r"([0-9]+)(?:[xX,]([0-9]+))?", given)
         given = (int(match[1]), int(match[2] or match[1])) if match else ()
@@ -27,21 +28,40 @@ def _as_size(given: Any) -> Size:
     return int(sides[0]), int(sides[1])
 
 
-ImageSize = Annotated[Size | int | str, BeforeValidator(_as_size)]
+ImageSize = Annotated[tuple[int, int] | int | str, BeforeValidator(_as_size)]
 
 
 class Reading(Settings):
-    image_size: Annotated[Size, BeforeValidator(_as_size)] | None = None
-    longest_side: Count | None = None  # of the default size, where there is no `image_size`
-    pixel_max: Positive | None = None  # the value that means white
-    labels: str | None = None  # a CSV of file names and labels
+    """How to read a data set. A run stores these options, so that it can read the same images again.
+
+    Attributes:
+        image_size: The height and width that all images are resized to. By default it is their commonest size.
+        longest_side: The default size is scaled down until its longer side is at most this.
+        pixel_max: The pixel value that means white.
+        labels: The path of a CSV file of file names and labels.
+        layout: With "classes", a folder's subfolders are its classes, even if they look like splits.
+        groups: How related images are recognised: a regular expression, a column, "folders" or "none".
+        all_test: Whether every image is a test image.
+        split_seed: The seed that chooses the test images, if the data has no test split.
+
+    No option of a user's sets the remaining four. `store.migrations` sets them for a stored run whose data would
+    otherwise be read as other pixels or labels than it was trained on:
+
+        plain_decoding: Ignore colour profiles, put every transparent image on white, and identify files by pixels.
+        unchecked_pixels: Accept pixels of a doubtful range or shape.
+        labels_by_name: If the class names are numbers, match integer labels to those numbers, and not to positions.
+        one_white: Whether all splits of an array file share one value for white (true) or ignore each other (false).
+    """
+
+    image_size: Annotated[tuple[int, int], BeforeValidator(_as_size)] | None = None
+    longest_side: Count | None = None
+    pixel_max: Positive | None = None
+    labels: str | None = None
     layout: Layout = "auto"
-    groups: str | None = None  # How related images are recognised: a pattern, a column, "folders" or "none".
+    groups: str | None = None
     all_test: bool = False
     split_seed: Whole = 0
-    # No option sets the rest. A stored run has them if that is how its data was read when it was made.
-    # Files are decoded without their colour profiles, always laid on white, and identified by their pixels.
     plain_decoding: bool | None = None
-    unchecked_pixels: bool | None = None  # Pixels of a doubtful range or shape are read without a question.
-    labels_by_name: bool | None = None  # Integer labels are matched to class names that are numbers, not to places.
-    one_white: bool | None = None  # Whether all splits of arrays share a value for white. By default each is judged.
+    unchecked_pixels: bool | None = None
+    labels_by_name: bool | None = None
+    one_white: bool | None = None

@@ -1,4 +1,4 @@
-"""Pixels resized and stacked, the same way for training and prediction."""
+"""Bringing images to one size and number of channels. Training and prediction both do it here, and so agree."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,56 +8,59 @@ from PIL import Image
 
 from ecoc_keras import limits
 from ecoc_keras.data.reading import Size
+from ecoc_keras.progress import Progress
 
 DEFAULT_LONG_SIDE = 64
 THUMBNAIL_SHAPE = (12, 12, 3)
-_BLOCK_PIXELS = 2**22
-LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
-# A picture with nothing darker than this is as good as blank.
-_FAINT = 223
+LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601 gives these weights to red, green and blue.
+_PIXELS_AT_A_TIME = 2**22
+_NEARLY_WHITE = 223  # An image with nothing darker than this looks blank.
 
 
 def commonest_size(sizes: Iterable[Size]) -> Size:
+    """Return the size that occurs most often. Of equally common sizes, the largest wins."""
     counts = Counter(sizes)
     return min(counts, key=lambda size: (-counts[size], -size[0] * size[1], size))
 
 
 def shrunk_size(size: Size, longest_side: int | None) -> Size:
-    (height, width), scale = size, min(1.0, (longest_side or DEFAULT_LONG_SIDE) / max(size))
+    """Scale a size down, keeping its proportions, until neither side is longer than `longest_side`."""
+    height, width = size
+    scale = min(1.0, (longest_side or DEFAULT_LONG_SIDE) / max(size))
     return max(limits.MIN_SIDE, round(height * scale)), max(limits.MIN_SIDE, round(width * scale))
 
 
-def _opaque(image: Image.Image, always_white: bool) -> Image.Image:
-    """Laid on white, unless that would leave nothing to see."""
-
-    rgba = image.convert("RGBA")
-
-    def laid_on(colour: str) -> Image.Image:
-        return Image.alpha_composite(Image.new("RGBA", image.size, colour), rgba)
-
-    on_white = laid_on("white")
-    visible = np.asarray(rgba)[..., 3].any()
-    return laid_on("black") if visible and np.asarray(on_white).min() > _FAINT and not always_white else on_white
-
-
 def prepare(image: Image.Image, size: Size, *, always_white: bool = False) -> np.ndarray:
-    """Bytes of shape (height, width, 1 or 3)."""
+    """Return an image as opaque bytes of shape (height, width, channels), with one channel if it is grey.
+
+    A transparent image is put on a white background. If it would be invisible there, as white lettering is, it is put
+    on black instead, unless `always_white` is true.
+    """
     if image.has_transparency_data:
-        image = _opaque(image, always_white)
+        image = _on_a_background(image, always_white)
     image = image.convert("L" if image.mode in ("1", "L") else "RGB")
     pixels = np.atleast_3d(np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR)))
     return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
 
 
+def _on_a_background(image: Image.Image, always_white: bool) -> Image.Image:
+    rgba = image.convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), rgba)
+    has_content = np.asarray(rgba)[..., 3].any()
+    if has_content and np.asarray(on_white).min() > _NEARLY_WHITE and not always_white:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "black"), rgba)
+    return on_white
+
+
 def prepare_pixels(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """What a file with these bytes (height, width, 1 to 4 channels) is read as."""
+    """Do what `prepare` does, for one image that is an array of bytes (height, width, 1 to 4 channels)."""
     if pixels.shape == (*size, 1):
         return pixels
     return prepare(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), size, always_white=True)
 
 
 def with_channels(images: np.ndarray, channels: int) -> np.ndarray:
-    """Grey repeated into colour, or colour reduced to its luminance (ITU-R 601)."""
+    """Return bytes with 1 or 3 channels. Grey is repeated to give colour, and colour is reduced to its luminance."""
     if images.shape[-1] == channels:
         return images
     if channels == 3:
@@ -69,7 +72,7 @@ def with_channels(images: np.ndarray, channels: int) -> np.ndarray:
 
 
 def stack(source: str, prepared: Iterable[np.ndarray], count: int, size: Size) -> np.ndarray:
-    """One array, with one channel if every image is grey."""
+    """Collect `count` prepared images in one array, which has one channel if every image is grey."""
     limits.check_image_size(*size)
     limits.check_data_size(source, (count, *size))
     images = np.zeros((count, *size, 1), np.uint8)
@@ -82,16 +85,18 @@ def stack(source: str, prepared: Iterable[np.ndarray], count: int, size: Size) -
 
 
 def resized(source: str, images: np.ndarray, size: Size) -> np.ndarray:
-    grey = images.shape[-1] == 3 and all((image == image[..., :1]).all() for image in images)
-    if images.shape[1:] in ((*size, 1), (*size, 3)) and not grey:
+    """Return an array of byte images at this size, with one channel if every image is grey."""
+    is_grey_as_rgb = images.shape[-1] == 3 and all((image == image[..., :1]).all() for image in images)
+    if images.shape[1:] in ((*size, 1), (*size, 3)) and not is_grey_as_rgb:
         return images
-    return stack(source, (prepare_pixels(image, size) for image in images), len(images), size)
+    with Progress("Resizing images", len(images)) as progress:
+        return stack(source, progress.counting(prepare_pixels(image, size) for image in images), len(images), size)
 
 
 def thumbnails_of(images: np.ndarray) -> np.ndarray:
     """Return a tiny square RGB version of each image, as bytes. The images may be bytes, or floats in [0, 1]."""
     count, height, width, _ = images.shape
-    side, block = THUMBNAIL_SHAPE[0], max(1, _BLOCK_PIXELS // (height * width))
+    side, block = THUMBNAIL_SHAPE[0], max(1, _PIXELS_AT_A_TIME // (height * width))
     # Resizing is linear, so resizing an identity matrix gives the matrix that resizes a whole block at once.
     down, across = (
         np.asarray(Image.fromarray(np.eye(length, dtype="f")).resize((length, side), Image.Resampling.BILINEAR))

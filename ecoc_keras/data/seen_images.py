@@ -40,9 +40,11 @@ class SeenImages:
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
+        """The columns of the record, by name."""
         return {name: value for name, value in vars(self).items() if name != "is_complete"}
 
     def take(self, rows: np.ndarray | slice) -> SeenImages:
+        """Return a record of only these rows."""
         return replace(self, **{name: column[rows] for name, column in self.arrays.items()})  # type: ignore[arg-type]
 
     def __add__(self, other: SeenImages) -> SeenImages:
@@ -54,4 +56,5 @@ class SeenImages:
         return SeenImages(**joined, is_complete=self.is_complete and other.is_complete)
 
 
+# This is the record of a model that was trained on images that we know nothing about.
 UNKNOWN = SeenImages(is_complete=False)

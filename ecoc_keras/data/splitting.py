@@ -20,37 +20,41 @@ TEST_SHARE = 0.2
 
 
 def choose_sides(
-    raw: RawData, source: str, reading: Reading, seen: SeenImages | None
+    raw: RawData, source: str, options: Reading, seen: SeenImages | None
 ) -> tuple[np.ndarray, Grouping, dict[str, Any]]:
-    """Return each image's `Side`, the groups, and a description of the split that a run can store."""
-    if reading.all_test and Side.TEST in raw.sides:
+    """Choose the test images. Only a validation split of the source's own is kept; `with_validation` makes others.
+
+    Returns:
+        The `Side` of each image, the groups of related images, and a description of the split that a run can store.
+    """
+    if options.all_test and Side.TEST in raw.sides:
         raise EcocError(f"{source} has a test split of its own. Drop --all-test, or give only the test images.")
-    if not reading.all_test:
+    if not options.all_test:
         _require_training_images(raw, source)
-    if is_named(source) and reading.groups not in (None, "none"):
+    if is_named(source) and options.groups not in (None, "none"):
         raise EcocError(f"{source} keeps its official split, so --groups has no use. Drop it.")
-    grouping = find_groups(raw, "none" if is_named(source) else reading.groups, seen)
+    grouping = find_groups(raw, "none" if is_named(source) else options.groups, seen)
     say_what_was_grouped(grouping, source)
 
-    split: dict[str, Any] = {"kind": "all" if reading.all_test else "given"}
-    sides = np.full_like(raw.sides, Side.TEST) if reading.all_test else raw.sides.copy()
+    split: dict[str, Any] = {"kind": "all" if options.all_test else "given"}
+    sides = np.full_like(raw.sides, Side.TEST) if options.all_test else raw.sides.copy()
     if Side.TEST in sides:
         split |= _leave_out_known_images(sides, grouping, source)
     if Side.TEST not in sides and Side.TRAIN in sides:
         if Side.LEFT_OUT in sides:
             say(f"No test image of {source} is left, so about a fifth of its training images is the test set instead.")
-        _hold_out_test_images(sides, raw, grouping, source, reading.split_seed)
-        split |= {"kind": "stratified", "test_share": TEST_SHARE, "seed": reading.split_seed}
+        _hold_out_test_images(sides, raw, grouping, source, options.split_seed)
+        split |= {"kind": "stratified", "test_share": TEST_SHARE, "seed": options.split_seed}
     if Side.TEST not in sides:
         raise EcocError(
             f"The model has already learnt from every image in {source}, or from one that is related to it, so none "
             "is left to test on. Add images that it has never seen, or change --groups."
         )
-    described = {
-        "validation": "given" if Side.VALIDATION in sides else None,
-        "one_scene_classes": grouping.one_scene_classes if split["kind"] == "stratified" else None,
-    }
-    return sides, grouping, split | {name: value for name, value in described.items() if value}
+    if Side.VALIDATION in sides:
+        split["validation"] = "given"
+    if grouping.one_scene_classes and split["kind"] == "stratified":
+        split["one_scene_classes"] = grouping.one_scene_classes
+    return sides, grouping, split
 
 
 def _require_training_images(raw: RawData, source: str) -> None:
@@ -66,6 +70,7 @@ def _require_training_images(raw: RawData, source: str) -> None:
 
 
 def say_what_was_grouped(grouping: Grouping, source: str) -> None:
+    """Tell the user how many images were found to be related, and why. Exact copies alone need no notice."""
     if grouping.reasons:
         sizes = np.unique(grouping.groups, return_counts=True)[1]
         say(
@@ -76,7 +81,10 @@ def say_what_was_grouped(grouping: Grouping, source: str) -> None:
 
 
 def _leave_out_known_images(sides: np.ndarray, grouping: Grouping, source: str) -> dict[str, int]:
-    """Take out of a source's own test and validation splits the images that the model will know. Return the counts."""
+    """Take the images that the model will know out of a source's own test and validation splits.
+
+    This changes `sides` in place, and returns how many test images were left out for each reason.
+    """
     groups, tested = grouping.groups, sides == Side.TEST
     is_copy = np.isin(groups, groups[np.isin(sides, (Side.TRAIN, Side.VALIDATION))])
     # The official splits of public data sets have a few copies, and are kept as they are so that figures compare.
@@ -95,60 +103,75 @@ def _leave_out_known_images(sides: np.ndarray, grouping: Grouping, source: str) 
 
 
 def _hold_out_test_images(sides: np.ndarray, raw: RawData, grouping: Grouping, source: str, seed: int) -> None:
-    """Move about a fifth of the training images to the test side.
+    """Move about a fifth of the training images to the test side, by changing `sides` in place.
 
     A group's own hash decides its side, so adding images to a folder moves none of the others. The exception is a class
     so small that this would give it no test image, or test on more than half of it.
     """
     rows = np.flatnonzero(sides == Side.TRAIN)
     numbers, first, group_of_row = np.unique(grouping.groups[rows], return_index=True, return_inverse=True)
-    uses = grouping.earlier_uses[rows[first]]
-    lots = digests_of(np.array([number, seed % 2**64], "<u8") for number in numbers.tolist()) / 2.0**64
-    is_free, was_tested = uses == 0, uses == Use.TESTED
-    chosen = was_tested | (is_free & (lots < TEST_SHARE))
-    classes = [np.unique(group_of_row[raw.examples.labels[rows] == label]) for label in range(len(raw.class_names))]
-    classes = [own[np.argsort(lots[own])] for own in classes]
-    sizes = np.bincount(group_of_row)
-    for own in classes:
-        drawn, room = own[chosen[own] & is_free[own]], sizes[own].sum() / 2 - sizes[own[was_tested[own]]].sum()
-        chosen[drawn[np.cumsum(sizes[drawn]) > room]] = False
-    for own in classes:
-        if not chosen[own].any():
-            chosen[own[is_free[own]][:1]] = True
-    if too_small := [repr(name) for name, own in zip(raw.class_names, classes, strict=True) if chosen[own].all()]:
+    # Each of these arrays has one entry for each group.
+    sizes, uses = np.bincount(group_of_row), grouping.earlier_uses[rows[first]]
+    is_unused, was_only_tested = uses == 0, uses == Use.TESTED
+    uniform_hash = digests_of(np.array([number, seed % 2**64], "<u8") for number in numbers.tolist()) / 2.0**64
+    chosen = was_only_tested | (is_unused & (uniform_hash < TEST_SHARE))
+
+    labels = raw.examples.labels[rows]
+    groups_by_class = [np.unique(group_of_row[labels == label]) for label in range(len(raw.class_names))]
+    groups_by_class = [groups[np.argsort(uniform_hash[groups])] for groups in groups_by_class]
+    for groups in groups_by_class:  # Test on at most half of a class.
+        room = sizes[groups].sum() / 2 - sizes[groups[was_only_tested[groups]]].sum()
+        newly_chosen = groups[chosen[groups] & is_unused[groups]]
+        chosen[newly_chosen[np.cumsum(sizes[newly_chosen]) > room]] = False
+    for groups in groups_by_class:  # Test on at least one group of a class.
+        if not chosen[groups].any():
+            chosen[groups[is_unused[groups]][:1]] = True
+    too_small = [name for name, groups in zip(raw.class_names, groups_by_class, strict=True) if chosen[groups].all()]
+    if too_small:
         raise EcocError(
-            f"{source}: class {listed(too_small)} needs two or more images that aren't related, to train on one and "
-            "test on another. Add images, give a test split, or change --groups."
+            f"{source}: class {listed(map(repr, too_small))} needs two or more images that aren't related, to train "
+            "on one and test on another. Add images, give a test split, or change --groups."
         )
     sides[rows[chosen[group_of_row]]] = Side.TEST
 
 
 def with_validation(data: Dataset, share: float, seed: int, *, may_be_known: bool = False) -> Dataset:
-    """Hold out that share of each class's training groups, in place of any validation images that the data has.
+    """Return the data with some training images held out for validation, in place of any that it had.
 
-    Groups that an ancestor was calibrated on come first, so that a run holds out the same images as its parent. Groups
-    that an ancestor trained on can't calibrate. With `may_be_known`, they are taken if there is nothing else.
+    Groups that an ancestor of the model was calibrated on are taken first, so that a run holds out the same images as
+    its parent. Groups that an ancestor trained on are not taken, because they can't calibrate the model.
+
+    Args:
+        data: The data set.
+        share: The share of each class's training groups to hold out. With 0, the data has no validation images.
+        seed: The seed that chooses the groups.
+        may_be_known: Whether to take groups that an ancestor trained on after all, if there are no others.
     """
     sides = np.where(data.sides == Side.VALIDATION, Side.LEFT_OUT, data.sides).astype(np.uint8)
     split = {name: value for name, value in data.split.items() if name != "validation"}
+    if not share:
+        return replace(data, sides=sides, split=split)
     assert data.examples.groups is not None
     rows = np.flatnonzero(sides == Side.TRAIN)
     _, first, group_of_row = np.unique(data.examples.groups[rows], return_index=True, return_inverse=True)
-    uses = data.earlier_uses[rows[first]]
+    # Each of these arrays has one entry for each group.
+    uses, chosen = data.earlier_uses[rows[first]], np.zeros(len(first), bool)
     is_allowed = uses & Use.TRAINED == 0
-    is_allowed |= may_be_known and not is_allowed.any()
-    rng, chosen = np.random.default_rng(seed), np.zeros(len(first), bool)
-    labels = data.examples.labels[rows]
-    classes = [rng.permutation(np.unique(group_of_row[labels == label])) for label in np.unique(labels)]
-    for own in classes if share else ():
+    if may_be_known and not is_allowed.any():
+        is_allowed[:] = True
+
+    rng, labels = np.random.default_rng(seed), data.examples.labels[rows]
+    groups_by_class = [rng.permutation(np.unique(group_of_row[labels == label])) for label in np.unique(labels)]
+    for groups in groups_by_class:
         # A group can span classes, and so may have been chosen for another class already. In a public data set, that
-        # is only a stray copy, which doesn't count so that each class draws the same images whatever the others hold.
-        is_taken = chosen[own] & (not data.is_named)
-        wanted = min(len(own) - 1, max(1, round(share * len(own)))) - is_taken.sum()
-        offered = own[is_allowed[own] & ~is_taken]
-        chosen[offered[np.argsort(uses[offered] & Use.CALIBRATED == 0, kind="stable")][: max(0, wanted)]] = True
-    for own in classes:
-        if chosen[own].all():
-            chosen[own[0]] = False
+        # is only a stray copy. It isn't counted, so that each class draws the same images whatever the others hold.
+        is_taken = chosen[groups] & (not data.is_named)
+        wanted = min(len(groups) - 1, max(1, round(share * len(groups)))) - is_taken.sum()
+        candidates = groups[is_allowed[groups] & ~is_taken]
+        calibrated_first = candidates[np.argsort(uses[candidates] & Use.CALIBRATED == 0, kind="stable")]
+        chosen[calibrated_first[: max(0, wanted)]] = True
+    for groups in groups_by_class:  # Every class keeps a group to train on.
+        if chosen[groups].all():
+            chosen[groups[0]] = False
     sides[rows[chosen[group_of_row]]] = Side.VALIDATION
     return replace(data, sides=sides, split=split)

@@ -1,4 +1,4 @@
-"""From a run, a shipped name or a `.keras` file to a classifier."""
+"""Loading a `Classifier` from a run, a shipped model or a `.keras` file."""
 
 import os
 from pathlib import Path
@@ -17,28 +17,37 @@ if TYPE_CHECKING:
 def load(
     run: RunLike, *, image_shape: tuple[int, int, int] | None = None, pixel_scale: float | None = None
 ) -> Classifier:
-    """Open a model. Nothing in it is unpickled or executed.
+    """Load a model. Nothing in its file is unpickled or executed.
 
     Args:
         run: A run, its folder, the name of a shipped model, or a `.keras` file.
-        image_shape: For a file, as for `Classifier`.
-        pixel_scale: For a file, as for `Classifier`.
+        image_shape: The (height, width, channels) of the images, for a file whose model doesn't fix them.
+        pixel_scale: For a file, 255 if its model expects pixels from 0 to 255, or 1 if it expects them in [0, 1].
+
+    Returns:
+        A classifier that takes images as floats in [0, 1].
 
     >>> load("mnist-adversarial").code.bits
     32
     """
-    file = Path(run).expanduser() if isinstance(run, str | os.PathLike) and Path(run).expanduser().is_file() else None
-    origin = run_of_file(file) if file else open_run(run)
-    if not file and (image_shape is not None or pixel_scale is not None):
+    if isinstance(run, str | os.PathLike) and Path(run).expanduser().is_file():
+        return _load_file(Path(run).expanduser(), image_shape, pixel_scale)
+    opened = open_run(run)
+    if image_shape is not None or pixel_scale is not None:
         raise EcocError("A run records its own image shape and pixel scale. Drop image_shape and pixel_scale.")
-    backend.start()
-    from ecoc_keras.models.classifier import Classifier, of_run
+    backend.start()  # Keras is slow to start, so it is imported only once the arguments have been checked.
+    from ecoc_keras.models.classifier import of_run
 
-    if file:
-        classifier = Classifier(load_model(file), image_shape=image_shape, pixel_scale=pixel_scale)
-    else:
-        assert origin is not None
-        classifier = of_run(load_model(origin.model_path), origin.class_names, origin.calibration)
-    if origin:
-        remember_run(classifier.model, origin)
+    classifier = of_run(load_model(opened.model_path), opened.class_names, opened.calibration)
+    remember_run(classifier.model, opened)
+    return classifier
+
+
+def _load_file(path: Path, image_shape: tuple[int, int, int] | None, pixel_scale: float | None) -> Classifier:
+    backend.start()
+    from ecoc_keras.models.classifier import Classifier
+
+    classifier = Classifier(load_model(path), image_shape=image_shape, pixel_scale=pixel_scale)
+    if run := run_of_file(path):
+        remember_run(classifier.model, run)
     return classifier

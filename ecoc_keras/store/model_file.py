@@ -17,13 +17,49 @@ if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 
-# Halving the size of a model's file.
+_WEIGHTS_FILE = "model.weights.h5"  # This is the part of a `.keras` archive that holds the weights.
 
 
-_WEIGHTS = "model.weights.h5"
+def shrink(run: Run) -> Run:
+    """Halve the size of a run's model file, by rounding its kernels to 16 bits and compressing it.
+
+    The model still computes in float32. Its weights have changed, though, so its results must be measured again.
+    """
+    if run.facts.shrunk:
+        return run
+    with locked(run.path):
+        _shrink_file(run.model_path)
+        shrunk = run.but(shrunk=True)
+        shrunk.save()
+    return shrunk
 
 
-def _rounded(weights: bytes) -> bytes:
+def with_new_decoder(run: Run, classifier: Classifier) -> Run:
+    """Replace a run's model by `classifier`, which has the same network but another decoder.
+
+    The run's results still count, so its record notes that the new file stands for the same weights as the old one.
+    The record is written before the file is replaced, so that either file has its results after an interruption.
+    """
+    with locked(run.path), files.replacing(run.model_path) as temporary:
+        save_model(classifier.model, temporary)
+        if run.facts.shrunk:
+            _shrink_file(temporary)
+        hashes = (files.sha256(path)[:16] for path in (run.model_path, temporary))
+        run.but(recalibrated=dict.fromkeys(hashes, run.weights_hash)).save()
+    return open_run(run.path)
+
+
+def _shrink_file(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts[_WEIGHTS_FILE] = _with_16_bit_kernels(parts[_WEIGHTS_FILE])
+    with files.replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+
+
+def _with_16_bit_kernels(weights: bytes) -> bytes:
+    """Return a copy of an HDF5 file in which each array with two or more axes is float16. Biases stay as they are."""
     buffer = io.BytesIO()
     with h5py.File(io.BytesIO(weights)) as source, h5py.File(buffer, "w") as target:
 
@@ -35,37 +71,3 @@ def _rounded(weights: bytes) -> bytes:
 
         source.visititems(copy)
     return buffer.getvalue()
-
-
-def shrink_file(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        parts = {name: archive.read(name) for name in archive.namelist()}
-    parts[_WEIGHTS] = _rounded(parts[_WEIGHTS])
-    with files.replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in parts.items():
-            archive.writestr(name, content)
-
-
-def shrink(run: Run) -> Run:
-    """Round the kernels to 16 bits, and compress. It still computes in float32, but is another model to measure."""
-    if run.facts.shrunk:
-        return run
-    with locked(run.path):
-        shrink_file(run.model_path)
-        shrunk = run.but(shrunk=True)
-        shrunk.save()
-    return shrunk
-
-
-# Giving a run's model another decoder. Its network is the same, so its results still count.
-
-
-def with_new_decoder(run: Run, classifier: Classifier) -> Run:
-    """The record learns the new file's hash first, so whichever file an interruption leaves has its results."""
-    with locked(run.path), files.replacing(run.model_path) as temporary:
-        save_model(classifier.model, temporary)
-        if run.facts.shrunk:
-            shrink_file(temporary)
-        hashes = (files.sha256(path)[:16] for path in (run.model_path, temporary))
-        run.but(recalibrated=dict.fromkeys(hashes, run.weights_hash)).save()
-    return open_run(run.path)

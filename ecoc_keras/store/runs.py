@@ -23,15 +23,23 @@ from ecoc_keras.store import migrations, run_data
 from ecoc_keras.store.records import RUN_FORMAT, Parent, RunRecord
 from ecoc_keras.store.writing import complete_replacement
 
-RUNS = Path("runs")
-SHIPPED = Path(__file__).parent.with_name("shipped")
+RUNS = Path("runs")  # New runs go here by default.
+SHIPPED = Path(__file__).parent.with_name("shipped")  # These trained runs come with the package.
+# If a shipped model's name passes to new weights, its record moves here, so that users' results on it still open.
 RETIRED = SHIPPED.with_name("retired")
 _REMEDY = "Restore it from a copy, or train again in a new folder."
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run's `path`, with its `run.json` as typed `facts` and as the plain dictionaries `record` and `settings`."""
+    """A folder with a model, the record of how it was made, and its results. `train` returns one.
+
+    Every function that takes a run accepts this object, the path of its folder, or the name of a shipped model.
+
+    Attributes:
+        path: The folder.
+        facts: The contents of its `run.json`, as a typed object. `record` has the same as a dictionary.
+    """
 
     path: Path
     facts: RunRecord
@@ -41,28 +49,33 @@ class Run:
 
     @property
     def record(self) -> dict[str, Any]:
+        """The contents of `run.json`, in the current format."""
         return self.facts.to_json()
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The settings that the model was trained with."""
         return self.facts.settings.to_json()
 
     @property
     def shipped(self) -> bool:
+        """Whether the run is inside the installed package."""
         return _is_in_the_package(self.path)
 
     @property
     def name(self) -> str:
+        """The name of the run's folder."""
         return Path(os.path.abspath(self.path)).name
 
     @property
     def workspace(self) -> Path:
-        """Where new results go: never into the installed package."""
+        """The folder for new results. It is the run's own, unless the run is inside the installed package."""
         shipped_as = self.facts.retired.name if self.facts.retired else self.name
         return RUNS / "shipped" / shipped_as if self.shipped else self.path
 
     @property
     def model_path(self) -> Path:
+        """The path of the run's `.keras` file."""
         if retired := self.facts.retired:
             raise EcocError(
                 f"{self.name} is only the record of the earlier {retired.name}, for `table` and `figures`. "
@@ -72,25 +85,29 @@ class Run:
 
     @property
     def images_folder(self) -> Path:
-        """The folder with the record of the run's images. A snapshot has that of the run that it is inside."""
+        """The folder with the record of the run's images. A snapshot uses the record of the run that it is inside."""
         above = self.path.resolve().parent
         is_inside = self.facts.snapshot_of_epoch and above.name == "snapshots" and (above.parent / "run.json").exists()
         return above.parent if is_inside else self.path
 
     @property
     def class_names(self) -> list[str]:
+        """The name of each class, in the order of the model's outputs."""
         return self.facts.class_names
 
     @property
     def profile(self) -> Profile:
+        """The defaults that suit the run's kind of images."""
         return PROFILES[self.facts.settings.profile]
 
     @cached_property
     def code(self) -> Code:
+        """The model's output code."""
         return Code.of(self.facts.code.to_json())
 
     @cached_property
     def weights_hash(self) -> str:
+        """The hash by which results name the model's weights. Calibrating the model doesn't change it."""
         if self.facts.retired:
             return self.facts.retired.weights
         digest = files.sha256(self.model_path)[:16]
@@ -98,38 +115,47 @@ class Run:
 
     @property
     def calibration(self) -> Choice:
+        """How the model turns logits into probabilities: a fitted calibration, "paper", or None if it has neither."""
         own = self.facts.retired.calibration if self.facts.retired else stored_calibration(self.model_path)
         return own or self.facts.settings.decoder
 
     @property
     def decoder(self) -> str | None:
+        """The name that tables give to that way of turning logits into probabilities."""
         return decoder_name(self.calibration, signed=-1 in map(min, self.facts.code.matrix))
 
     def snapshots(self) -> list[Run]:
-        """The models that were kept along the way, from the earliest."""
+        """Return the models that were kept during training, as runs, with the earliest first."""
         kept = map(open_run, run_folders(self.path / "snapshots"))
         return sorted(kept, key=lambda run: run.facts.snapshot_of_epoch or 0)
 
     def predecessors(self) -> list[Run]:
-        """The retired models that were shipped under this one's name."""
+        """Return the retired models that were once shipped under this one's name."""
         retired = map(read_run, run_folders(RETIRED) if self.shipped and not self.facts.retired else ())
         return [run for run in retired if run.workspace == self.workspace]
 
     def as_parent(self) -> Parent:
+        """Return the entry by which a run that is made from this one names it."""
         return Parent(run=self.name, weights=self.weights_hash)
 
     def but(self, **changes: Any) -> Run:
+        """Return a copy with these changes to its record. Nothing is written until `save` is called."""
         return Run(self.path, self.facts.but(**changes))
 
     def save(self) -> None:
+        """Write `run.json`."""
         files.write_json(self.path / "run.json", self.record)
 
     def load_data(self, data_dir: PathLike | None = None) -> Dataset:
-        """The data that the run was trained on, wherever it is now."""
+        """Return the run's own training, validation and test images.
+
+        Args:
+            data_dir: Where the data is, if it has moved since the run was trained.
+        """
         return run_data.load_data(self.facts, self.path, self.images_folder, data_dir)
 
 
-RunLike = Annotated[Run | PathLike, SkipValidation]  # `open_run` checks it
+RunLike = Annotated[Run | PathLike, SkipValidation]  # `open_run` checks such an argument, with better messages.
 
 
 def _is_in_the_package(folder: Path) -> bool:
@@ -137,7 +163,7 @@ def _is_in_the_package(folder: Path) -> bool:
 
 
 def check_destination(folder: Path) -> None:
-    """A run goes into a new folder, an empty one, or one that holds a run of ours."""
+    """Refuse to write a run into a folder, unless that is new, is empty, or holds a run that we can read."""
     if _is_in_the_package(folder):
         raise EcocError(f"{folder} is inside the installed package. Choose another folder with --out.")
     if (folder / "run.json").exists():
@@ -152,7 +178,7 @@ def check_destination(folder: Path) -> None:
 
 
 def read_run(path: Path) -> Run:
-    """A run, finished or not."""
+    """Return the run in a folder, whether or not it has finished training."""
     complete_replacement(path)
     try:
         record = json.loads((path / "run.json").read_text(encoding="utf-8-sig"))
@@ -171,7 +197,7 @@ def read_run(path: Path) -> Run:
 
 
 def open_run(run: object) -> Run:
-    """A finished run, from its folder or the name of a shipped model."""
+    """Return a finished run, given a `Run`, its folder or the name of a shipped model."""
     if isinstance(run, Run):
         return run
     if not isinstance(run, str | os.PathLike):
@@ -194,6 +220,7 @@ def open_run(run: object) -> Run:
 
 
 def describe_run(folder: Path) -> str:
+    """Return one line about a run for `ecoc-keras list`, or the reason why it can't be read."""
     try:
         facts = read_run(folder).facts
     except EcocError as error:
@@ -203,11 +230,12 @@ def describe_run(folder: Path) -> str:
 
 
 def run_folders(root: Path = RUNS) -> list[Path]:
+    """Return the folders of the runs that are directly inside `root`."""
     return sorted(record.parent for record in root.glob("*/run.json"))
 
 
 def shipped_models() -> list[str]:
-    """The names of the models inside the package, in the order of the paper's table.
+    """Return the names of the trained models that come with the package, in the order of the paper's table.
 
     >>> "mnist-certified" in shipped_models()
     True

@@ -11,16 +11,23 @@ import filelock
 from ecoc_keras import files
 from ecoc_keras.errors import EcocError
 
-# One process at a time works on a run.
-
-
-# Where we write. Anything else in a run's folder is the user's.
-OUR_FOLDERS = ("checkpoints", "architecture", "results")
+_OUR_FOLDERS = ("checkpoints", "architecture", "results")
+# These are the paths in a run's folder that belong to its weights, apart from the model and its record. Any other file
+# there is the user's, and is never deleted.
+_CHECKPOINT = r"checkpoints/(member|snapshot|validation)-[\d-]+\.npz"
+_RESULT = r"results/[^/]+-[0-9a-f]{12}\.(json|npz|images\.npz|shown\.npz|partial/\d+\.npz)"
+_OUR_FILES = (
+    rf"{_CHECKPOINT}|{_RESULT}|architecture/(\d+\.keras|pretrained\.npz)|split\.npz|seen-images\.npz"
+    rf"|snapshots/epoch-\d+/({_RESULT}|model\.keras|run\.json|\.lock)"
+)
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system frees the lock however the process ends."""
+    """Keep other processes from working on a run's folder, or raise an error if one is already doing so.
+
+    One process may take the lock again while it holds it. The system frees the lock however the process ends.
+    """
     lock = filelock.FileLock(folder.absolute() / ".lock", timeout=0, is_singleton=True)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -38,30 +45,18 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _clear_leftovers(folder: Path) -> None:
-    """What a killed process left half done, which may hold copies of private images."""
+    """Delete the files that a killed process left half written, since they may hold copies of private images."""
     temporary = f"{files.TEMPORARY_PREFIX}*"
-    for pattern in (temporary, *(f"{name}/**/{temporary}" for name in OUR_FOLDERS)):
+    for pattern in (temporary, *(f"{name}/**/{temporary}" for name in _OUR_FOLDERS)):
         for path in list(folder.glob(pattern)):
             files.remove(path)
-    for partial in folder.glob("results/*.partial"):
+    for partial in folder.glob("results/*.partial"):  # The batches of a result are of no use once it is complete.
         if partial.with_suffix(".json").exists() and partial.with_suffix(".images.npz").exists():
             files.remove(partial)
 
 
-# Replacing a run: the new one is trained beside the old, which stays whole until the new one is finished.
-
-
-# The paths inside a run's folder that belong to its weights. Anything else there is the user's, and is never deleted.
-_CHECKPOINT = r"checkpoints/(member|snapshot|validation)-[\d-]+\.npz"
-_RESULT = r"results/[^/]+-[0-9a-f]{12}\.(json|npz|images\.npz|shown\.npz|partial/\d+\.npz)"
-_OURS = re.compile(
-    rf"{_CHECKPOINT}|{_RESULT}|architecture/(\d+\.keras|pretrained\.npz)|split\.npz|seen-images\.npz"
-    rf"|snapshots/epoch-\d+/({_RESULT}|model\.keras|run\.json|\.lock)"
-)
-
-
 def staging_folder(folder: Path) -> Path:
-    """Return the folder in which the run that is to replace this one is trained."""
+    """Return the folder in which a run's replacement is trained, so that the run stays whole until that is finished."""
     return folder / ".replacement"
 
 
@@ -79,7 +74,7 @@ def complete_replacement(folder: Path) -> None:
         if (staged / "model.keras").exists():
             clear_run(folder)
             (staged / "model.keras").replace(folder / "model.keras")
-        for path in _our_files(staged, _OURS):
+        for path in _matching_files(staged, _OUR_FILES):
             destination = folder / path.relative_to(staged)
             destination.parent.mkdir(parents=True, exist_ok=True)
             path.replace(destination)
@@ -89,20 +84,25 @@ def complete_replacement(folder: Path) -> None:
 
 def clear_run(folder: Path) -> None:
     """Delete the files that belong to the run's weights, apart from the model and its record."""
-    _delete(folder, _OURS)
+    _delete(folder, _OUR_FILES)
 
 
 def clear_checkpoints(folder: Path) -> None:
-    _delete(folder, re.compile(_CHECKPOINT))
+    """Delete the checkpoints from which a run's training could resume."""
+    _delete(folder, _CHECKPOINT)
 
 
-def _our_files(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
-    paths = (path for inner in ("*", "*/*", "results/*/*", "snapshots/**/*") for path in folder.glob(inner))
-    return sorted({path for path in paths if pattern.fullmatch(path.relative_to(folder).as_posix()) and path.is_file()})
+def _matching_files(folder: Path, pattern: str) -> list[Path]:
+    """Return the files whose path inside a run's folder matches a regular expression."""
+    paths = {path for inner in ("*", "*/*", "results/*/*", "snapshots/**/*") for path in folder.glob(inner)}
+    return sorted(
+        path for path in paths if re.fullmatch(pattern, path.relative_to(folder).as_posix()) and path.is_file()
+    )
 
 
-def _delete(folder: Path, pattern: re.Pattern[str]) -> None:
-    for path in _our_files(folder, pattern):
+def _delete(folder: Path, pattern: str) -> None:
+    """Delete the matching files, and any folders that this leaves empty."""
+    for path in _matching_files(folder, pattern):
         path.unlink()
         with suppress(OSError):  # A folder that still holds something stays.
             for parent in path.relative_to(folder).parents[:-1]:

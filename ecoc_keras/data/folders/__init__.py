@@ -1,1 +1,1 @@
-"""Data sets that come as folders of pictures."""
+"""Data sets that come as folders of image files, labelled by their subfolders or by a CSV file."""

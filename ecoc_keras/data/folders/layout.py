@@ -1,19 +1,23 @@
-"""Which of a folder's subfolders are splits and which are classes, judged by what they hold."""
+"""Telling which of a folder's subfolders are splits and which are classes.
+
+Three layouts are understood: <class>/<image>, <split>/<class>/<image> and <class>/<split>/<image>.
+"""
 
 import re
 from collections.abc import Iterable
 from itertools import combinations
 from pathlib import Path
 
+from ecoc_keras.data import csv_files
 from ecoc_keras.data.dataset import Side
 from ecoc_keras.data.folders.listing import Lister, name_of
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
 
-Classes = dict[str, list[Path]]  # The files of each class, by the class's name.
+type FilesByClass = dict[str, list[Path]]
 TRAIN, TEST, VALIDATION = Side.TRAIN, Side.TEST, Side.VALIDATION
-_WORDS = {
+_WORDS_FOR_SIDE = {
     TRAIN: ("train", "training", "trainset", "trainval", "traindata"),
     TEST: ("test", "testing", "testset", "testdata"),
     VALIDATION: ("val", "valid", "validation", "valset", "dev", "eval"),
@@ -24,14 +28,14 @@ _IF_CLASSES = "If they really are the classes, pass --layout classes."
 def side_of(name: str) -> Side | None:
     """Return the split that a name such as seg_train or TestSet suggests, if it suggests exactly one."""
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-    sides = [side for side, known in _WORDS.items() if words & set(known)]
+    sides = [side for side, known in _WORDS_FOR_SIDE.items() if words & set(known)]
     return sides[0] if len(sides) == 1 else None
 
 
-def by_side(paths: Iterable[Path]) -> dict[Side, Path]:
-    """Return the path for each split. Where several names suggest one split, the name that says nothing else wins."""
+def paths_by_side(paths: Iterable[Path]) -> dict[Side, Path]:
+    """Return the path whose name suggests each split. If several do, a plain name wins: train over train_extra."""
     paths, found = list(paths), {}
-    for side, words in _WORDS.items():
+    for side, words in _WORDS_FOR_SIDE.items():
         fitting = [path for path in paths if side_of(path.name) == side]
         plain = [path for word in words for path in fitting if path.stem.lower() == word]
         if len(fitting) > 1 and not plain:
@@ -44,11 +48,11 @@ def by_side(paths: Iterable[Path]) -> dict[Side, Path]:
     return found
 
 
-def find_splits(root: Path, reading: Reading, lister: Lister) -> dict[Side, Classes]:
+def find_splits(root: Path, options: Reading, lister: Lister) -> dict[Side, FilesByClass]:
     """Return the files of each class in each split. A folder without splits has only training images."""
     root = lister.unwrapped(root)
-    if reading.layout == "classes":
-        return {TRAIN: _classes(root, lister)}
+    if options.layout == "classes":
+        return {TRAIN: _class_folders(root, lister)}
     folders = lister.folders(root)
     sides = {side_of(folder.name) for folder in folders}
     if TRAIN in sides and sides & {TEST, VALIDATION}:
@@ -56,46 +60,49 @@ def find_splits(root: Path, reading: Reading, lister: Lister) -> dict[Side, Clas
     inner_sides = [{side_of(inner.name) for inner in lister.folders(folder)} for folder in folders]
     if folders and all(TRAIN in each and None not in each for each in inner_sides):
         return _classes_of_splits(root, lister)
-    if reading.groups != "folders":  # That option says what the subfolders are.
+    if options.groups != "folders":  # That option says what the subfolders are.
         _require_unambiguous(root, lister)
-    return {TRAIN: _classes(root, lister)}
+    return {TRAIN: _class_folders(root, lister)}
 
 
-def _classes(folder: Path, lister: Lister) -> Classes:
-    wanted = f"Lay images out as {folder / '<class>' / '<image>'}, or pass --labels with a CSV of names and labels."
-    for loose in lister.files(folder):
-        raise EcocError(f"{loose} is in no class folder. {wanted}")
-    found: Classes = {}
+def _class_folders(folder: Path, lister: Lister) -> FilesByClass:
+    """Read a folder that is laid out as <class>/<image>."""
+    remedy = f"Lay images out as {folder / '<class>' / '<image>'}, or pass --labels with a CSV of names and labels."
+    if loose := lister.files(folder):
+        raise EcocError(f"{loose[0]} is in no class folder. {remedy}")
+    found: FilesByClass = {}
     for entry in lister.folders(folder):
-        if (name := name_of(entry)) in found:
+        name = name_of(entry)
+        if name in found:
             raise EcocError(f"{folder} has two folders named {name!r}, with accents stored differently. Merge them.")
         found[name] = lister.images(entry)
         if not found[name]:
             raise EcocError(f"Class folder {entry} has no images. Add some, or remove the folder.")
     if not found:
-        raise EcocError(f"{folder} has no class folders. {wanted}")
+        raise EcocError(f"{folder} has no class folders. {remedy}")
     return found
 
 
-def _splits_of_classes(root: Path, lister: Lister) -> dict[Side, Classes]:
+def _splits_of_classes(root: Path, lister: Lister) -> dict[Side, FilesByClass]:
     """Read a folder that is laid out as <split>/<class>/<image>."""
-    splits = by_side(lister.folders(root))
+    splits = paths_by_side(lister.folders(root))
     used = [splits.pop(TRAIN)]
     train = lister.unwrapped(used[0])
     if len(lister.folders(train)) < 2:
-        tables = [path for path in lister.strays if path.suffix.lower() in (".csv", ".tsv")]
+        split_names = listed(f"{path.name}/" for path in (*used, *splits.values()))
+        tables = [path for path in lister.strays if path.suffix.lower() in csv_files.SUFFIXES]
+        example = f", such as {listed(tables, 2)}" if tables else ""
         raise EcocError(
-            f"{root} has {listed(f'{path.name}/' for path in (*used, *splits.values()))}, which look like splits, "
-            f"but no class folders in {used[0].name}/. Pass --labels with a CSV of file names and labels"
-            f"{f', such as {listed(tables, 2)}' if tables else ''}. {_IF_CLASSES}"
+            f"{root} has {split_names}, which look like splits, but no class folders in {used[0].name}/. "
+            f"Pass --labels with a CSV of file names and labels{example}. {_IF_CLASSES}"
         )
-    found = {TRAIN: _classes(train, lister)}
+    found = {TRAIN: _class_folders(train, lister)}
     for side, folder in splits.items():
         names = {name_of(inner) for inner in lister.folders(lister.unwrapped(folder))}
-        # Pictures without labels lie loose, or in one folder with a name such as "unknown".
+        # A split without labels has its images in no subfolder, or in a single one with a name such as "unknown".
         if len(names) > 1 or names & set(found[TRAIN]):
             used.append(folder)
-            found[side] = _classes(lister.unwrapped(folder), lister)
+            found[side] = _class_folders(lister.unwrapped(folder), lister)
         else:
             say(f"{folder} has no labels, so it can't be the {side} set.")
     if unused := [path for path in (*lister.folders(root), *lister.files(root)) if path not in used]:
@@ -103,12 +110,12 @@ def _splits_of_classes(root: Path, lister: Lister) -> dict[Side, Classes]:
     return found
 
 
-def _classes_of_splits(root: Path, lister: Lister) -> dict[Side, Classes]:
+def _classes_of_splits(root: Path, lister: Lister) -> dict[Side, FilesByClass]:
     """Read a folder that is laid out as <class>/<split>/<image>."""
-    found: dict[Side, Classes] = {}
+    found: dict[Side, FilesByClass] = {}
     unused = list(lister.files(root))
     for folder in lister.folders(root):
-        splits = by_side(lister.folders(folder))
+        splits = paths_by_side(lister.folders(folder))
         unused += [entry for entry in (*lister.folders(folder), *lister.files(folder)) if entry not in splits.values()]
         for side, inner in splits.items():
             found.setdefault(side, {})[name_of(folder)] = lister.images(inner)
@@ -118,11 +125,16 @@ def _classes_of_splits(root: Path, lister: Lister) -> dict[Side, Classes]:
 
 
 def _require_unambiguous(root: Path, lister: Lister) -> None:
-    """Folders that hold the same subfolders may be splits under names that we don't know."""
+    """Refuse folders that may be splits rather than classes.
+
+    That is so if two of them have subfolders of the same names, or if one is called train and holds only subfolders.
+    """
     nested = {folder: set(map(name_of, lister.folders(folder))) for folder in lister.folders(root)}
     nested = {folder: names for folder, names in nested.items() if len(names) > 1}
     alike = next((pair for pair in combinations(nested, 2) if len(nested[pair[0]] & nested[pair[1]]) > 1), ())
-    lone_train = [folder for folder in nested if folder.name.lower() in _WORDS[TRAIN] and not lister.files(folder)]
+    lone_train = [
+        folder for folder in nested if folder.name.lower() in _WORDS_FOR_SIDE[TRAIN] and not lister.files(folder)
+    ]
     if suspects := alike or lone_train:
         raise EcocError(
             f"Can't tell whether the folders in {root} are splits or classes: "

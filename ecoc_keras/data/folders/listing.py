@@ -1,44 +1,51 @@
-"""Finding the pictures in a folder, and leaving out what systems and people put beside them."""
+"""Listing the image files in a folder, without the stray files that systems and people put beside them."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ecoc_keras.data.labels import composed
+from ecoc_keras.data.class_names import composed
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
 
 _SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin"}
 _SYSTEM_NAMES |= {"__pycache__", "system volume information", "lost+found"}
-# Any other file may be a picture, so it is read or refused, never passed over.
-_NOT_PICTURES = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".log", ".ini", ".db"}
-_NOT_PICTURES |= {".py", ".ipynb", ".sh", ".zip", ".gz", ".tar", ".xlsx", ".docx", ".xmp", ".aae", ".lnk", ".url"}
-_NOT_PICTURES |= {".tmp", ".bak", ".identifier", ".rst", ".md5"}
-_NOT_PICTURES |= {".mov", ".mp4", ".m4v", ".3gp"}  # phones keep a film beside each live photo
+# A file with any other extension may be an image. It is read or refused, and never silently skipped.
+_NOT_IMAGES = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".log", ".ini", ".db"}
+_NOT_IMAGES |= {".py", ".ipynb", ".sh", ".zip", ".gz", ".tar", ".xlsx", ".docx", ".xmp", ".aae", ".lnk", ".url"}
+_NOT_IMAGES |= {".tmp", ".bak", ".identifier", ".rst", ".md5"}
+_NOT_IMAGES |= {".mov", ".mp4", ".m4v", ".3gp"}  # Phones keep a short video beside each live photo.
 
 
 def _is_stray(path: Path) -> bool:
     name = path.name.lower()
     if name.startswith(".") or name in _SYSTEM_NAMES:
         return True
-    return (path.suffix.lower() in _NOT_PICTURES or name in ("readme", "license")) and not path.is_dir()
+    return (path.suffix.lower() in _NOT_IMAGES or name in ("readme", "license")) and not path.is_dir()
 
 
 def name_of(path: Path) -> str:
+    """Return a folder's name as a class name: as valid text, and spelt the same on every system."""
     return composed(os.fsencode(path.name).decode(errors="backslashreplace"))
 
 
 class Lister:
-    """Lists each folder once, and remembers the stray files that it met."""
+    """Lists folders, asking the disk only once for each.
+
+    Attributes:
+        strays: The hidden files, system files and documents that it has met so far. Its listings leave them out.
+    """
 
     def __init__(self) -> None:
         self.strays: list[Path] = []
         self._listed: dict[Path, tuple[list[Path], list[Path]]] = {}
 
     def folders(self, folder: Path) -> list[Path]:
+        """Return the folders that are directly inside a folder, sorted by name."""
         return self._list(folder)[0]
 
     def files(self, folder: Path) -> list[Path]:
+        """Return the image files that are directly inside a folder, sorted by name."""
         return self._list(folder)[1]
 
     def _list(self, folder: Path) -> tuple[list[Path], list[Path]]:
@@ -52,11 +59,16 @@ class Lister:
             folders, files = self._listed[folder] = [], []
             for entry in entries:
                 path = folder / entry.name
-                (self.strays if _is_stray(path) else folders if entry.is_dir() else files).append(path)
+                if _is_stray(path):
+                    self.strays.append(path)
+                elif entry.is_dir():
+                    folders.append(path)
+                else:
+                    files.append(path)
         return self._listed[folder]
 
     def images(self, folder: Path) -> list[Path]:
-        """The pictures at any depth below `folder`."""
+        """Return the image files at any depth below a folder, sorted by path."""
         return sorted(self._below(folder))
 
     def _below(self, folder: Path) -> Iterator[Path]:
@@ -65,11 +77,15 @@ class Lister:
             yield from self._below(inner)
 
     def unwrapped(self, folder: Path) -> Path:
-        """Through folders that hold only one other, as archives unpack, but never into one of pictures alone."""
+        """Descend through folders that hold nothing but one other folder, as an unpacked archive often does.
+
+        This stops above a folder that has no subfolders, since that one is a class.
+        """
         while len(inner := self.folders(folder)) == 1 and not self.files(folder) and self.folders(inner[0]):
             folder = inner[0]
         return folder
 
     def report(self) -> None:
+        """Tell the user which stray files were left out."""
         if self.strays:
             say(f"Left out as hidden, system or non-image files: {listed(self.strays)}.")

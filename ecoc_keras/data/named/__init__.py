@@ -1,1 +1,1 @@
-"""The data sets that are known by name."""
+"""Public data sets that are given by name, such as "mnist"."""

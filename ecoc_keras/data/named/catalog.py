@@ -1,64 +1,11 @@
-"""The data sets that we know by name."""
+"""The public data sets that we have defaults for. Any other name is looked up in tensorflow-datasets."""
 
-import gzip
-import math
-import struct
-import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from ecoc_keras import files
 from ecoc_keras.data.dataset import Split
-
-# The original archives of MNIST, Fashion-MNIST and CIFAR-10, read without TensorFlow.
-
-
-IDX_FILES = tuple(f"{split}-{part}-ubyte.gz" for split in ("train", "t10k") for part in ("images-idx3", "labels-idx1"))
-CIFAR_FILES = ("cifar-10-binary.tar.gz",)
-_REMEDY = "Download it again."
-
-
-def _read_idx(path: Path) -> np.ndarray:
-    try:
-        content = gzip.decompress(path.read_bytes())
-        dimensions = content[3]
-        shape = struct.unpack_from(f">{dimensions}I", content, 4)
-        return np.frombuffer(content, np.uint8, math.prod(shape), 4 + 4 * dimensions).reshape(shape)
-    except (*files.UNREADABLE, IndexError, struct.error) as error:
-        raise files.damaged(path, error, _REMEDY) from error
-
-
-def read_idx_archives(folder: Path) -> tuple[Split, Split]:
-    train_images, train_labels, test_images, test_labels = (_read_idx(folder / name) for name in IDX_FILES)
-    if len(train_images) != len(train_labels) or len(test_images) != len(test_labels):
-        raise files.damaged(folder, "images and labels differ in number", _REMEDY)
-    return (
-        Split(train_images[..., None], train_labels.astype(np.int64)),
-        Split(test_images[..., None], test_labels.astype(np.int64)),
-    )
-
-
-def read_cifar_archive(folder: Path) -> tuple[Split, Split]:
-    """The binary version: records of one label byte and three 32x32 planes. The Python version is a pickle."""
-    path = folder / CIFAR_FILES[0]
-    batches: dict[str, list[np.ndarray]] = {"data_batch": [], "test_batch": []}
-    try:
-        with tarfile.open(path, "r:gz") as archive:
-            for member in archive:
-                kind, file = Path(member.name).name[:10], archive.extractfile(member)
-                if kind in batches and file:
-                    batches[kind].append(np.frombuffer(file.read(), np.uint8).reshape(-1, 1 + 3 * 32 * 32))
-        train, test = (
-            Split(records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, 0].astype(np.int64))
-            for records in map(np.concatenate, batches.values())
-        )
-    except (*files.UNREADABLE, tarfile.TarError) as error:
-        raise files.damaged(path, error, _REMEDY) from error
-    return train, test
-
+from ecoc_keras.data.named.archives import CIFAR_FILES, IDX_FILES, read_cifar_archive, read_idx_archives
 
 SAMPLE = "mnist-sample"
 SAMPLE_PATH = Path(__file__).with_name("mnist-sample.npz")
@@ -69,12 +16,24 @@ _OBJECTS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hor
 
 @dataclass(frozen=True)
 class KnownDataset:
+    """What we know about a public data set.
+
+    Attributes:
+        description: What `ecoc-keras list` says about it.
+        profile: The name of the defaults that suit it.
+        class_names: The name of each class.
+        archives: The names of its original files.
+        read_archives: The function that reads its training and test splits from a folder with those files.
+        fingerprint: The fingerprint of its test split. MNIST and Fashion-MNIST need one, since their files have the
+            same names.
+        out_of_distribution: The name of a data set with similar images of other classes.
+    """
+
     description: str
     profile: str
     class_names: tuple[str, ...] = _DIGITS
     archives: tuple[str, ...] = ()
     read_archives: Callable[[Path], tuple[Split, Split]] = read_idx_archives
-    # Of the test split, where archives need telling apart: MNIST's and Fashion-MNIST's have the same file names.
     fingerprint: str | None = None
     out_of_distribution: str | None = None
 
@@ -89,13 +48,19 @@ DATASETS = {
     ),
     SAMPLE: KnownDataset("6,000 + 2,000 of MNIST's images, inside the package", "mnist"),
     "fashion_mnist": KnownDataset(
-        "clothes, 60,000 + 10,000", "grey", _CLOTHES, IDX_FILES, fingerprint="82c00ae0e8515e52"
+        "clothes, 60,000 + 10,000", "grey", _CLOTHES, archives=IDX_FILES, fingerprint="82c00ae0e8515e52"
     ),
     "cifar10": KnownDataset(
-        "small photographs, 50,000 + 10,000", "cifar10", _OBJECTS, CIFAR_FILES, read_cifar_archive, None, "cifar100"
+        "small photographs, 50,000 + 10,000",
+        "cifar10",
+        _OBJECTS,
+        archives=CIFAR_FILES,
+        read_archives=read_cifar_archive,
+        out_of_distribution="cifar100",
     ),
 }
 
 
 def is_the_papers(source: str) -> bool:
+    """Return whether a source is one of the two data sets that the paper uses, or our sample of MNIST."""
     return source in ("mnist", SAMPLE, "cifar10")

@@ -1,1 +1,1 @@
-"""Turning picture files into pixels."""
+"""Turning image files into pixels."""

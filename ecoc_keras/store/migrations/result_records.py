@@ -1,0 +1,48 @@
+"""Converting results that earlier releases stored."""
+
+from typing import Any
+
+from ecoc_keras.store.records import RunRecord
+
+# A result from before revisions left out these settings, which then had only one value.
+_IMPLIED_SETTINGS = {"certify": {"method": "interval"}, "adaptive": {"effort": "thorough"}}
+_EVIDENCE = {"certify": "proofs"} | dict.fromkeys(("pgd", "cw", "adaptive", "confident"), "mistakes")
+# These revisions of each method could prove something false, but only for layers or decoders that a user brought,
+# such as a ReLU with a threshold, or an operation that mixes the examples of a batch.
+_UNSOUND_REVISIONS = {"interval": 2, "linear": 1, "branch": 1, "auto": 1, "smoothing": 1}
+# These architectures and decoders were built in at the time, and have nothing that those revisions misread.
+_SOUND_ARCHITECTURES = (
+    "compact",
+    "deep-ramp",
+    "deep-steps",
+    "madry",
+    "ramp",
+    "released",
+    "resnet18",
+    "steps",
+    "supplement",
+)
+_SOUND_DECODERS = ("identity", "sigmoid", "softmax", "tanh")
+
+
+def upgraded_result(result: dict[str, Any], run: RunRecord | None) -> dict[str, Any]:
+    """Return the contents of a result's JSON file in the current form. `run` is None for a model in memory."""
+    if "revision" not in result:
+        kind = result["kind"]
+        settings = _IMPLIED_SETTINGS.get(kind, {}) | result["settings"]
+        result = result | {"revision": 1, "evidence": _EVIDENCE.get(kind), "settings": settings}
+    if run is not None and _is_still_a_valid_certificate(result, run):
+        return result | {"revision": result["revision"] + 1}
+    return result
+
+
+def _is_still_a_valid_certificate(result: dict[str, Any], run: RunRecord) -> bool:
+    """Return whether a result is a certificate of an unsound revision, for a model that the fault didn't touch.
+
+    Such a certificate counts as made by the revision that fixed the fault. Any other keeps its revision, and so is
+    marked as outdated and is measured again.
+    """
+    if result["kind"] != "certify" or result["revision"] != _UNSOUND_REVISIONS.get(result["settings"]["method"]):
+        return False
+    architecture = getattr(run.settings, "architecture", None)  # An adopted model has none.
+    return architecture in _SOUND_ARCHITECTURES and run.code.activation in _SOUND_DECODERS
