@@ -76,6 +76,9 @@ def _names_in_columns(path: Path, rows: list[list[str]]) -> list[str]:
     candidates = candidates or [column for column in columns if column not in numberings]
     if len(candidates) != 1:
         raise EcocError(f"Can't tell which column of {path} has the names. {_REMEDY}")
+    names_column_is_empty = not titled and any(map(_is_title_of_names, header))
+    if names_column_is_empty or "" in candidates[0]:
+        raise EcocError(f"{path} has a row without a class name. Fill it in, or remove the row.")
     if numberings:
         return [name for _, name in sorted(zip(map(int, numberings[0]), candidates[0], strict=True))]
     return candidates[0]

@@ -1,3 +1,5 @@
+"""Data sets in `.npz` files."""
+
 import io
 import zipfile
 from pathlib import Path
@@ -38,14 +40,15 @@ def test_ordinary_arrays_give_the_same_data(content):
     assert load(**content).fingerprint == load(images=X, labels=Y).fingerprint
 
 
-def test_class_names():
+def test_labels_may_be_class_names_or_their_positions_from_zero_or_one():
     assert load(images=X, labels=Y + 1).class_names == ["1", "2", "3"]
     for labels in (Y, Y + 1, np.array(["z", "y", "x"])[Y]):
         data = load(images=X, labels=labels, class_names=["z", "y", "x"])
-        assert (data.class_names, data.fingerprint) == (["z", "y", "x"], load(images=X, labels=Y).fingerprint)
+        assert data.class_names == ["z", "y", "x"]
+        assert data.fingerprint == load(images=X, labels=Y).fingerprint
 
 
-def test_labels_from_zero_are_places_in_class_names_that_are_numbers_too():
+def test_labels_from_zero_are_positions_even_if_the_class_names_are_numbers():
     names, labels = sorted(map(str, range(12))), np.arange(24) % 12
     images = np.arange(24, dtype=np.uint8)[:, None, None] * np.ones((4, 4), np.uint8) + 100
     data = load(images=images, labels=labels, class_names=names)
@@ -67,7 +70,13 @@ def test_a_dark_test_split_has_the_training_splits_scale():
     assert load_dataset("data.npz", pixel_max=255).test.images.max() == 1
 
 
-def test_pixel_max_names_white():
+def test_one_split_may_be_floats_while_another_is_bytes():
+    images, labels = bar_images(6, 1)
+    expected = load(x_train=X, y_train=Y, x_test=images, y_test=labels).fingerprint
+    assert load(x_train=X / 255, y_train=Y, x_test=images, y_test=labels).fingerprint == expected
+
+
+def test_pixel_max_gives_the_value_for_white():
     expected = load(images=X, labels=Y).fingerprint
     np.savez("deep.npz", images=np.rint(X * (4095 / 255)).astype(np.uint16), labels=Y)
     assert load_dataset("deep.npz", pixel_max=4095).fingerprint == expected
@@ -101,19 +110,19 @@ def test_floats_made_from_bytes_return_to_those_bytes(pixels):
         ({"pixels": X}, "holds pixels"),
     ],
 )
-def test_what_is_ambiguous_is_refused(content, message):
+def test_ambiguous_arrays_are_refused(content, message):
     with pytest.raises(EcocError, match=message):
         load(**content)
 
 
-class Touches:
+class CreatesAFileWhenUnpickled:
     def __reduce__(self):
         return Path.touch, (Path("ran"),)
 
 
 def test_nothing_is_unpickled():
     with pytest.raises(EcocError, match="pickled"):
-        load(images=X, labels=np.array([Touches()] * 15))
+        load(images=X, labels=np.array([CreatesAFileWhenUnpickled()] * 15))
     assert not Path("ran").exists()
 
 

@@ -1,3 +1,5 @@
+"""Folders of image files: their formats, their stray files and their splits."""
+
 import struct
 import unicodedata
 import zlib
@@ -13,7 +15,7 @@ from ecoc_keras.data.resizing import commonest_size, shrunk_size
 from support import bar_images, pixels_of, save_folder
 
 IMAGES, LABELS = bar_images(15)
-IMAGES = IMAGES[:, :, :6]  # not square, so that a missed rotation shows
+IMAGES = IMAGES[:, :, :6]  # The images are not square, so that a missed rotation changes their shape.
 
 
 def rotated(picture, stem, extension):
@@ -82,7 +84,7 @@ def test_stray_files_change_nothing_and_are_reported(clean, capsys):
     assert "and 1 more" in capsys.readouterr().err
 
 
-def test_mixed_sizes_and_colours(clean):
+def test_mixed_sizes_and_colours_become_the_commonest_size_in_colour(clean):
     Image.new("RGB", (300, 200), (10, 20, 30)).save(clean / "a" / "large.png")
     data = load_dataset(clean)
     assert data.image_shape == (8, 6, 3)
@@ -108,7 +110,7 @@ def twelve_bit_grey(picture, stem):
 
 
 def twelve_bit_colour(picture, stem):
-    """Pillow can't write 16-bit colour."""
+    """Write the PNG file byte by byte, because Pillow can't write 16-bit colour."""
     pixels = np.rint(np.asarray(picture.convert("RGB")) * (4095 / 255)).astype(">u2")
     header = struct.pack(">IIBBBBB", picture.width, picture.height, 16, 2, 0, 0, 0)
     chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels)), b"IEND"]
@@ -117,7 +119,7 @@ def twelve_bit_colour(picture, stem):
 
 
 @pytest.mark.parametrize("save", [twelve_bit_grey, twelve_bit_colour])
-def test_twelve_bits_in_sixteen_are_refused_until_white_is_named(clean, tmp_path, save):
+def test_twelve_bits_in_a_sixteen_bit_file_need_pixel_max(clean, tmp_path, save):
     deep = save_folder(tmp_path / "deep", IMAGES, LABELS, save=save)
     with pytest.raises(EcocError, match=r"unclear pixel range, 0 to 4095.*--pixel-max"):
         load_dataset(deep)
@@ -134,12 +136,14 @@ def test_training_images_never_count_as_test_images(tmp_path, capsys):
     save_folder(tmp_path / "d/train", IMAGES, LABELS)
     save_folder(tmp_path / "d/test", IMAGES, LABELS)
     data = load_dataset(tmp_path / "d")
-    assert (len(data.train) + len(data.test), data.split["training_copies"]) == (15, 15)
+    assert len(data.train) + len(data.test) == 15
+    assert data.split["training_copies"] == 15
     assert not pixels_of(data.train) & pixels_of(data.test)
     assert not set(examples(data.train)) & set(examples(data.test))
     save_folder(tmp_path / "d/test", bar_images(4, 1)[0][:, :, :6], LABELS[:4])
     data = load_dataset(tmp_path / "d")
-    assert (len(data.train), len(data.test)) == (15, 4)
+    assert len(data.train) == 15
+    assert len(data.test) == 4
     assert "11 of the 15 test images" in capsys.readouterr().err
 
 
@@ -153,7 +157,9 @@ def test_a_given_test_split_is_kept_and_may_lack_a_class(tmp_path):
     save_folder(tmp_path / "d/Train", IMAGES, LABELS)
     save_folder(tmp_path / "d/test", IMAGES[:2] // 2, [2, 2])
     data = load_dataset(tmp_path / "d")
-    assert (len(data.train), data.test.labels.tolist(), data.split) == (15, [2, 2], {"kind": "given"})
+    assert len(data.train) == 15
+    assert data.test.labels.tolist() == [2, 2]
+    assert data.split == {"kind": "given"}
     save_folder(tmp_path / "d/test", IMAGES[:1], [0], names=("zebra",))
     with pytest.raises(EcocError, match="'zebra' is in the test split but has no training images"):
         load_dataset(tmp_path / "d")
@@ -179,7 +185,7 @@ def test_copies_of_an_image_never_straddle_the_split(tmp_path):
         (lambda d: save_folder(d, IMAGES[:1] // 2, [0], names=("lonely",)), "'lonely' needs two or more"),
     ],
 )
-def test_what_is_broken_is_named(clean, spoil, message):
+def test_a_broken_file_or_folder_is_named_in_the_error(clean, spoil, message):
     spoil(clean)
     with pytest.raises(EcocError, match=message):
         load_dataset(clean)

@@ -38,6 +38,7 @@ def save_videos(name, videos=8, frames=5):
 
 
 def sides_by(key, data):
+    """Return the set of sides that the images are on, for each value that `key` gives to their file names."""
     found = {}
     for name, side in zip(data.examples.file_names.tolist(), data.sides.tolist(), strict=True):
         found.setdefault(key(name), set()).add(side)
@@ -118,7 +119,7 @@ def test_one_odd_image_does_not_make_copies_of_a_class_that_looks_alike():
     assert len(set(load_dataset("bars.npz").examples.groups.tolist())) == 45
 
 
-def test_a_users_own_splits_are_kept_less_the_near_copies():
+def test_a_users_own_splits_are_kept_without_the_near_copies():
     rng = np.random.default_rng(0)
     pictures = [scene(rng) for _ in range(30)]
     for index, picture in enumerate(pictures):

@@ -47,7 +47,7 @@ def save_with_exif_alone(picture, name, exif):
 def test_a_tag_of_the_wrong_type_is_harmless(name, entry):
     SIDEWAYS.save(name, exif=exif_of(6, entry), quality=95)
     assert distance_from_scene(name) < 3
-    assert image_files.file_size(Path(name)) == (96, 128)
+    assert image_files.upright_size(Path(name)) == (96, 128)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
@@ -55,7 +55,7 @@ def test_a_tag_of_the_wrong_type_is_harmless(name, entry):
 def test_unreadable_exif_is_harmless(name, exif):
     SCENE.save(name, exif=exif, quality=95)
     assert distance_from_scene(name) < 3
-    assert image_files.file_size(Path(name)) == (96, 128)
+    assert image_files.upright_size(Path(name)) == (96, 128)
 
 
 def test_any_failure_names_the_file(monkeypatch):
@@ -80,7 +80,7 @@ def test_a_heic_or_avif_is_turned_once(name, orientation, stored, container_too)
     content = Path(name).read_bytes()
     assert (b"irot" in content or b"imir" in content) == container_too
     assert distance_from_scene(name) < 3
-    assert image_files.file_size(Path(name)) == (96, 128)
+    assert image_files.upright_size(Path(name)) == (96, 128)
 
 
 @pytest.mark.parametrize("name", ["a.heic", "a.avif"])

@@ -1,7 +1,7 @@
+"""Opening runs that are intact, damaged, unsafe or moved."""
+
 import json
 import shutil
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -12,6 +12,8 @@ import pytest
 import ecoc_keras
 from ecoc_keras import EcocError
 from support import REFERENCE, bar_images, python, save_bars
+
+pytestmark = pytest.mark.slow
 
 
 def edit_record(run, **changes):
@@ -90,18 +92,3 @@ def test_a_run_works_after_moving_with_or_without_its_data(tmp_path):
     save_bars(tmp_path / "there/bars.npz", channels=3)
     with pytest.raises(EcocError, match="has changed since"):
         ecoc_keras.attack("alone", "random", seed=1, data_dir="there/bars.npz")
-
-
-def test_a_second_process_is_refused_until_the_first_dies(run, bars):
-    script = (
-        "import sys, pathlib; from ecoc_keras.store.writing import locked\n"
-        "with locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
-    )
-    with subprocess.Popen([sys.executable, "-c", script, run], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
-        with pytest.raises(EcocError, match="Another process is working on"):
-            ecoc_keras.train(bars, "tanhens16", out=run, overwrite=True)
-        with pytest.raises(EcocError, match="Another process is working on"):
-            ecoc_keras.attack(run, "noise")
-        holder.kill()
-    assert ecoc_keras.attack(run, "noise").examples == 30

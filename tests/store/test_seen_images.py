@@ -14,6 +14,8 @@ from ecoc_keras import EcocError
 from ecoc_keras.store.runs import open_run
 from support import add_images, noise_images, pixels_of, save_folder
 
+pytestmark = pytest.mark.slow
+
 BRIEF = {"epochs": 1, "augment": False, "workers": 1}
 NO_RECORD = "we have no record of"
 
@@ -40,8 +42,8 @@ def old(original, own_folder):
 
 
 @pytest.fixture
-def tempting(old):
-    """A data set whose test split holds images that `old` was trained and calibrated on, and nine new ones."""
+def unseen_test_images(old):
+    """Write t.npz, whose test split has the images that `old` has learnt from and nine new ones. Returns those nine."""
     (x_train, y_train), (images, labels) = noise_images(30, 2), noise_images(9, 3)
     x_test = np.concatenate([old.train.images, old.validation.images, images])
     y_test = np.concatenate([old.train.labels, old.validation.labels, labels])
@@ -82,8 +84,8 @@ def test_a_child_and_its_extension_neither_test_nor_calibrate_on_learnt_images(o
     ],
     ids=["as a backbone", "adopted", "from memory", "adopted twice"],
 )
-def test_a_runs_model_takes_its_record_along(tempting, derive):
-    assert pixels_of(derive().load_data().test) == tempting
+def test_a_model_made_from_a_runs_model_is_not_tested_on_that_runs_images(unseen_test_images, derive):
+    assert pixels_of(derive().load_data().test) == unseen_test_images
 
 
 def test_a_model_of_unknown_history_has_a_caveat_in_every_table(old, cli):
@@ -106,13 +108,13 @@ def test_an_experiment_takes_groups_and_shows_the_caveat(old):
         assert NO_RECORD in outcome.table(form)
 
 
-def test_a_shared_copy_identifies_no_image_and_still_guards_its_descendants(old, tempting):
+def test_a_shared_copy_identifies_no_image_and_still_guards_its_descendants(old, unseen_test_images):
     ecoc_keras.share("old", "sent")
     stored = b"".join(array.tobytes() for path in Path("sent").rglob("*.npz") for array in np.load(path).values())
     stored += Path("sent/run.json").read_bytes()
     assert not any(digest.tobytes() in stored for digest in old.examples.digests)
     assert not Path("sent/seen-images.npz").exists()
-    assert pixels_of(ecoc_keras.save_run("sent/model.keras", "t.npz", "new").load_data().test) == tempting
+    assert pixels_of(ecoc_keras.save_run("sent/model.keras", "t.npz", "new").load_data().test) == unseen_test_images
 
 
 def test_calibration_takes_only_new_images_and_remembers_them(old, cli):
@@ -151,11 +153,13 @@ def test_a_given_validation_split_is_used_and_intervals_count_groups(cli):
     run = ecoc_keras.train("d", "tanh4", architecture=net, groups=r"(\d+-\w+)-", out="run", **BRIEF)
     data = run.load_data()
     assert {name.split("/")[0] for name in data.validation.file_names} == {"val"}
-    assert (len(data.train), run.calibration.examples) == (72, 72)
+    assert len(data.train) == 72
+    assert run.calibration.examples == 72
     assert run.calibration.floor == pytest.approx(1 / (2 * 24 + 4))
     assert len(ecoc_keras.load(run).familiarity.doubts) == 24
     figure = json.loads(cli("table", "run", "--json").out)[0]["benign"]
-    assert (figure["examples"], figure["groups"]) == (72, 24)
+    assert figure["examples"] == 72
+    assert figure["groups"] == 24
     # Wilson's interval is the set of shares within 1.96 standard errors of the one that was measured.
     for end in figure["interval"]:
         assert abs(end - figure["accuracy"]) == pytest.approx(1.96 * np.sqrt(end * (1 - end) / 24), rel=1e-3)

@@ -14,6 +14,8 @@ from ecoc_keras import workflows
 from ecoc_keras.attacks.base import Perturbation
 from support import bar_images, weights_of
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).with_name("format1")
 
 
@@ -23,7 +25,7 @@ def stored(own_folder):
 
 
 @pytest.mark.parametrize("name", ["finished", "extended", "adopted", "odd"])
-def test_it_has_the_same_figures_and_finds_its_data(name):
+def test_an_old_run_has_the_same_figures_and_finds_its_data(name):
     [then] = csv.DictReader(io.StringIO(json.loads(Path("tables.json").read_text())[name]))
     [now] = csv.DictReader(io.StringIO(ecoc_keras.table(name, "csv", eps=float(then["eps"]))))
     for column, value in then.items():
@@ -36,8 +38,10 @@ def test_it_has_the_same_figures_and_finds_its_data(name):
 def test_results_on_weights_that_are_no_longer_shipped_open_under_another_name(name, benign, cli):
     [file] = Path("runs/shipped", name, "results").glob("*.json")
     [now], [then] = (workflows.rows(each, eps=0.35) for each in (name, f"{name}-v1"))
-    assert (then["pgd"]["accuracy"], then["benign"]["accuracy"]) == (json.loads(file.read_text())["accuracy"], benign)
-    assert (now["pgd"], f"`ecoc-keras table {name}-v1` has your results" in now["notes"][-1]) == (None, True)
+    assert then["pgd"]["accuracy"] == json.loads(file.read_text())["accuracy"]
+    assert then["benign"]["accuracy"] == benign
+    assert now["pgd"] is None
+    assert f"`ecoc-keras table {name}-v1` has your results" in now["notes"][-1]
     assert ecoc_keras.attack(f"{name}-v1", "pgd", eps=0.35, steps=20, examples=8).arrays["images"].shape[0] == 8
     assert "only the record of the earlier" in cli("export", f"{name}-v1", status=1).err
     shutil.rmtree("runs")
@@ -72,4 +76,6 @@ def test_a_half_done_attack_resumes(monkeypatch):
     first, sizes, run = np.load(part)["adversarial"], [], Perturbation.run
     monkeypatch.setattr(Perturbation, "run", lambda *given: sizes.append(len(given[1].labels)) or run(*given))
     result = ecoc_keras.attack("finished", "pgd", eps=0.2, steps=5)
-    assert (sizes, result.examples, (result.arrays["adversarial"][:100] == first).all()) == ([30], 130, True)
+    assert sizes == [30]
+    assert result.examples == 130
+    assert (result.arrays["adversarial"][:100] == first).all()

@@ -15,6 +15,8 @@ from ecoc_keras import EcocError
 from ecoc_keras.store.runs import open_run
 from support import add_images, noise_images, pixels_of
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).with_name("format2")
 SPLITS = dict(np.load(FIXTURES / "splits.npz"))
 
@@ -23,7 +25,7 @@ def net():
     return keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten(), keras.layers.Dense(8, "relu")])
 
 
-THEN = {"architecture": net, "epochs": 2, "learning_rate": 0.02}
+ORIGINAL_OPTIONS = {"architecture": net, "epochs": 2, "learning_rate": 0.02}
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +33,7 @@ def stored(own_folder):
     shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
 
 
-def assert_split_as_then(run, name):
+def assert_has_the_stored_split(run, name):
     data = run.load_data()
     for part in ("train", "validation", "test"):
         split = getattr(data, part)
@@ -39,31 +41,31 @@ def assert_split_as_then(run, name):
 
 
 @pytest.mark.parametrize("name", ["finished", "child", "extended", "labelled", "three", "adopted"])
-def test_it_has_the_same_figures_and_the_same_split(name):
+def test_an_old_run_has_the_same_figures_and_the_same_split(name):
     [then] = csv.DictReader(io.StringIO(json.loads(Path("tables.json").read_text())[name]))
     [now] = csv.DictReader(io.StringIO(ecoc_keras.table(name, "csv")))
     for column, value in then.items():
         if column not in ("notes", "validation_seed") and now[column] != value:
             assert float(now[column]) == pytest.approx(float(value), abs=1e-12), column
     assert ("no record of" in now["notes"]) == (name == "adopted")
-    assert_split_as_then(open_run(name), name)
+    assert_has_the_stored_split(open_run(name), name)
 
 
 def test_the_commands_that_made_the_runs_recognise_them(capsys):
-    ecoc_keras.train("pictures", "tanh4", out="finished", **THEN)
-    ecoc_keras.train("listed", "tanh4", labels="labels.csv", out="labelled", **THEN)
-    ecoc_keras.train("three.npz", "tanh4", out="three", **THEN)
+    ecoc_keras.train("pictures", "tanh4", out="finished", **ORIGINAL_OPTIONS)
+    ecoc_keras.train("listed", "tanh4", labels="labels.csv", out="labelled", **ORIGINAL_OPTIONS)
+    ecoc_keras.train("three.npz", "tanh4", out="three", **ORIGINAL_OPTIONS)
     ecoc_keras.extend("child", 8, "extended")
     assert capsys.readouterr().err.count("already trained") == 4
 
 
 def test_an_unfinished_run_resumes_on_its_own_images_though_the_folder_has_grown(capsys):
     add_images(Path("pictures"), *noise_images(9), "new")
-    run = ecoc_keras.train("pictures", "tanh4", out="unfinished", **THEN)
+    run = ecoc_keras.train("pictures", "tanh4", out="unfinished", **ORIGINAL_OPTIONS)
     assert "epoch 1/2" not in capsys.readouterr().err
-    assert_split_as_then(run, "finished")
+    assert_has_the_stored_split(run, "finished")
     with pytest.raises(EcocError, match="different settings"):
-        ecoc_keras.train("pictures", "tanh4", out="finished", **THEN)
+        ecoc_keras.train("pictures", "tanh4", out="finished", **ORIGINAL_OPTIONS)
 
 
 def test_a_descendant_on_a_grown_folder_is_not_tested_on_what_the_old_run_learnt():

@@ -1,3 +1,5 @@
+"""Public data sets, from their archives and from tensorflow-datasets."""
+
 import gzip
 import http.server
 import io
@@ -12,20 +14,23 @@ import pytest
 
 from ecoc_keras import EcocError, load_dataset
 from ecoc_keras.data.dataset import draw
-from ecoc_keras.data.named import tfds as reader
-from ecoc_keras.data.named.catalog import IDX_FILES
+from ecoc_keras.data.named.archives import IDX_FILES
+from ecoc_keras.data.named.tfds import is_reachable
 from support import bar_images
 
 
 def test_the_sample_is_balanced_and_says_what_it_is():
     data = load_dataset("mnist-sample")
     assert data.name == "mnist-sample"
-    assert (set(np.bincount(data.train.labels)), set(np.bincount(data.test.labels))) == ({600}, {200})
+    assert set(np.bincount(data.train.labels)) == {600}
+    assert set(np.bincount(data.test.labels)) == {200}
 
 
+@pytest.mark.slow
 def test_all_of_mnist_from_its_archives(mnist_dir):
     data, sample = load_dataset("mnist", data_dir=mnist_dir), load_dataset("mnist-sample")
-    assert (len(data.train), data.train.images.dtype) == (60_000, np.uint8)
+    assert len(data.train) == 60_000
+    assert data.train.images.dtype == np.uint8
     assert np.bincount(data.test.labels).tolist() == [980, 1135, 1032, 1010, 982, 892, 958, 1028, 974, 1009]
     assert data.train.images.mean() / 255 == pytest.approx(0.1307, abs=1e-4)
     assert np.isin(sample.train.digests, data.train.digests).all()
@@ -65,11 +70,14 @@ def test_cifar_from_its_binary_archive(tmp_path):
             member.size = len(records)
             archive.addfile(member, io.BytesIO(records))
     data = load_dataset("cifar10", data_dir=tmp_path)
-    assert (len(data.train), data.profile, data.class_names[3]) == (20, "cifar10", "cat")
+    assert len(data.train) == 20
+    assert data.profile == "cifar10"
+    assert data.class_names[3] == "cat"
     assert (data.test.images == images[data.test.labels]).all()
 
 
 @pytest.mark.parametrize("name", ["mnist", "cifar10", "kmnist"])
+@pytest.mark.slow
 def test_offline_without_data_says_what_to_do(name, tmp_path):
     with pytest.raises(EcocError, match=r"can't be downloaded.*--data-dir"):
         load_dataset(name, data_dir=tmp_path)
@@ -78,11 +86,13 @@ def test_offline_without_data_says_what_to_do(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"), [("mnsit", "neither a path"), ("iris", "not an image"), ("./x", "doesn't exist")]
 )
-def test_wrong_names(name, message, tmp_path):
+@pytest.mark.slow
+def test_a_name_that_is_no_image_data_set_is_refused(name, message, tmp_path):
     with pytest.raises(EcocError, match=message):
         load_dataset(name, data_dir=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_tensorflow_datasets_set_is_prepared_once_and_equals_the_same_arrays(tmp_path):
     import tensorflow_datasets as tfds
 
@@ -109,10 +119,12 @@ def test_a_tensorflow_datasets_set_is_prepared_once_and_equals_the_same_arrays(t
     np.savez("same.npz", images=images, labels=labels)
     for _ in range(2):
         data = load_dataset("ecoc_bars", data_dir=tmp_path)
-        assert (data.fingerprint, data.class_names) == (load_dataset("same.npz").fingerprint, ["a", "b", "c"])
+        assert data.fingerprint == load_dataset("same.npz").fingerprint
+        assert data.class_names == ["a", "b", "c"]
     assert len(generated) == 1
 
 
+@pytest.mark.slow
 def test_unused_classes_are_dropped_and_valid_is_a_test_split(tmp_path):
     import tensorflow_datasets as tfds
 
@@ -133,9 +145,12 @@ def test_unused_classes_are_dropped_and_valid_is_a_test_split(tmp_path):
 
     data = load_dataset("ecoc_letters", data_dir=tmp_path)
     # A named set keeps its official split, though this one repeats training images.
-    assert (data.class_names, len(data.train), sorted(data.test.labels)) == (["1", "2", "3"], 15, [0, 0, 1, 2])
+    assert data.class_names == ["1", "2", "3"]
+    assert len(data.train) == 15
+    assert sorted(data.test.labels) == [0, 0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_server_that_takes_five_seconds_can_be_reached():
     class Slow(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -144,10 +159,11 @@ def test_a_server_that_takes_five_seconds_can_be_reached():
 
     with http.server.HTTPServer(("127.0.0.1", 0), Slow) as server:
         threading.Thread(target=server.handle_request).start()
-        assert reader._reachable(f"http://127.0.0.1:{server.server_port}/data")
-    assert not reader._reachable(f"http://127.0.0.1:{server.server_port}/data")
+        assert is_reachable(f"http://127.0.0.1:{server.server_port}/data")
+    assert not is_reachable(f"http://127.0.0.1:{server.server_port}/data")
 
 
 def test_subsets_are_seeded_draws():
-    assert draw(1000, 10, 0).tolist() == draw(1000, 50, 0)[:10].tolist() != draw(1000, 10, 1).tolist()
+    assert draw(1000, 10, 0).tolist() == draw(1000, 50, 0)[:10].tolist()
+    assert draw(1000, 10, 0).tolist() != draw(1000, 10, 1).tolist()
     assert draw(1000, 10, 0).max() > 100
