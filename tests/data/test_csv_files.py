@@ -59,6 +59,7 @@ SPREADSHEETS = st.fixed_dictionaries(
 
 
 @given(form=SPREADSHEETS, header=st.booleans(), swapped=st.booleans(), name=st.sampled_from([str, "train/{}".format]))
+@pytest.mark.slow
 def test_labels_as_a_spreadsheet_saves_them(kaggle, form, header, swapped, name):
     rows = [["file", "kind"]] * header + [[name(file), label] for file, label in kaggle]
     table = write("labels.csv", [row[::-1] if swapped else row for row in rows], **form)
@@ -112,6 +113,7 @@ def pixel_rows(examples, last=False):
 
 
 @given(form=SPREADSHEETS, header=st.booleans(), last=st.booleans())
+@pytest.mark.slow
 def test_rows_of_pixels_as_a_spreadsheet_saves_them(form, header, last):
     titles = [*range(64), "label"] if last else ["label", *(f"pixel{index}" for index in range(64))]
     table = write("digits.csv", [titles] * header + pixel_rows(TRAIN, last), **form)

@@ -143,6 +143,7 @@ def test_a_class_of_one_video_is_cut_into_stretches_and_marked():
 
 
 @given(seed=st.integers(0, 1000), added=st.integers(1, 40))
+@pytest.mark.slow
 def test_an_image_keeps_its_side_when_the_data_grows(seed, added):
     images, labels = noise_images(120 + added, seed, classes=2)
     np.savez("before.npz", images=images[:120], labels=labels[:120])

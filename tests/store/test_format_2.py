@@ -12,6 +12,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError
+from ecoc_keras.store.results import Store
 from ecoc_keras.store.runs import open_run
 from support import add_images, noise_images, pixels_of
 
@@ -49,6 +50,23 @@ def test_an_old_run_has_the_same_figures_and_the_same_split(name):
             assert float(now[column]) == pytest.approx(float(value), abs=1e-12), column
     assert ("no record of" in now["notes"]) == (name == "adopted")
     assert_has_the_stored_split(open_run(name), name)
+
+
+@pytest.mark.parametrize("name", ["finished", "adopted"])
+def test_every_stored_result_opens_with_its_figures_and_outcomes(name):
+    stored = {path.name: json.loads(path.read_text()) for path in Path(name, "results").glob("*.json")}
+    results = Store.of(open_run(name)).all()
+    assert {result.path.name for result in results} == set(stored)
+    for result in results:
+        assert stored[result.path.name].items() <= result.record.items()
+        assert len(result.outcomes["indices"]) == result.examples
+
+
+def test_an_old_certificate_for_a_users_own_network_is_shown_but_marked_as_outdated():
+    # That release could misread a user's layers, and so prove something false.
+    [row] = csv.DictReader(io.StringIO(ecoc_keras.table("finished", "csv")))
+    assert float(row["certified"]) == 1
+    assert "earlier algorithm" in row["notes"]
 
 
 def test_the_commands_that_made_the_runs_recognise_them(capsys):

@@ -178,7 +178,7 @@ def _pixel_values(path: Path, line: int | None, cells: Sequence[str]) -> np.ndar
     is_finite = np.isfinite(values)
     if not is_finite.all():
         place = f"{path}, line {line}" if line else path
-        raise EcocError(f"{place}: {cells[is_finite.argmin()]!r} is not a pixel value. Fix or remove the row.")
+        raise EcocError(f"{place}: {cells[int(is_finite.argmin())]!r} is not a pixel value. Fix or remove the row.")
     return values
 
 

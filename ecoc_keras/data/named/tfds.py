@@ -52,7 +52,8 @@ class _TfdsSource:
         kinds = [type(dict(builder.info.features).get(key)) for key in keys if isinstance(key, str)]
         if kinds != [tfds.features.Image, tfds.features.ClassLabel]:
             raise EcocError(f"{name} is not an image classification set. Choose one with an image and a class label.")
-        self.image_key, self.label_key = keys[:2]
+        self.image_key: str = keys[0]
+        self.label_key: str = keys[1]
         limits.check_classes(builder.info.features[self.label_key].num_classes)
         if not builder.is_prepared():
             _download(builder, offline_remedy)
