@@ -1,4 +1,7 @@
-"""Files that are whole or absent, and readers that never execute what they read."""
+"""Reading and writing files safely.
+
+A write is atomic: the file appears whole or not at all. A read never unpickles, so a file can't run code.
+"""
 
 import hashlib
 import json
@@ -15,13 +18,14 @@ import numpy as np
 
 from ecoc_keras.errors import EcocError, first_line
 
+# These are the errors that reading a missing or damaged JSON, .npz or zip file can raise.
 UNREADABLE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile, zlib.error)
 TEMPORARY_PREFIX = ".writing-"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once it is safely on disk."""
+    """Yield a temporary path to write to. Once that file is safely on disk, it takes the place of `path`."""
     temporary = path.with_name(f"{TEMPORARY_PREFIX}{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,22 +45,25 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def staged(path: Path, make_way: Callable[[Path], None]) -> Iterator[Path]:
-    """Yield a free path for a file or a folder that is to appear at `path` whole, or not at all."""
-    whole = Path(os.path.abspath(path))
-    staging = whole.with_name(f"{TEMPORARY_PREFIX}{whole.name}")
-    whole.parent.mkdir(parents=True, exist_ok=True)
+    """Yield a free path at which to build a file or a folder. If the block succeeds, that is moved to `path`.
+
+    If something is at `path` by then, `make_way` is called with it first, and must remove it or raise an error.
+    """
+    destination = Path(os.path.abspath(path))  # A path such as "." has no name to build the temporary one from.
+    staging = destination.with_name(f"{TEMPORARY_PREFIX}{destination.name}")
+    destination.parent.mkdir(parents=True, exist_ok=True)
     remove(staging)
     try:
         yield staging
-        if whole.exists():
-            make_way(whole)
-        staging.rename(whole)
+        if destination.exists():
+            make_way(destination)
+        staging.rename(destination)
     finally:
         remove(staging)
 
 
 def remove(path: Path) -> None:
-    """A file or a whole folder, if it is there."""
+    """Delete a file or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
@@ -69,23 +76,26 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], *, compress: bool = True) -> None:
+    """Write named arrays as an `.npz` file."""
     with replacing(path) as temporary, temporary.open("wb") as file:
         (np.savez_compressed if compress else np.savez)(file, **arrays)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Read all arrays of an `.npz` file into memory. One that holds pickled objects is refused."""
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         return dict(archive)
 
 
 def read_text(path: Path) -> str:
-    """A text file of a user's, with or without a byte order mark."""
+    """Return the contents of a user's UTF-8 text file."""
     with opened_text(path) as file:
         return file.read()
 
 
 @contextmanager
 def opened_text(path: Path) -> Iterator[TextIO]:
+    """Open a user's UTF-8 text file, skipping the byte order mark that spreadsheets write."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             yield file
@@ -101,4 +111,5 @@ def sha256(path: Path) -> str:
 
 
 def damaged(path: Path | str, cause: object, remedy: str) -> EcocError:
+    """Return the error for a file that can't be read. `cause` is an exception or a phrase, and `remedy` a sentence."""
     return EcocError(f"{path} is damaged ({first_line(cause)}). {remedy}")

@@ -1,4 +1,4 @@
-"""The sizes that we accept, checked before anything is allocated."""
+"""The largest and smallest sizes that the package accepts. They are checked before any memory is allocated."""
 
 import math
 
@@ -11,9 +11,10 @@ MAX_BITS = 4096
 MIN_SIDE = 4
 MAX_SIDE = 512
 MAX_DATA_BYTES = 32 * 2**30
-# Activations take about 3 kB a pixel in the widest network, so this many keeps a batch near 1.5 GB.
+# The most pixels in one batch. The widest network's activations take about 3 kB a pixel, so a batch needs about 1.5 GB.
 BATCH_PIXELS = 2**19
-MOST_NEURONS = 6500  # that linear bounds keep in doubt, since their memory grows with the square
+# The most neurons of undecided sign that linear bounds track for one example. Memory grows with the square of this.
+MOST_NEURONS = 6500
 
 
 def check_classes(classes: int) -> None:
@@ -35,6 +36,7 @@ def check_image_size(height: int, width: int) -> None:
 
 
 def check_data_size(source: str, shape: tuple[int, ...], itemsize: int = 1) -> None:
+    """Raise `EcocError` if an array of this shape, with `itemsize` bytes to a value, is too large to load here."""
     size = math.prod(shape) * itemsize
     # Loading holds the pixels twice for a moment.
     limit = min(MAX_DATA_BYTES, psutil.virtual_memory().total // 2)
@@ -46,5 +48,5 @@ def check_data_size(source: str, shape: tuple[int, ...], itemsize: int = 1) -> N
 
 
 def fit_batch(wanted: int, image_shape: tuple[int, ...]) -> int:
-    """The largest batch up to `wanted` that fits the memory budget."""
+    """Return the largest batch size, up to `wanted`, at which images of this shape stay within `BATCH_PIXELS`."""
     return max(1, min(wanted, BATCH_PIXELS // (image_shape[0] * image_shape[1])))

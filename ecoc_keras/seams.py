@@ -1,4 +1,8 @@
-"""The parts that anyone can add to: a subclass with a `name` is known by that name from then on."""
+"""The base class of the parts that anyone can add to, and the loading of a user's file of such parts.
+
+A seam is a kind of part, such as architectures, recipes or attacks. Each seam has a base class that derives from
+`Seam`. Defining a subclass of that with a `name` is enough for commands and experiment files to find it by the name.
+"""
 
 import importlib.util
 import pkgutil
@@ -13,16 +17,25 @@ from ecoc_keras.errors import EcocError, first_line, unknown
 from ecoc_keras.settings import Settings, described
 from ecoc_keras.user_code import code_digests, is_library, is_ours
 
-_known: dict[tuple[str, str], Any] = {}
-_plugin_modules: dict[str, list[str]] = {}  # For each plug-in, the modules of the user that it brought in.
+_known: dict[tuple[str, str], Any] = {}  # Every registered class, by its kind and name.
+_plugin_modules: dict[str, list[str]] = {}  # For each plug-in, the user's modules that loading it has imported.
 
 
 class Seam(Settings):
-    """Its fields are its settings. A run stores them with its name, and never any code."""
+    """A part that can be chosen by name, and whose fields are its settings.
+
+    A run stores a part's name and settings, and never its code.
+
+    Attributes:
+        name: What the user calls the part: lower-case letters, digits and hyphens. A class without one of its own is
+            not registered, and so can serve as a base for others.
+        description: A short phrase for `--help` and `ecoc-keras list`.
+        kind: What messages call the parts of this seam, such as "attack". The seam's base class sets it.
+        home: The module or package that holds the built-in parts. The seam's base class sets it.
+    """
 
     name: ClassVar[str]
     description: ClassVar[str] = ""
-    # Set by each seam's base class: its word in messages, and the module or package that holds ours.
     kind: ClassVar[str]
     home: ClassVar[str]
 
@@ -36,7 +49,10 @@ class Seam(Settings):
 
     @classmethod
     def register(cls) -> None:
-        """Defining a class does this. One that was sent to a worker needs it done there."""
+        """Make this class known by its name.
+
+        This happens when a class is defined. A worker process must call it for a class that it was sent as a pickle.
+        """
         if not is_ours(cls):
             _import_all(cls.home)
             if is_ours(_known.get((cls.kind, cls.name), cls)):
@@ -54,33 +70,42 @@ class Seam(Settings):
 
     @classmethod
     def known(cls) -> dict[str, type[Self]]:
+        """Return all parts of this seam, built-in ones and the user's, by name."""
         _import_all(cls.home)
         return {name: found for (kind, name), found in _known.items() if kind == cls.kind}
 
     @classmethod
     def users_own(cls) -> list[type[Self]]:
+        """Return the parts of this seam that are not built in."""
         return [found for found in cls.known().values() if not is_ours(found)]
 
     @classmethod
     def named(cls, name: str) -> type[Self]:
-        if name.lower() not in cls.known():
-            raise EcocError(f"{unknown(cls.kind, name, cls.known())} Import one of your own first, or use --plugin.")
-        return cls.known()[name.lower()]
+        """Return the class with this name, in any letter case."""
+        known = cls.known()
+        if name.lower() not in known:
+            raise EcocError(
+                f"{unknown(cls.kind, name, known)} If it is your own, import it first, or load its file with --plugin."
+            )
+        return known[name.lower()]
 
     @classmethod
     def of(cls, given: object, /, **settings: Any) -> Self:
-        """From a name, a class or an instance, with `settings` laid over it."""
+        """Return an instance from a name, a class or another instance. `settings` take the place of its own."""
         if isinstance(given, str):
             return cls.named(given)(**settings)
-        if not hasattr(given, "name") or not issubclass(given if isinstance(given, type) else type(given), cls):
-            raise EcocError(
-                f"The {cls.kind} must be a name, or a subclass of {cls.__name__} that has one; got {described(given)}."
-            )
-        return given.but(**settings) if isinstance(given, cls) else given(**settings)  # type: ignore[operator]
+        if isinstance(given, cls) and hasattr(given, "name"):
+            return given.but(**settings)
+        if isinstance(given, type) and issubclass(given, cls) and hasattr(given, "name"):
+            return given(**settings)
+        raise EcocError(
+            f"The {cls.kind} must be a name, or a subclass of {cls.__name__} that has one; got {described(given)}."
+        )
 
 
 @cache
 def _import_all(home: str) -> None:
+    """Import a module, or a package and every module directly in it, so that the parts defined there are registered."""
     for module in pkgutil.iter_modules(getattr(import_module(home), "__path__", [])):
         import_module(f"{home}.{module.name}")
 
@@ -90,34 +115,44 @@ def load_plugin(path: Path) -> None:
 
     The file can import the modules beside it, as a script can.
     """
-    import cloudpickle
+    import cloudpickle  # Few commands need it, and every command imports this module.
 
     spec = importlib.util.spec_from_file_location(f"ecoc_plugin_{path.stem}", path.resolve())
     if spec is None or spec.loader is None:
         raise EcocError(f"{path} is not a Python file. Give --plugin one whose name ends in .py.")
-    if (folder := str(path.resolve().parent)) not in sys.path:
+    folder = str(path.resolve().parent)
+    if folder not in sys.path:
         sys.path.append(folder)
-    for name in _plugin_modules.pop(spec.name, ()):  # They may have been edited since this file was last run.
+    # If this file has been loaded before, the modules beside it may have been edited since, so import them afresh.
+    for name in _plugin_modules.pop(spec.name, ()):
         sys.modules.pop(name, None)
     importlib.invalidate_caches()
     before = set(sys.modules) - {spec.name}
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # Python takes cached bytecode for current if its file has the same size and was changed within the same second.
-    sys.dont_write_bytecode, was = True, sys.dont_write_bytecode
+    # Write no bytecode cache. Python would go on using it after an edit in the same second that keeps the file's size.
+    previous_setting = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
         spec.loader.exec_module(module)
-        code_digests({path.name: module})  # This also imports the modules that its functions import when they run.
+        code_digests({path.name: module})  # Hashing also imports the modules that are imported inside functions.
     except EcocError:
         raise
-    except Exception as error:  # A user's file fails in its own ways.
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
-        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else path
-        raise EcocError(f"{place} failed with {type(error).__name__}: {first_line(error)}. Mend the file.") from error
+    except Exception as error:  # A user's code can raise anything.
+        raise _plugin_error(path, error) from error
     finally:
-        sys.dont_write_bytecode = was
+        sys.dont_write_bytecode = previous_setting
         added = {name: getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - before}
         _plugin_modules[spec.name] = [
             name for name, file in added.items() if str(file).startswith(folder) and not is_library(name)
         ]
+    # A worker may not have these files, so it is sent their code and not just their names.
     for name in _plugin_modules[spec.name]:
         cloudpickle.register_pickle_by_value(sys.modules[name])
+
+
+def _plugin_error(path: Path, error: Exception) -> EcocError:
+    """Return an error that points to the last line of the user's own code that ran before a plug-in failed."""
+    folder = str(path.resolve().parent)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
+    place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else path
+    return EcocError(f"{place} failed with {type(error).__name__}: {first_line(error)}. Correct the file.")

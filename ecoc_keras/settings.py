@@ -1,22 +1,26 @@
-"""Typed settings and arguments, checked by pydantic, with errors that users can act on."""
+"""Checks on settings and on the arguments of public functions.
 
+Pydantic does the checking, from type annotations. This module supplies the common types, and turns pydantic's reports
+into one-line errors that a user can act on.
+"""
+
+import inspect
 import math
 import os
 from collections.abc import Callable, Iterable
 from functools import cache, wraps
 from numbers import Integral, Real
-from typing import Annotated, Any, ParamSpec, Self, TypeVar
+from typing import Annotated, Any, Self, get_args, get_type_hints, is_typeddict
 
 import pydantic
 from pydantic import BeforeValidator
 
 from ecoc_keras.errors import EcocError
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 
 def whole(least: int) -> BeforeValidator:
+    """Return a validator that accepts an integer of at least `least`. It refuses True and False."""
+
     def check(value: object) -> int:
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
             raise ValueError(f"must be a whole number, {least} or more")
@@ -26,7 +30,7 @@ def whole(least: int) -> BeforeValidator:
 
 
 def parse_number(text: str) -> float:
-    """A number or a fraction, such as 8/255."""
+    """Read a number such as "0.3", or a fraction such as "8/255"."""
     top, slash, bottom = text.partition("/")
     try:
         return float(top) / float(bottom) if slash else float(top)
@@ -35,15 +39,26 @@ def parse_number(text: str) -> float:
 
 
 def within(low: float, high: float = math.inf, *, above: bool = False, why: str = "") -> BeforeValidator:
-    """A finite number from `low` to `high`; with `above`, not `low` itself."""
+    """Return a validator that accepts a finite number from `low` to `high`, or a text such as "8/255" that gives one.
+
+    Args:
+        low: The least value.
+        high: The greatest value.
+        above: Whether `low` itself is refused.
+        why: Words to append to the error message, to explain the range.
+    """
+    if math.isfinite(high):
+        allowed = f"above {low:g} and at most {high:g}" if above else f"from {low:g} to {high:g}"
+    else:
+        allowed = f"above {low:g}" if above else f"of {low:g} or more"
 
     def check(value: object) -> float:
-        number = parse_number(value) if isinstance(value, str) else value
-        valid = isinstance(number, Real) and not isinstance(number, bool) and math.isfinite(number)
-        if not valid or not low <= float(number) <= high or (above and number == low):  # type: ignore[arg-type]
-            bounded = f"from {low:g} to {high:g}" if math.isfinite(high) else f"of {low:g} or more"
-            raise ValueError(f"must be a number {f'above {low:g}' if above else bounded}{why}")
-        return float(number)  # type: ignore[arg-type]
+        given = parse_number(value) if isinstance(value, str) else value
+        if isinstance(given, Real) and not isinstance(given, bool):
+            number = float(given)
+            if math.isfinite(number) and low <= number <= high and not (above and number == low):
+                return number
+        raise ValueError(f"must be a number {allowed}{why}")
 
     return BeforeValidator(check)
 
@@ -54,28 +69,34 @@ def _path(value: object) -> object:
     return value
 
 
-Count = Annotated[int, whole(1)]
-Whole = Annotated[int, whole(0)]
-Amount = Annotated[float, within(0)]
+Count = Annotated[int, whole(1)]  # 1, 2, 3, ...
+Whole = Annotated[int, whole(0)]  # 0, 1, 2, ...
+Amount = Annotated[float, within(0)]  # Any number that is not negative.
 Positive = Annotated[float, within(0, above=True)]
 Share = Annotated[float, within(0, 1)]
-PixelChange = Annotated[float, within(0, 1, why=" (as pixels run)")]
+PixelChange = Annotated[float, within(0, 1, why=" (the range of a pixel's value)")]
 PathLike = Annotated[str | os.PathLike[str], pydantic.PlainValidator(_path)]
 
 
 def without_none(options: dict[str, Any]) -> dict[str, Any]:
-    """An option of None is not given."""
+    """Drop the options whose value is None, which means that the user didn't give them."""
     return {name: value for name, value in options.items() if value is not None}
 
 
 def described(value: object) -> str:
-    """A value for a message: itself if it is short, else its type."""
+    """Return how an error message shows a value: as its repr if that is short, and otherwise by its type."""
     text = repr(value) if isinstance(value, str | Real | list | tuple | None) else ""
     return text if 0 < len(text) <= 60 else f"a {type(value).__name__}"
 
 
 def explain(error: pydantic.ValidationError, owner: str, names: Iterable[str] = ()) -> EcocError:
-    """The first fault, in one line. `names` are the owner's settings, in the order of its positional arguments."""
+    """Turn the first fault that pydantic found into a one-line error.
+
+    Args:
+        error: Pydantic's report.
+        owner: What the message calls the function or class that was given the wrong value.
+        names: The owner's parameters, in order. Pydantic identifies a positional argument only by its index.
+    """
     fault, names = error.errors()[0], list(names)
     cause = fault.get("ctx", {}).get("error")
     if isinstance(cause, EcocError):
@@ -93,7 +114,7 @@ def explain(error: pydantic.ValidationError, owner: str, names: Iterable[str] = 
 
 
 class Settings(pydantic.BaseModel):
-    """Immutable, with no unknown fields. A wrong value raises `EcocError`."""
+    """An immutable set of checked values. A wrong value or an unknown field raises `EcocError`."""
 
     model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", arbitrary_types_allowed=True, populate_by_name=True, defer_build=True
@@ -108,26 +129,30 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def title(cls) -> str:
-        """What error messages call it."""
+        """Return what error messages call this class."""
         return cls.__name__
 
     def but(self, **changes: Any) -> Self:
-        """Return a checked copy with these changes. It still knows which of its settings were given."""
-        return type(self)(**{name: value for name, value in self if name in self.model_fields_set} | changes)
+        """Return a checked copy with these changes. Fields that were left at their defaults still count as unset."""
+        given = {name: value for name, value in self if name in self.model_fields_set}
+        return type(self)(**given | changes)
 
     def filled(self, **defaults: Any) -> Self:
-        """A copy with these values in the fields that are None."""
+        """Return a copy in which the fields that are None have these values."""
         return self.but(**{name: value for name, value in defaults.items() if getattr(self, name) is None})
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON values, leaving out those that are None."""
         return self.model_dump(mode="json", exclude_none=True)
 
 
 def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Hold a public function's arguments to their annotations."""
+    """Decorate a public function, so that its arguments are checked against their annotations and converted."""
 
-    @cache  # on first use, since building the check takes longer than importing the function
-    def check() -> Callable[..., tuple[Any, Any]]:
+    @cache  # The validator is built on the first call, since building it takes longer than importing the function.
+    def validator() -> Callable[..., tuple[Any, Any]]:
+        # Pydantic wraps a stand-in with the same signature, and not the function itself. A ValidationError from deep
+        # inside the function is then never mistaken for a wrong argument.
         @wraps(function)
         def echo(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
             return args, kwargs
@@ -137,14 +162,21 @@ def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            good_args, good_kwargs = check()(*args, **kwargs)
+            good_args, good_kwargs = validator()(*args, **kwargs)
         except pydantic.ValidationError as error:
-            raise explain(error, f"{function.__name__}()", _parameters(function)) from None
+            raise explain(error, f"{function.__name__}()", _parameter_names(function)) from None
         return function(*good_args, **good_kwargs)
 
     return call
 
 
-def _parameters(function: Callable[..., Any]) -> list[str]:
-    code, options = function.__code__, getattr(function.__annotations__.get("options"), "__args__", [None])[0]
-    return [*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], *getattr(options, "__annotations__", ())]
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
+    """Return the names that a function takes, including the keys of a `**options: Unpack[SomeTypedDict]`."""
+    names: list[str] = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            for options in filter(is_typeddict, get_args(parameter.annotation)):
+                names += get_type_hints(options)
+        elif parameter.kind is not parameter.VAR_POSITIONAL:
+            names.append(parameter.name)
+    return names

@@ -1,4 +1,4 @@
-"""A hash of the code behind a user's own part, so that nothing made by an earlier version of it is reused.
+"""Hashes of the code of a user's own parts, so that a stored run or result is not reused once that code has changed.
 
 The hash covers the part's class, and whatever its methods reach by name: helper functions, constants, other classes and
 the user's own modules. It is taken from the code that is loaded, so it also works for classes in a notebook, and
@@ -15,22 +15,26 @@ from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module, util
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
 _LIBRARY_FOLDERS = {sysconfig.get_path(name) for name in ("stdlib", "platstdlib")}
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, np.generic, type(Ellipsis))
-# The contents of each list, dictionary and other changeable object when it was first met. Code that logs or caches in
-# one would otherwise change its own hash by running. The object is kept too, so that no other can take its id.
+# A value of one of these types is fully described by its repr. Python compiles `x[1:3]` with a constant slice.
+_PLAIN = (NoneType, EllipsisType, bool, int, float, complex, str, bytes, range, slice, PurePath, np.generic)
+# Python stores a class's annotations as a function that refers to the whole class body, line numbers included.
+_ANNOTATION_FUNCTIONS = ("__annotate__", "__annotate_func__")
+# This holds the contents that each list, dictionary or other mutable object had when it was first hashed, by its id.
+# Code that logs or caches in such an object would otherwise change its own hash by running. The object itself is kept
+# too, so that Python can't give its id to another.
 _first_contents: dict[int, tuple[Any, Any]] = {}
 
 
 def is_ours(part: Any) -> bool:
     """Return whether a class or a function belongs to this package."""
-    return str(getattr(part, "__module__", "")).partition(".")[0] == "ecoc_keras"
+    return _package_of(part) == "ecoc_keras"
 
 
 def code_digests(parts: dict[str, Any]) -> dict[str, str]:
@@ -39,8 +43,12 @@ def code_digests(parts: dict[str, Any]) -> dict[str, str]:
 
 
 def _digest(part: Any) -> str:
-    walk = _Walk(str(getattr(part, "__module__", "")).partition(".")[0])
-    return hashlib.sha256("\n".join(walk.describe(part)).encode(errors="backslashreplace")).hexdigest()[:16]
+    description = "\n".join(_CodeDescriber(_package_of(part)).describe(part))
+    return hashlib.sha256(description.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def _package_of(part: Any) -> str:
+    return str(getattr(part, "__module__", "")).partition(".")[0]
 
 
 def is_library(module_name: str) -> bool:
@@ -48,17 +56,22 @@ def is_library(module_name: str) -> bool:
     package = module_name.partition(".")[0]
     if package == "ecoc_keras" or package in sys.stdlib_module_names:
         return True
-    module = sys.modules.get(package)
-    spec = getattr(module, "__spec__", None) if module else util.find_spec(package) if package else None
-    place = PurePath(str(spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), ""))))
+    if module := sys.modules.get(package):
+        spec = getattr(module, "__spec__", None)
+    else:
+        spec = util.find_spec(package) if package else None
+    if spec is None:  # The code is in a script or a notebook.
+        return False
+    # A namespace package has no file of its own, only folders.
+    place = PurePath(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
     return bool({"site-packages", "dist-packages"} & set(place.parts)) or str(place.parent) in _LIBRARY_FOLDERS
 
 
-class _Walk:
+class _CodeDescriber:
     """Describes an object and all of the user's code that it reaches, as lines of text."""
 
     def __init__(self, own_package: str) -> None:
-        self.own_package = own_package  # It is the user's own even if it is installed.
+        self.own_package = own_package  # The part's package counts as the user's code even if it is installed.
         self.visited: dict[int, Any] = {}
 
     def _is_users(self, module_name: Any) -> bool:
@@ -66,6 +79,7 @@ class _Walk:
         return name.partition(".")[0] == self.own_package or not is_library(name)
 
     def describe(self, value: Any) -> Iterator[str]:
+        """Yield the lines for a value. An object is described only once, so that circular references end."""
         if isinstance(value, _PLAIN):
             yield repr(value)
         elif isinstance(value, tuple):
@@ -100,6 +114,7 @@ class _Walk:
         return _first_contents.setdefault(id(value), (value, self._data(value)))[1]
 
     def _data(self, value: Any) -> Any:
+        """Return the contents of an array, a container or an instance. A library's instance counts only by its type."""
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
         if isinstance(value, dict):
@@ -110,6 +125,7 @@ class _Walk:
         return type(value), _members(value) if has_settings or isinstance(value, BaseModel) else ()
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
+        """Return a function's code and defaults, and the globals, imports and enclosing variables that it uses."""
         reached: list[Any] = []
         for code in _with_inner_code(function.__code__):
             for instruction in dis.get_instructions(code):
@@ -132,6 +148,7 @@ class _Walk:
 
 
 def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield a function's code, and that of the functions and classes that are defined inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -140,8 +157,9 @@ def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
 
 def _members(owner: Any) -> tuple[tuple[str, Any], ...]:
     """Return the names and values that a user wrote into a module, class or object, without Python's and pydantic's."""
-    return tuple(
-        (name, value)
-        for name, value in sorted(getattr(owner, "__dict__", {}).items())
-        if isinstance(value, FunctionType) or not name.startswith(("__", "_abc_", "model_config"))
-    )
+    members = []
+    for name, value in sorted(getattr(owner, "__dict__", {}).items()):
+        is_method = isinstance(value, FunctionType) and name not in _ANNOTATION_FUNCTIONS
+        if is_method or not name.startswith(("__", "_abc_", "model_config")):
+            members.append((name, value))
+    return tuple(members)

@@ -1,6 +1,5 @@
-"""Every failure that a user can mend is one line, with no traceback."""
+"""How a command ends when it fails. Whatever the user can put right gets one line, and no traceback."""
 
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,19 +7,23 @@ from typing import NoReturn
 
 import click
 
-from ecoc_keras import startup
+from ecoc_keras import interrupts
 from ecoc_keras.errors import EcocError
-from ecoc_keras.interrupts import pressed
 from ecoc_keras.progress import printable
+
+USAGE_STATUS = 2  # The command line itself is wrong.
+TRY_AGAIN_STATUS = 75  # The work is unfinished, and the same command continues it. Unix calls this EX_TEMPFAIL.
 
 
 def stop(message: str, status: int = 1) -> NoReturn:
+    """Print one line on standard error, and exit with this status."""
     click.echo(printable(message), err=True)
     sys.exit(status)
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """End the program with one line if the block fails on bad input, a file or memory. A bug keeps its traceback."""
     try:
         yield
     except EcocError as error:
@@ -33,25 +36,11 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def plain_interrupts() -> Iterator[None]:
-    """Libraries turn a Ctrl-C during their import into other errors, or swallow it. It still ends the command."""
-
-    def interrupt(_number: int, _frame: object) -> None:
-        pressed.set()
-        raise KeyboardInterrupt
-
-    is_command = signal.getsignal(signal.SIGINT) is startup.leave_at_once
-    if is_command:
-        signal.signal(signal.SIGINT, interrupt)
-        sys.unraisablehook = lambda error: (
-            startup.leave_at_once() if pressed.is_set() else sys.__unraisablehook__(error)
-        )
-    try:
-        yield
-    except BaseException as error:
-        if pressed.is_set() or isinstance(error, KeyboardInterrupt):
-            stop(startup.INTERRUPTED, 130)
-        raise
-    finally:
-        pressed.clear()
-        if is_command:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
+    """End the program with one line after Ctrl-C, even if a library has turned the interrupt into another error."""
+    with interrupts.recorded():
+        try:
+            yield
+        except BaseException as error:
+            if interrupts.pressed.is_set() or isinstance(error, KeyboardInterrupt):
+                stop(interrupts.MESSAGE, interrupts.EXIT_STATUS)
+            raise

@@ -1,47 +1,70 @@
-"""Options and printing that commands share."""
+"""The options that several commands share, and the printing that `--json` controls."""
 
 import json
-from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any
 
 import click
 
-from ecoc_keras.attacks.region import NORMS
-from ecoc_keras.cli.typed import NUMBER, options_of
+from ecoc_keras.attacks.region import Norm
+from ecoc_keras.cli.typed import NUMBER, Decorator, IntegerType, click_type, options_of
 from ecoc_keras.measurement.protocols import Protocol
 from ecoc_keras.report.formats import FORMATS
-from ecoc_keras.training.options import DataOptions, PlaceOptions
+from ecoc_keras.settings import Count, Whole
+from ecoc_keras.training.options import PlaceOptions
 
-COUNT = click.IntRange(min=1)
+COUNT = IntegerType(Count)
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 data_dir = click.option(
     "--data-dir",
     metavar="DIR",
-    help="Where the data is: original archives, a tensorflow-datasets store, or its new path.",
+    help="Look for the data here. For a named data set, give the folder with its original archives or a "
+    "tensorflow-datasets store. For your own data, give the path that it has moved to.",
 )
-eps = click.option("--eps", type=NUMBER, help="The budget, such as 0.3 or 8/255. [default: the run's]")
-norm = click.option("--norm", type=click.Choice(NORMS, case_sensitive=False), default="linf", show_default=True)
+eps = click.option(
+    "--eps",
+    type=NUMBER,
+    help="Set the attack budget, which is how far an attacker may change an image whose pixels run from 0 to 1, "
+    "such as 0.3 or 8/255. Default: the run's own budget.",
+)
+norm = click.option(
+    "--norm",
+    type=click_type(Norm),
+    default="linf",
+    help="Measure the budget as the largest change to any pixel (linf), or as the Euclidean length of the whole "
+    "change (l2). Default: linf.",
+)
 protocol = click.option(
     "--protocol",
-    type=click.Choice(get_args(Protocol), case_sensitive=False),
+    type=click_type(Protocol),
     default="supplement",
-    show_default=True,
-    help="released gives the paper's columns as the authors' attack script measures them.",
+    help="Choose the version of the paper's attacks: as its supplement describes them, or as the authors' released "
+    "script runs them. Default: supplement.",
 )
-seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
-form = click.option(
-    "--format", "form", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True
+seed = click.option(
+    "--seed",
+    type=IntegerType(Whole),
+    metavar="N",
+    default=0,
+    help="Seed the sample of test images, and all other random choices, with this number. Default: 0.",
 )
-placement = options_of(PlaceOptions)
-reading = options_of(DataOptions)
+table_format = click.option(
+    "--format",
+    "table_format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    default="text",
+    help="Print the table in this format. Default: text.",
+)
+parallel_work = options_of(PlaceOptions)
 
 
-def examples(default: str) -> Callable[[Any], Any]:
+def examples(default: str) -> Decorator:
+    """Return the `--examples` option. `default` describes the command's default in words."""
     return click.option(
-        "--examples", type=COUNT, help=f"Size of the seeded sample of test images. [default: {default}]"
+        "--examples", type=COUNT, metavar="N", help=f"Use a random sample of this many test images. Default: {default}."
     )
 
 
-def emit(as_json: bool, document: Any, text: str) -> None:
+def print_result(as_json: bool, document: Any, text: str) -> None:
+    """Print a command's result on standard output: `document` if the user asked for JSON, and otherwise `text`."""
     click.echo(json.dumps(document, indent=1, allow_nan=False) if as_json else text)

@@ -1,17 +1,29 @@
-"""Command-line options made from typed settings, so that a new setting needs no line here."""
+"""Command-line options that are generated from type annotations, so that a new setting needs no code in `cli/`.
 
+There are two sources. `options_of` reads a `TypedDict`, such as the options of `train`. `SeamCommand` reads the fields
+of the classes of a seam, such as all attacks, including those that a user's plug-in defines.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
 import click
+import cloup
 import pydantic
 from pydantic.fields import FieldInfo
 
 from ecoc_keras.seams import Seam
 from ecoc_keras.settings import explain, parse_number
+from ecoc_keras.training.options import Help, HelpGroup
+
+type Decorator = Callable[[Any], Any]
 
 
-class _Fraction(click.ParamType):
+class _NumberType(click.ParamType):
+    """A number, which may be written as a fraction."""
+
     name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
@@ -21,19 +33,26 @@ class _Fraction(click.ParamType):
             self.fail(f"{value!r} is not a number such as 0.3 or 8/255.", param, ctx)
 
 
-class _Checked(click.ParamType):
-    def __init__(self, annotation: Any, parse: click.ParamType) -> None:
-        self.annotation, self.parse, self.name = annotation, parse, parse.name
+NUMBER = _NumberType()
+
+
+class IntegerType(click.ParamType):
+    """An integer within the limits that an annotation such as `Count` sets."""
+
+    name = "integer"
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return pydantic.TypeAdapter(self.annotation).validate_python(self.parse.convert(value, param, ctx))
+            return pydantic.TypeAdapter(self.annotation).validate_python(click.INT.convert(value, param, ctx))
         except pydantic.ValidationError as error:
             self.fail(str(explain(error, "it")), param, ctx)
 
 
-class Named(click.ParamType):
-    """One of a seam's names, which a plugin may have added to since this was made."""
+class PartNameType(click.ParamType):
+    """The name of one of a seam's parts. The choices are looked up on use, since a plug-in may have added to them."""
 
     name = "name"
 
@@ -47,87 +66,119 @@ class Named(click.ParamType):
         return click.Choice(list(self.seam.known()), case_sensitive=False).convert(value, param, ctx)
 
 
-NUMBER = _Fraction()
+class _AnyValueType(click.ParamType):
+    """A value that is passed on for a part to check. Digits become an integer, and anything else stays text."""
 
-
-def _alternatives(annotation: Any) -> Iterator[Any]:
-    if get_origin(annotation) is Annotated:
-        yield from _alternatives(get_args(annotation)[0])
-    elif type(annotation).__name__ in ("UnionType", "_UnionGenericAlias", "Union"):
-        for each in get_args(annotation):
-            yield from _alternatives(each)
-    elif annotation is not type(None):
-        yield annotation
-
-
-def _click_type(annotation: Any) -> Any:
-    kinds = list(_alternatives(annotation))
-    for seam in (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Seam)):
-        return Named(seam)
-    if get_origin(kinds[0]) is Literal:
-        return click.Choice(get_args(kinds[0]), case_sensitive=False)
-    return _Checked(annotation, click.INT) if kinds == [int] else NUMBER if kinds == [float] else str
-
-
-def _option(name: str, field: FieldInfo, help: str | None) -> click.Option:
-    flag = f"--{(field.alias or name).replace('_', '-')}"
-    if list(_alternatives(field.annotation)) == [bool]:
-        switch = flag if field.annotation is bool and field.default is not True else f"{flag}/--no-{flag[2:]}"
-        return click.Option([switch, name], is_flag=True, default=None, help=help)
-    annotation = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
-    return click.Option([flag, name], type=_click_type(annotation), metavar=field.title or None, help=help)
-
-
-def options_of(typed_dict: type) -> Callable[[Any], Any]:
-    """A decorator that adds an option for each key."""
-
-    def add(command: Any) -> Any:
-        fields = {
-            name: FieldInfo.from_annotation(hint)
-            for name, hint in get_type_hints(typed_dict, include_extras=True).items()
-        }
-        options = [_option(name, field, field.description) for name, field in reversed(fields.items())]
-        command.__click_params__ = [*getattr(command, "__click_params__", []), *options]
-        return command
-
-    return add
-
-
-def with_settings_of(seam: type[Seam]) -> type[click.Command]:
-    """A command that also has an option for each setting of each of the seam's classes, and lists those classes."""
-
-    class Command(click.Command):
-        def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-            fixed = super().get_params(ctx)
-            if self.name not in ctx.meta:
-                ctx.meta[str(self.name)] = _setting_options(seam, {str(each.name) for each in fixed})
-            return [*fixed[:-1], *ctx.meta[str(self.name)], fixed[-1]]
-
-        def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-            with formatter.section(f"{seam.kind.title()}s"):
-                formatter.write_dl([(name, each.description) for name, each in seam.known().items()])
-
-    return Command
-
-
-def _setting_options(seam: type[Seam], taken: set[str]) -> list[click.Option]:
-    users: dict[str, dict[str, FieldInfo]] = {}
-    for owner, cls in seam.known().items():
-        for name, field in cls.model_fields.items():
-            if name not in taken and (field.description or not field.exclude):
-                users.setdefault(name, {})[owner] = field
-    options = []
-    for name, fields in users.items():
-        first = next(iter(fields.values()))
-        options.append(_option(name, first, f"{', '.join(fields)}: {first.description or ''}"))
-        # Where a plugin gives a known name another type, each class reads the text itself.
-        if len({tuple(_alternatives(field.annotation)) for field in fields.values()}) > 1:
-            options[-1].type = _AsTyped()
-    return options
-
-
-class _AsTyped(click.ParamType):
     name = "value"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return int(value) if str(value).isdecimal() else value
+
+
+def _plain_types(annotation: Any) -> Iterator[Any]:
+    """Yield the types that an annotation allows, without None and without constraints: int for `Count | None`."""
+    if isinstance(annotation, TypeAliasType):
+        yield from _plain_types(annotation.__value__)
+    elif get_origin(annotation) is Annotated:
+        yield from _plain_types(get_args(annotation)[0])
+    elif get_origin(annotation) is Union:
+        for alternative in get_args(annotation):
+            yield from _plain_types(alternative)
+    elif annotation is not NoneType:
+        yield annotation
+
+
+def click_type(annotation: Any) -> click.ParamType:
+    """Return the click type that parses values for an annotation. What it doesn't recognise is passed on as text."""
+    types = list(_plain_types(annotation))
+    for each in types:
+        if isinstance(each, type) and issubclass(each, Seam):
+            return PartNameType(each)
+    if get_origin(types[0]) is Literal:
+        return click.Choice(get_args(types[0]), case_sensitive=False)
+    if types == [int]:
+        return IntegerType(annotation)
+    return NUMBER if types == [float] else click.STRING
+
+
+def _option_arguments(name: str, field: FieldInfo) -> tuple[list[str], dict[str, Any]]:
+    """Return the declarations and keyword arguments of the click option for a field.
+
+    The option's value is None unless the user gives it, so that the library applies its own default.
+    """
+    dashed = (field.alias or name).replace("_", "-")
+    if list(_plain_types(field.annotation)) == [bool]:
+        is_off_by_default = field.annotation is bool and field.default is not True
+        flag = f"--{dashed}" if is_off_by_default else f"--{dashed}/--no-{dashed}"
+        return [flag, name], {"is_flag": True, "default": None}
+    annotation = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+    return [f"--{dashed}", name], {"type": click_type(annotation)}
+
+
+def options_of(typed_dict: type) -> Decorator:
+    """Return a decorator that gives a command an option for each key, in the group that the key's `Help` names."""
+    by_group: dict[HelpGroup, list[Decorator]] = defaultdict(list)
+    for name, hint in get_type_hints(typed_dict, include_extras=True).items():
+        [help] = [each for each in get_args(hint) if isinstance(each, Help)]
+        declarations, arguments = _option_arguments(name, FieldInfo.from_annotation(hint))
+        by_group[help.group].append(click.option(*declarations, **arguments, help=help.text, metavar=help.metavar))
+
+    def add_options(command: Any) -> Any:
+        for group in reversed(HelpGroup):  # Of several decorators, the one that is applied last is shown first.
+            if group in by_group:
+                heading, introduction = group.value
+                command = cloup.option_group(heading, *by_group[group], help=introduction)(command)
+        return command
+
+    return add_options
+
+
+class SeamCommand(cloup.Command):
+    """A command that also has an option for every setting of a seam's parts, and whose help lists those parts.
+
+    These options are made each time that the command line is parsed, because `--plugin` may have added parts by then.
+    """
+
+    def __init__(self, *args: Any, seam: type[Seam], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.seam = seam
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        *own, help_option = super().get_params(ctx)
+        return [*own, *self._setting_options(ctx), help_option]
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        parts = [(name, part.description) for name, part in self.seam.known().items()]
+        settings = [record for option in self._setting_options(ctx) if (record := option.get_help_record(ctx))]
+        assert isinstance(formatter, cloup.HelpFormatter)
+        formatter.write_section(cloup.HelpSection(f"{self.seam.kind.title()}s", parts))
+        formatter.write_section(cloup.HelpSection(f"Options of particular {self.seam.kind}s", settings))
+
+    def _setting_options(self, ctx: click.Context) -> list[click.Option]:
+        # Click asks for the parameters several times while it parses, and must get the same objects each time.
+        key = f"{__name__}.{self.name}"
+        if key not in ctx.meta:
+            ctx.meta[key] = [_setting_option(name, fields) for name, fields in self._fields_by_setting().items()]
+        return ctx.meta[key]
+
+    def _fields_by_setting(self) -> dict[str, dict[str, FieldInfo]]:
+        """Return each setting that the command has no option for yet, with its field in each part that has it."""
+        taken = {parameter.name for parameter in self.params} | {"help"}
+        found: dict[str, dict[str, FieldInfo]] = defaultdict(dict)
+        for part_name, part in self.seam.known().items():
+            for name, field in part.model_fields.items():
+                is_internal = field.exclude and not field.description
+                if name not in taken and not is_internal:
+                    found[name][part_name] = field
+        return found
+
+
+def _setting_option(name: str, field_by_part: dict[str, FieldInfo]) -> click.Option:
+    """Return the one option that stands for this setting in all of the parts that have it."""
+    first = next(iter(field_by_part.values()))
+    declarations, arguments = _option_arguments(name, first)
+    # Two parts may give one name different types. Then each of them has to interpret the value itself.
+    if len({tuple(_plain_types(field.annotation)) for field in field_by_part.values()}) > 1:
+        arguments["type"] = _AnyValueType()
+    help = f"{first.description or ''} (For {', '.join(field_by_part)}.)".lstrip()
+    return click.Option(declarations, **arguments, help=help, metavar=first.title or None)

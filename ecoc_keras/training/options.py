@@ -1,9 +1,9 @@
-"""The options of `train`: one definition for Python, the command and experiment files."""
+"""The options of `train`. This one definition serves Python, the command line and experiment files."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
-
-from pydantic import Field
 
 from ecoc_keras.backend import Model
 from ecoc_keras.coding.codes import CodeLike
@@ -20,87 +20,353 @@ if TYPE_CHECKING:
     type Network = PathLike | Architecture | Model | Callable[..., Model]
     type Matrix = PathLike | CodeLike
 else:
-    Network = Matrix = Any  # checked where they are read, which for a name needn't start Keras
+    # Checking against these types would start Keras even for a plain name, so the code that reads them checks them.
+    Network = Matrix = Any
 
 
-def _help(text: str, metavar: str = "") -> Any:
-    return Field(description=text, title=metavar)
+class HelpGroup(Enum):
+    """The groups of options in `--help`, in order. Each has a heading, and may have an introduction."""
+
+    RUN = "Run folder", ""
+    DATA = "Data", ""
+    MODEL = "Model", ""
+    TRAINING = "Training", "Unless an option names another default, the recipe supplies it."
+    AUGMENTATION = "Augmentation", "These are random changes to the training images. The recipe supplies the defaults."
+    ROBUSTNESS = (
+        "Robustness",
+        "The options from --training-eps on are for the adversarial and certified recipes, which supply their defaults.",
+    )
+    PARALLEL = "Parallel work", ""
+
+
+@dataclass(frozen=True)
+class Help:
+    """How `--help` shows an option: in which group, with what text, and with what placeholder for its value."""
+
+    group: HelpGroup
+    text: str
+    metavar: str | None = None
 
 
 class DataOptions(TypedDict, total=False):
-    data_dir: Annotated[PathLike | None, _help("Where the data is: archives, or a tensorflow-datasets store.", "DIR")]
-    image_size: Annotated[
-        ImageSize | None, _help("[default: the commonest, at most 64 a side; resnet18: 160]", "SIDE|HxW")
+    """Where a data set is, and how its files are read."""
+
+    data_dir: Annotated[
+        PathLike | None,
+        Help(
+            HelpGroup.DATA,
+            "Look for a named data set in this folder, which holds its original archives or a tensorflow-datasets "
+            "store.",
+            "DIR",
+        ),
     ]
-    pixel_max: Annotated[Positive | None, _help("The value that means white, such as 4095 for 12 bits.")]
-    labels: Annotated[PathLike | None, _help("A CSV of file names and labels, for a folder without classes.", "FILE")]
-    layout: Annotated[Layout | None, _help("`classes` takes a folder's subfolders for the classes, unasked.")]
+    image_size: Annotated[
+        ImageSize | None,
+        Help(
+            HelpGroup.DATA,
+            "Resize the images to this size, such as 96 or 48x64. Default: their most common size, scaled down to at "
+            "most 64 pixels a side (160 for resnet18).",
+            "SIDE|HxW",
+        ),
+    ]
+    pixel_max: Annotated[
+        Positive | None,
+        Help(
+            HelpGroup.DATA,
+            "Treat this pixel value as white, such as 4095 for 12-bit scans. Default: judged from the files.",
+        ),
+    ]
+    labels: Annotated[
+        PathLike | None,
+        Help(
+            HelpGroup.DATA,
+            "Read the labels from this CSV of file names and labels, if the images are not in class folders.",
+            "FILE",
+        ),
+    ]
+    layout: Annotated[
+        Layout | None,
+        Help(
+            HelpGroup.DATA,
+            "With `classes`, the subfolders are always taken as the classes, even if they have names such as train "
+            "and test. Default: auto.",
+        ),
+    ]
     groups: Annotated[
         str | None,
-        _help(
-            "Which images are related, and so stay on one side of a split: a regular expression that finds the group "
-            "in a file's name, a CSV column, `folders` or `none`. Default: near-copies and runs of frames.",
+        Help(
+            HelpGroup.DATA,
+            "Say which images are related, such as photos of one patient, so that they are never divided between "
+            "training and testing. Give a regular expression that finds the group in a file's name, a column of the "
+            "CSV, `folders` or `none`. Default: near-copies and consecutive video frames are related.",
             "PATTERN|COLUMN|folders|none",
         ),
     ]
 
 
 class PlaceOptions(TypedDict, total=False):
-    workers: Annotated[Count | None, _help("Local processes. [default: the fastest for this machine]")]
-    scheduler: Annotated[str | None, _help("Work on this Dask cluster.", "ADDRESS")]
+    """Where the work runs."""
+
+    workers: Annotated[
+        Count | None,
+        Help(
+            HelpGroup.PARALLEL,
+            "Work in this many local processes. Default: the number that is fastest on this machine.",
+            "N",
+        ),
+    ]
+    scheduler: Annotated[
+        str | None, Help(HelpGroup.PARALLEL, "Work on the Dask cluster whose scheduler has this address.", "ADDRESS")
+    ]
 
 
 class ModelOptions(TypedDict, total=False):
-    """What decides the weights."""
+    """The options that decide the weights, apart from the data.
 
-    recipe: Annotated[str | Recipe | None, _help("[default: the architecture's; mostly paper]")]
-    architecture: Annotated[Network | None, _help("A name from `ecoc-keras list`, or your own network.", "NAME|FILE")]
+    A run's default folder name lists the given options in the order of these keys, so don't reorder them.
+    """
+
+    recipe: Annotated[
+        str | Recipe | None,
+        Help(
+            HelpGroup.TRAINING,
+            "Start from this named set of defaults. `ecoc-keras list` describes each. Default: the architecture's "
+            "own, which for most is `paper` and can take hours to days on a CPU.",
+        ),
+    ]
+    architecture: Annotated[
+        Network | None,
+        Help(
+            HelpGroup.MODEL,
+            "Use this network: a name from `ecoc-keras list`, or a .keras file of your own. Default: the one that "
+            "MODEL implies.",
+            "NAME|FILE",
+        ),
+    ]
     width: Annotated[
-        Annotated[float, within(0, 16, above=True)] | None, _help("A factor on a small network's filters and units.")
+        Annotated[float, within(0, 16, above=True)] | None,
+        Help(
+            HelpGroup.MODEL,
+            "Multiply the numbers of filters and units by this factor, in a small architecture such as compact.",
+            "FACTOR",
+        ),
     ]
-    weights: Annotated[PathLike | None, _help("resnet18's, in a folder. [default: from Hugging Face]", "DIR")]
-    pixel_scale: Annotated[Positive | None, _help("255 if your network expects that for white. [default: as it shows]")]
-    start_from: Annotated[RunLike | None, _help("Begin with the weights of this finished run.", "RUN")]
-    members: Annotated[Count | None, _help("Networks that share out the bits, or that a softmax averages.")]
-    code: Annotated[Matrix | None, _help("Your own code matrix, as .npy or CSV: a row for each class.", "FILE")]
-    activation: Annotated[str | Decoding | None, _help("The decoder's. [default: the model's]")]
+    weights: Annotated[
+        PathLike | None,
+        Help(
+            HelpGroup.MODEL,
+            "Read resnet18's pretrained weights from this folder. Default: they are downloaded from Hugging Face.",
+            "DIR",
+        ),
+    ]
+    pixel_scale: Annotated[
+        Positive | None,
+        Help(
+            HelpGroup.MODEL,
+            "Give your own network this value for a white pixel. Default: 255 if the network divides its input by "
+            "255, otherwise 1.",
+        ),
+    ]
+    start_from: Annotated[
+        RunLike | None,
+        Help(
+            HelpGroup.MODEL, "Start from the weights of this finished run, and keep its code and architecture.", "RUN"
+        ),
+    ]
+    members: Annotated[
+        Count | None,
+        Help(
+            HelpGroup.MODEL,
+            "Train this many separate networks. They divide the code's bits among them, or, with a softmax, are "
+            "averaged. Default: usually 4 for an ensemble such as tanhens16, otherwise 1.",
+            "N",
+        ),
+    ]
+    code: Annotated[
+        Matrix | None,
+        Help(
+            HelpGroup.MODEL,
+            "Use your own code: a matrix in a .npy or CSV file, with one row for each class. Default: the code that "
+            "MODEL implies.",
+            "FILE",
+        ),
+    ]
+    activation: Annotated[
+        str | Decoding | None,
+        Help(
+            HelpGroup.MODEL,
+            "Apply this function to the logits before they are compared with the codewords. Default: the one that "
+            "MODEL implies.",
+        ),
+    ]
     decoder: Annotated[
-        Literal["calibrated", "paper"] | None, _help("[default: calibrated, but the paper's where all else is]")
+        Literal["calibrated", "paper"] | None,
+        Help(
+            HelpGroup.MODEL,
+            "Choose how logits become probabilities: fitted on held-out images, or by the paper's formula. Default: "
+            "`paper` for the paper's recipe on its own data sets, otherwise `calibrated`.",
+        ),
     ]
-    seed: Annotated[Whole | None, _help("[default: 0]")]
-    epochs: Annotated[Count | None, _help("[default, here and below: the recipe's]")]
-    learning_rate: Annotated[Positive | None, _help("At its peak.")]
-    batch_size: Annotated[Count | None, _help("Images in a step.")]
-    optimizer: Annotated[str | Optimizer | None, _help("sgd has Nesterov momentum 0.9.")]
-    weight_decay: Annotated[Amount | None, _help("Decoupled from the gradient, as in AdamW.")]
-    schedule: Annotated[Schedule | None, _help("Of the learning rate.")]
-    loss: Annotated[str | Criterion | None, _help("decoded and smoothed need a single network.")]
-    augment: Annotated[bool | None, _help("--no-augment starts from none, in place of the recipe's.")]
-    noise: Annotated[Amount | None, _help("The standard deviation of Gaussian noise on each pixel.")]
-    smoothing: Annotated[Positive | None, _help("Train for `certify --method smoothing` with this noise.", "SIGMA")]
-    blend: Annotated[Share | None, _help("The weight of a random training image that is mixed in.")]
-    rotate: Annotated[Annotated[float, within(0, 180)] | None, _help("By up to this many degrees.")]
-    shift: Annotated[Whole | None, _help("By up to this many pixels.")]
-    flip: Annotated[bool | None, _help("Mirror half of the images, left to right.")]
-    erase: Annotated[Whole | None, _help("Paint a random square of this many pixels a side grey.")]
-    balance: Annotated[bool | None, _help("Make up for rare classes. [default: if one has twice another's images]")]
-    precision: Annotated[Precision | None, _help("mixed trains in bfloat16 where the hardware has it.")]
-    validation: Annotated[Annotated[float, within(0, 0.5)] | None, _help("The share of training images to hold out.")]
-    profile: Annotated[str | None, _help("Network size, augmentation and budget. [default: by data]")]
-    eps: Annotated[PixelChange | None, _help("The L-inf budget to train and evaluate for. [default: the profile's]")]
-    training_eps: Annotated[PixelChange | None, _help("Robust recipes: the budget in training, a little above eps.")]
-    eps_ramp: Annotated[Share | None, _help("Robust recipes: the share of training over which the budget grows.")]
-    attack_steps: Annotated[Count | None, _help("Robust recipes: the steps of the attack on each training image.")]
+    seed: Annotated[
+        Whole | None, Help(HelpGroup.TRAINING, "Seed the random choices of training with this number. Default: 0.", "N")
+    ]
+    epochs: Annotated[Count | None, Help(HelpGroup.TRAINING, "Train for this many epochs.", "N")]
+    learning_rate: Annotated[
+        Positive | None, Help(HelpGroup.TRAINING, "Use this learning rate at the peak of the schedule.")
+    ]
+    batch_size: Annotated[Count | None, Help(HelpGroup.TRAINING, "Use this many images in each step.", "N")]
+    optimizer: Annotated[
+        str | Optimizer | None,
+        Help(HelpGroup.TRAINING, "Update the weights with this optimiser. `sgd` has Nesterov momentum of 0.9."),
+    ]
+    weight_decay: Annotated[
+        Amount | None,
+        Help(HelpGroup.TRAINING, "Decay the weights at this rate, separately from the gradient, as AdamW does."),
+    ]
+    schedule: Annotated[
+        Schedule | None, Help(HelpGroup.TRAINING, "Choose how the learning rate changes during training.")
+    ]
+    loss: Annotated[
+        str | Criterion | None,
+        Help(
+            HelpGroup.TRAINING,
+            "Minimise this loss. `decoded` and `smoothed` need one network that outputs all of the code's bits.",
+        ),
+    ]
+    augment: Annotated[
+        bool | None,
+        Help(
+            HelpGroup.AUGMENTATION,
+            "With --no-augment, the recipe's augmentation is dropped, and only the options that you give here apply.",
+        ),
+    ]
+    noise: Annotated[
+        Amount | None,
+        Help(
+            HelpGroup.AUGMENTATION,
+            "Add Gaussian noise with this standard deviation to each pixel. Pixels run from 0 to 1.",
+            "SIGMA",
+        ),
+    ]
+    smoothing: Annotated[
+        Positive | None,
+        Help(
+            HelpGroup.ROBUSTNESS,
+            "Train on Gaussian noise with this standard deviation, to prepare for `certify --method smoothing`.",
+            "SIGMA",
+        ),
+    ]
+    blend: Annotated[
+        Share | None,
+        Help(
+            HelpGroup.AUGMENTATION,
+            "Mix a random other training image into each image, with this weight from 0 to 1.",
+            "SHARE",
+        ),
+    ]
+    rotate: Annotated[
+        Annotated[float, within(0, 180)] | None,
+        Help(HelpGroup.AUGMENTATION, "Rotate each image by up to this many degrees.", "DEGREES"),
+    ]
+    shift: Annotated[
+        Whole | None, Help(HelpGroup.AUGMENTATION, "Shift each image by up to this many pixels.", "PIXELS")
+    ]
+    flip: Annotated[bool | None, Help(HelpGroup.AUGMENTATION, "Mirror half of the images from left to right.")]
+    erase: Annotated[
+        Whole | None,
+        Help(
+            HelpGroup.AUGMENTATION,
+            "Cover a random square of each image with grey. The square's side has this many pixels.",
+            "PIXELS",
+        ),
+    ]
+    balance: Annotated[
+        bool | None,
+        Help(
+            HelpGroup.TRAINING,
+            "Give rare classes as much weight as common ones. Default: on if one class has more than twice as many "
+            "images as another.",
+        ),
+    ]
+    precision: Annotated[
+        Precision | None,
+        Help(HelpGroup.TRAINING, "With `mixed`, training computes in bfloat16 if the hardware supports it."),
+    ]
+    validation: Annotated[
+        Annotated[float, within(0, 0.5)] | None,
+        Help(
+            HelpGroup.TRAINING,
+            "Hold out this share of the training images, to calibrate the probabilities and to choose a robust "
+            "recipe's best epoch.",
+            "SHARE",
+        ),
+    ]
+    profile: Annotated[
+        str | None,
+        Help(
+            HelpGroup.TRAINING,
+            "Take the defaults for network size, augmentation and attack budget from this kind of data: mnist, "
+            "cifar10, grey or colour. Default: the one that matches DATASET.",
+            "NAME",
+        ),
+    ]
+    eps: Annotated[
+        PixelChange | None,
+        Help(
+            HelpGroup.ROBUSTNESS,
+            "Set the attack budget that the model is trained for and evaluated at. It is the most that an attacker "
+            "may change each pixel, on a scale from 0 to 1. Default: 0.3 with the mnist profile, otherwise 8/255.",
+        ),
+    ]
+    training_eps: Annotated[
+        PixelChange | None,
+        Help(HelpGroup.ROBUSTNESS, "Use this budget during training. It is usually a little above --eps."),
+    ]
+    eps_ramp: Annotated[
+        Share | None,
+        Help(HelpGroup.ROBUSTNESS, "Let the budget grow from zero during this share of training.", "SHARE"),
+    ]
+    attack_steps: Annotated[
+        Count | None, Help(HelpGroup.ROBUSTNESS, "Attack each training image with this many steps.", "N")
+    ]
     clean_weight: Annotated[
-        Share | None, _help("The certified recipe: the final weight of the loss on the images, beside that on bounds.")
+        Share | None,
+        Help(
+            HelpGroup.ROBUSTNESS,
+            "In the certified recipe, end with this weight on the ordinary loss, and the rest on the loss of the "
+            "worst-case bounds.",
+            "SHARE",
+        ),
     ]
     weight_averaging: Annotated[
         Annotated[float, within(0, 0.999)] | None,
-        _help("Save a running average of the weights, of which each epoch keeps this share, such as 0.9.", "SHARE"),
+        Help(
+            HelpGroup.TRAINING,
+            "Save a running average of the weights, and not the last ones. Each epoch keeps this share of the average "
+            "so far, such as 0.9.",
+            "SHARE",
+        ),
     ]
 
 
 class TrainOptions(ModelOptions, DataOptions, PlaceOptions, total=False):
-    out: Annotated[PathLike | None, _help("[default: a folder of its own under runs/]", "RUN")]
-    snapshots: Annotated[Count | None, _help("Keep the model of every Nth epoch, as a run inside this one.", "N")]
-    overwrite: Annotated[bool, _help("Replace the run that is there, once the new one is finished.")]
+    """All keyword arguments of `train`. A value of None means the same as leaving the option out."""
+
+    out: Annotated[
+        PathLike | None,
+        Help(
+            HelpGroup.RUN,
+            "Save the run in this folder. Default: a folder under runs/ that is named after the data set, the model "
+            "and the options.",
+            "RUN",
+        ),
+    ]
+    snapshots: Annotated[
+        Count | None, Help(HelpGroup.RUN, "Also keep the model of every Nth epoch, as a run inside this one.", "N")
+    ]
+    overwrite: Annotated[
+        bool,
+        Help(
+            HelpGroup.RUN, "Replace the run that is already in the folder. It is kept until the new one has finished."
+        ),
+    ]

@@ -1,0 +1,44 @@
+# The package's public names. Type checkers and the manual read this file, and lazy_loader reads it at run time to
+# import each name on first use. It understands only relative imports.
+
+from .attacks.base import Attack as Attack
+from .coding.codes import Code as Code
+from .coding.criteria import Criterion as Criterion
+from .coding.decodings import Decoding as Decoding
+from .coding.layers import Codewords as Codewords
+from .coding.layers import Decoder as Decoder
+from .coding.losses import BitCrossEntropy as BitCrossEntropy
+from .coding.losses import BitHinge as BitHinge
+from .coding.losses import CodeAccuracy as CodeAccuracy
+from .coding.losses import SoftmaxCrossEntropy as SoftmaxCrossEntropy
+from .coding.losses import code_loss as code_loss
+from .data.loading import load_dataset as load_dataset
+from .deployment.adoption import save_run as save_run
+from .deployment.calibration import calibrate as calibrate
+from .deployment.exporting import export as export
+from .deployment.prediction import predict as predict
+from .deployment.sharing import share as share
+from .errors import EcocError as EcocError
+from .evaluation.evaluating import evaluate as evaluate
+from .evaluation.measuring import attack as attack
+from .evaluation.measuring import certify as certify
+from .experiments.running import experiment as experiment
+from .measurement.base import Batch as Batch
+from .measurement.base import Measurement as Measurement
+from .models.architecture import Architecture as Architecture
+from .models.building import build_model as build_model
+from .models.building import code_ensemble as code_ensemble
+from .models.building import code_head as code_head
+from .models.classifier import Classifier as Classifier
+from .proofs.base import Certifier as Certifier
+from .store.loading import load as load
+from .store.results import Result as Result
+from .store.runs import Run as Run
+from .store.runs import shipped_models as shipped_models
+from .training.extend import extend as extend
+from .training.optimizers import Optimizer as Optimizer
+from .training.recipes import Recipe as Recipe
+from .training.train import train as train
+from .version import __version__ as __version__
+from .workflows import figures as figures
+from .workflows import table as table

@@ -1,0 +1,133 @@
+"""The commands that measure a run: `evaluate`, `attack` and `certify`."""
+
+from typing import Any
+
+import click
+import cloup
+
+from ecoc_keras.attacks.adaptive.attack import Level
+from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.cli import options
+from ecoc_keras.cli.options import print_result
+from ecoc_keras.cli.typed import PartNameType, SeamCommand, click_type
+from ecoc_keras.evaluation.evaluating import evaluate
+from ecoc_keras.evaluation.measuring import attack, certify
+from ecoc_keras.measurement.base import Measurement
+from ecoc_keras.progress import printable
+from ecoc_keras.proofs.base import DEFAULT_METHOD, Certifier
+from ecoc_keras.report.classes import describe_classes
+from ecoc_keras.report.table import describe, render
+
+
+@cloup.command("evaluate", cls=SeamCommand, seam=Measurement)
+@click.argument("run")
+@cloup.option_group(
+    "What to measure",
+    click.option(
+        "--only",
+        metavar="NAME,...",
+        default="",
+        help="Make only these measurements, such as pgd,weight-noise. You can name those that are listed below, any "
+        "attack, and certify.",
+    ),
+    click.option("--skip", metavar="NAME,...", default="", help="Leave out these measurements, such as cw,bsa."),
+    click.option(
+        "--sweep",
+        is_flag=True,
+        help="Also attack 100 images at three more budgets, for the figure of accuracy against the budget.",
+    ),
+    click.option(
+        "--ood",
+        metavar="DATASET",
+        help="Use this data set's images as the out-of-distribution ones, on which the model should be unsure. "
+        "Default: fashion_mnist or cifar100.",
+    ),
+    click.option("--ood-dir", metavar="DIR", help="Look for that data set in this folder. Default: --data-dir."),
+)
+@cloup.option_group(
+    "Attacks",
+    options.eps,
+    options.norm,
+    options.examples("2000. The slow attacks keep to their own smaller samples, such as 100 for cw and bsa"),
+    options.seed,
+    click.option(
+        "--effort",
+        type=click_type(Level),
+        default="standard",
+        help="Choose how hard the adaptive attack tries. With `thorough`, every image that it hasn't broken yet gets "
+        "the full search. Default: standard.",
+    ),
+    options.protocol,
+)
+@options.parallel_work
+@options.data_dir
+@options.as_json
+def evaluate_command(run: str, as_json: bool, **settings: Any) -> None:
+    """Measure a run's accuracy, robustness and probability quality.
+
+    This fills RUN's row of the table: the accuracy on clean images, the robust accuracy against the strongest attacks,
+    the certified accuracy, and the paper's own measures. Results are stored in the run and are not measured twice.
+    """
+    row = evaluate(run, **settings)
+    print_result(as_json, row, f"{render([row], quality=True)}\n\n{describe_classes(row)}".rstrip())
+
+
+@cloup.command("attack", cls=SeamCommand, seam=Perturbation)
+@click.argument("run")
+@click.argument("name", metavar="ATTACK", type=PartNameType(Perturbation))
+@cloup.option_group(
+    "Budget and sample",
+    options.eps,
+    options.norm,
+    options.examples("2000, but 100 for cw and bsa, and 200 for confident"),
+    options.seed,
+)
+@options.parallel_work
+@options.data_dir
+@options.as_json
+def attack_command(run: str, name: str, norm: str, as_json: bool, **settings: Any) -> None:
+    """Run one attack, and save the images that it finds.
+
+    ATTACK is one of the attacks that are listed below. Those from the paper have the paper's settings by default.
+    """
+    # The default norm is passed as "not given", because some attacks have no such setting and would refuse it.
+    result = attack(run, name, norm=None if norm == "linf" else norm, **settings)
+    attack_class = Perturbation.named(name)
+    warnings = attack_class.hidden_gradient_signs(result.record)
+    lines = [
+        f"{name}: {result.record['measure']} {describe(result.record)}",
+        "Settings: " + ", ".join(f"{key} {value}" for key, value in result.settings.items()),
+        *attack_class.details(result.record),
+        *warnings,
+        f"Images: {result.arrays_path}",
+    ]
+    document = result.record | {"arrays": str(result.arrays_path.absolute()), "hidden_gradients": warnings}
+    print_result(as_json, document, "\n".join(map(printable, lines)))
+
+
+@cloup.command("certify", cls=SeamCommand, seam=Certifier)
+@click.argument("run")
+@cloup.option_group(
+    "Method, budget and sample",
+    click.option(
+        "--method",
+        type=PartNameType(Certifier),
+        default=DEFAULT_METHOD,
+        help=f"Look for proofs with this method. The methods are described below. Default: {DEFAULT_METHOD}.",
+    ),
+    options.eps,
+    options.examples("all of them, but 500 for smoothing"),
+    options.seed,
+)
+@options.parallel_work
+@options.data_dir
+@options.as_json
+def certify_command(run: str, method: str, as_json: bool, **settings: Any) -> None:
+    """Prove which predictions no attack within the budget can change.
+
+    The result is the certified accuracy: the share of test images that RUN provably classifies correctly, however they
+    are changed within the budget.
+    """
+    record = certify(run, method=method, **settings).record
+    headline = f"{record['measure'].capitalize()} at eps {record['settings']['eps']:.3g}: {describe(record)}"
+    print_result(as_json, record, "\n".join([headline, *Certifier.named(method).details(record)]))

@@ -1,0 +1,157 @@
+"""The commands that show results and what the package offers: `demo`, `list`, `table` and `figures`."""
+
+from typing import Any
+
+import click
+import cloup
+
+from ecoc_keras import workflows
+from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.region import Norm
+from ecoc_keras.cli import options
+from ecoc_keras.cli.options import print_result
+from ecoc_keras.coding.criteria import Criterion
+from ecoc_keras.coding.decodings import Decoding
+from ecoc_keras.data.named.catalog import DATASETS
+from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.models.architecture import Architecture
+from ecoc_keras.models.catalog import LISTED_MODELS, find_model
+from ecoc_keras.progress import printable
+from ecoc_keras.report.formats import as_text
+from ecoc_keras.report.table import describe, render
+from ecoc_keras.seams import Seam
+from ecoc_keras.settings import without_none
+from ecoc_keras.store.runs import SHIPPED, describe_run, run_folders, shipped_models
+from ecoc_keras.training.recipes import Recipe
+
+_LIST_FOOTNOTES = {
+    "models": [
+        "The number in a name is the length of the code, so tanh64 and tanhens128 work too.",
+        "Without a number, the length is chosen to suit the number of classes.",
+    ],
+    "datasets": [
+        "You can also give a folder of images, an .npz file, a CSV file, or the name of any image classification",
+        "data set in tensorflow-datasets.",
+    ],
+}
+
+
+@cloup.command("demo")
+@click.option(
+    "--out", metavar="DIR", default="ecoc-demo", help="Save the run and its figures in this folder. Default: ecoc-demo."
+)
+@options.as_json
+def demo_command(out: str, as_json: bool) -> None:
+    """Train, attack and draw a small model, in about two minutes.
+
+    The demo uses a sample of MNIST that ships with the package, so it works offline.
+    """
+    row, paths = workflows.demo(out)
+    text = (
+        f"{render([row])}\n\n"
+        f"Accuracy under the paper's attack (PGD):     {describe(row['pgd'])}\n"
+        f"Robust accuracy, under the strongest attack: {describe(row['robust'])}\n"
+        f"The pictures are in {printable(str(paths[0].parent.absolute()))}"
+    )
+    print_result(as_json, {**row, "figures": [str(path) for path in paths]}, text)
+
+
+@cloup.command("list")
+@options.as_json
+def list_command(as_json: bool) -> None:
+    """List the models, recipes, data sets, attacks and runs.
+
+    These are the names that the other commands accept. The list also has the architectures, activations and losses.
+    """
+    sections = {
+        "models": {name: find_model(name).description for name in LISTED_MODELS},
+        "recipes": _descriptions(Recipe),
+        "architectures": _descriptions(Architecture),
+        "activations": _descriptions(Decoding),
+        "losses": _descriptions(Criterion),
+        "datasets": {name: dataset.description for name, dataset in DATASETS.items()},
+        "attacks": _descriptions(Perturbation),
+        "shipped": {name: describe_run(SHIPPED / name) for name in shipped_models()},
+        "runs": {str(folder): describe_run(folder) for folder in run_folders()},
+    }
+    tables = []
+    for title, entries in sections.items():
+        rows = [[[name], [description]] for name, description in entries.items()]
+        tables.append(as_text([[[title], [""]], *rows], _LIST_FOOTNOTES.get(title, ())))
+    print_result(as_json, sections, "\n\n".join(tables))
+
+
+def _descriptions(seam: type[Seam]) -> dict[str, str]:
+    return {name: part.description for name, part in seam.known().items()}
+
+
+@cloup.command("table")
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@cloup.option_group("Which results to show", options.eps, options.norm, options.protocol)
+@cloup.option_group(
+    "Layout",
+    options.table_format,
+    click.option(
+        "--compact/--detailed",
+        default=None,
+        help="Give each run one line, or add lines with confidence intervals and sample sizes. Default: compact for "
+        "markdown and latex, otherwise detailed.",
+    ),
+    click.option("--quality", is_flag=True, help="Add a table of how well the probabilities can be trusted."),
+    click.option("--published", is_flag=True, help="Add the MNIST results that the paper's authors published."),
+)
+@options.as_json
+def table_command(
+    runs: tuple[str, ...],
+    table_format: str,
+    eps: float | None,
+    norm: Norm,
+    protocol: Protocol,
+    as_json: bool,
+    **layout: Any,
+) -> None:
+    """Print the stored results of runs as a table.
+
+    Nothing is measured. Without a RUN, the table has all runs under runs/, or the shipped models if there are none.
+    """
+    rows = workflows.rows(runs, eps=eps, norm=norm, protocol=protocol)
+    print_result(as_json, rows, render(rows, table_format, **layout))
+
+
+@cloup.command("figures")
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@cloup.option_group(
+    "What to draw",
+    click.option(
+        "--only", metavar="NAME,...", help="Draw only these figures, such as confusion,reliability. Default: all."
+    ),
+    click.option("--out", metavar="DIR", default="figures", help="Save the files in this folder. Default: figures."),
+    click.option(
+        "--captions/--no-captions",
+        default=True,
+        help="Put a caption in each figure. Turn this off for a paper that has its own captions. Default: on.",
+    ),
+)
+@cloup.option_group(
+    "Attacks for the figures",
+    options.examples("as many as a stored PGD result has, otherwise 2000"),
+    click.option(
+        "--sweep/--no-sweep",
+        default=True,
+        help="Attack 100 images at each budget that the curve of accuracy still lacks. Default: on.",
+    ),
+)
+@options.parallel_work
+@options.data_dir
+@options.as_json
+def figures_command(runs: tuple[str, ...], only: str | None, as_json: bool, **settings: Any) -> None:
+    """Draw figures of runs, as PNG and PDF files.
+
+    Without a RUN, this draws all runs under runs/, or the shipped TanhEns16 if there are none. Several runs are also
+    drawn together on shared axes.
+
+    Some figures need attacks. Those that aren't stored yet are run, which can take minutes. Use --only to avoid that.
+    """
+    settings["only"] = (only or "").lower().replace(",", " ").split() or None
+    paths = [str(path) for path in workflows.figures(runs, **without_none(settings))]
+    print_result(as_json, {"figures": paths}, "\n".join(map(printable, paths)))
