@@ -1,4 +1,4 @@
-"""Whatever the package imports gets installed, by `pip install` and by the line for JAX in the docs."""
+"""Every library that the package imports is installed by `pip install`, and by the manual's command for JAX."""
 
 import ast
 import configparser
@@ -7,15 +7,18 @@ import sys
 
 from support import ROOT
 
+# These libraries are installed under another name than they are imported by.
 DISTRIBUTIONS = {"PIL": "pillow", "distributed": "dask"}
 TENSORFLOW_ONLY = {"tensorflow", "tensorflow-datasets", "importlib-resources", "cleverhans", "setuptools"}
 
 
 def names_in(requirements):
+    """Return the normalised names in a list of requirements, without versions or extras."""
     return {name.lower().replace("_", "-") for name in re.findall(r'(?<!\S)"?([\w-]+)', requirements)}
 
 
 def imported():
+    """Return the libraries that the package imports, by a statement or by `import_module`."""
     modules = set()
     for path in (ROOT / "ecoc_keras").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -30,14 +33,14 @@ def imported():
 
 
 def declared():
-    """The requirements of every installation, and those of the extras that users install."""
+    """Return the libraries that are always installed, and those that the extras for users add."""
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    extras = " ".join(value for name, value in config["options.extras_require"].items() if name != "test")
+    extras = " ".join(value for name, value in config["options.extras_require"].items() if name not in ("test", "docs"))
     return names_in(config["options"]["install_requires"]), names_in(extras)
 
 
-def test_both_kinds_of_import_are_found():
+def test_the_search_finds_import_statements_and_calls_of_import_module():
     assert {"h5py", "requests", "safetensors", "pillow"} <= imported()
 
 
@@ -47,6 +50,8 @@ def test_every_imported_package_is_declared():
     assert imported() - required - optional == {"jax"}
 
 
-def test_the_line_for_jax_installs_all_that_is_not_for_tensorflow():
-    [line] = re.findall(r'pip install ("jax.*)', (ROOT / "docs/parallel.md").read_text(encoding="utf-8"))
-    assert declared()[0] - names_in(line) == TENSORFLOW_ONLY
+def test_the_manuals_command_for_jax_leaves_out_only_what_tensorflow_needs():
+    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
+    [line] = re.findall(r'pip install ("jax.*)', manual)
+    required, _ = declared()
+    assert required - names_in(line) == TENSORFLOW_ONLY

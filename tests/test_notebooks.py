@@ -1,3 +1,5 @@
+"""The notebooks still run, and the outputs that are saved in them are current."""
+
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell
@@ -6,30 +8,37 @@ import ecoc_keras
 from kept import kept_runs
 from run_notebooks import NOTEBOOKS, executed
 
-# For each notebook: smaller parameters, and what must be true once it has run.
+# For each notebook, this has a line that makes its work smaller, and assertions that must hold once it has run.
 REDUCED = {
     "1-tables": (
         "DATA, EXAMPLES = 'mnist-sample', 4",
-        "assert row['benign']['accuracy'] > 0.98 and row['robust']['accuracy'] <= 0.25 < row['random']['accuracy']",
+        [
+            "row['benign']['accuracy'] > 0.98",
+            "row['robust']['accuracy'] <= 0.25",
+            "row['random']['accuracy'] > 0.25",
+        ],
     ),
-    "2-figures": ("OTHERS = []", "import sys; assert len(drawn) == 8 and 'tensorflow' not in sys.modules"),
+    "2-figures": ("OTHERS = []", ["len(drawn) == 8", "'tensorflow' not in sys.modules"]),
     "3-robustness": (
         "EXAMPLES = 6",
-        "assert adaptive.accuracy < 0.5 < proved.accuracy <= survived.accuracy",
+        ["adaptive.accuracy < 0.5", "0.5 < proved.accuracy <= survived.accuracy"],
     ),
     "4-your-own-photos": (
         "ARCHITECTURE, EPOCHS, EXAMPLES = 'compact', 2, 4",
-        "assert row['benign']['accuracy'] > 0.9 and 0 < declined <= 0.8 and exported.path.exists()",
+        ["row['benign']['accuracy'] > 0.9", "0 < declined <= 0.8", "exported.path.exists()"],
     ),
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_notebooks_run_at_reduced_size(path):
-    notebook, (parameters, check) = nbformat.read(path, 4), REDUCED[path.stem]
+    notebook = nbformat.read(path, 4)
+    parameters, facts = REDUCED[path.stem]
     [position] = [index for index, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", ())]
     notebook.cells.insert(position + 1, new_code_cell(parameters))
-    notebook.cells.append(new_code_cell(f"{check}; print('checked')"))
+    lines = ["import sys", *(f"assert {fact}" for fact in facts), "print('checked')"]
+    notebook.cells.append(new_code_cell("\n".join(lines)))
     assert executed(notebook).cells[-1].outputs[0].text == "checked\n"
 
 
@@ -41,12 +50,13 @@ def test_the_notebooks_are_saved_as_run_from_top_to_bottom():
         assert cells[-1].outputs
 
 
+@pytest.mark.slow
 def test_the_saved_tables_are_the_current_ones():
     outputs = [output for cell in nbformat.read(NOTEBOOKS[0], 4).cells for output in cell.get("outputs", ())]
     mnist, by_scripts, cifar10 = (output.data["text/markdown"] for output in outputs[:3])
     runs = kept_runs()
-    assert (mnist, by_scripts, cifar10) == (
-        ecoc_keras.table(list(runs.values()), "markdown", published=True).split("\n\n", 2)[2],
-        ecoc_keras.table("mnist-tanhens16-released", "markdown", protocol="released"),
-        ecoc_keras.table([runs[name] for name in runs if name.startswith("cifar10")], "markdown"),
-    ), "run python results/scripts/run_notebooks.py"
+    cifar10_runs = [runs[name] for name in runs if name.startswith("cifar10")]
+    remedy = "run python results/scripts/run_notebooks.py"
+    assert mnist == ecoc_keras.table(list(runs.values()), "markdown", published=True).split("\n\n", 2)[2], remedy
+    assert by_scripts == ecoc_keras.table("mnist-tanhens16-released", "markdown", protocol="released"), remedy
+    assert cifar10 == ecoc_keras.table(cifar10_runs, "markdown"), remedy

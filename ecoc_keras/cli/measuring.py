@@ -45,7 +45,7 @@ from ecoc_keras.report.table import describe, render
     click.option("--ood-dir", metavar="DIR", help="Look for that data set in this folder. Default: --data-dir."),
 )
 @cloup.option_group(
-    "Attacks",
+    "Budget, sample and effort",
     options.eps,
     options.norm,
     options.examples("2000. The slow attacks keep to their own smaller samples, such as 100 for cw and bsa"),

@@ -34,7 +34,7 @@ class HelpGroup(Enum):
     AUGMENTATION = "Augmentation", "These are random changes to the training images. The recipe supplies the defaults."
     ROBUSTNESS = (
         "Robustness",
-        "The options from --training-eps on are for the adversarial and certified recipes, which supply their defaults.",
+        "All but the first two options are for the adversarial and certified recipes, which supply their defaults.",
     )
     PARALLEL = "Parallel work", ""
 
@@ -260,7 +260,7 @@ class ModelOptions(TypedDict, total=False):
         Share | None,
         Help(
             HelpGroup.AUGMENTATION,
-            "Mix a random other training image into each image, with this weight from 0 to 1.",
+            "Mix another, randomly chosen training image into each image, with this weight from 0 to 1.",
             "SHARE",
         ),
     ]
