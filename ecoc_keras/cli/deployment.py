@@ -130,8 +130,13 @@ def calibrate_command(run: str, dataset: str | None, as_json: bool, **settings: 
         say(f"The run is calibrated, but its results on the test images were not measured again. {error}")
     row = summarise(subject)
 
-    document = {"run": str(calibrated.path), "calibration": calibration.to_json()}
-    document |= {name: row.get(name) for name in ("decoder", "benign", "paper_decoder")}  # type: ignore[misc]
+    document = {
+        "run": str(calibrated.path),
+        "calibration": calibration.to_json(),
+        "decoder": row["decoder"],
+        "benign": row["benign"],
+        "paper_decoder": row["paper_decoder"],
+    }
     headline = f"Calibrated {printable(str(calibrated.path))} on {calibration.examples:,} images."
     grid, legend = quality_table([row], False)
     print_result(as_json, document, f"{headline}\n\n{as_text(grid, [*legend, *caveats(calibrated)])}")
