@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
+from pydantic import with_config
+
 from ecoc_keras.backend import Model
 from ecoc_keras.coding.codes import CodeLike
 from ecoc_keras.coding.criteria import Criterion
@@ -349,6 +351,7 @@ class ModelOptions(TypedDict, total=False):
     ]
 
 
+@with_config(extra="forbid")  # Pydantic would otherwise drop a misspelt option without a word.
 class TrainOptions(ModelOptions, DataOptions, PlaceOptions, total=False):
     """All keyword arguments of `train`. A value of None means the same as leaving the option out."""
 

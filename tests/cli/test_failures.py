@@ -7,6 +7,7 @@ import subprocess
 import psutil
 import pytest
 
+import ecoc_keras
 from support import COMMAND, python, wait_for
 
 # Each of these maps a wrong command to words that its error must contain.
@@ -65,6 +66,11 @@ def test_a_command_line_that_cannot_be_parsed_gets_one_line_and_status_2(cli, co
 @pytest.mark.parametrize("command", BAD_INPUT)
 def test_bad_input_gets_one_line_and_status_1(cli, command):
     assert_one_line(cli(*command.split(), status=1), BAD_INPUT[command])
+
+
+def test_a_misspelt_option_is_refused_in_python_as_on_the_command_line(bars):
+    with pytest.raises(ecoc_keras.EcocError, match=r"no setting 'epoch'\. It takes: .*epochs"):
+        ecoc_keras.train(bars, "tanh16", epoch=1)
 
 
 @pytest.mark.slow
