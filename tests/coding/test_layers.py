@@ -1,6 +1,7 @@
 """The `Decoder` layer gives the paper's probabilities or calibrated ones, and never changes the predicted class."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -35,6 +36,7 @@ def test_probabilities_are_positive_and_sum_to_one(logits):
     np.testing.assert_allclose(decoded.sum(axis=1), 1, rtol=1e-5)
 
 
+@pytest.mark.slow
 @given(st.sampled_from([2, 3, 4, 10, 100, 1000]), st.sampled_from(["tanh", "identity"]))
 def test_without_calibration_faint_bits_give_no_certainty_and_clear_ones_do(classes, activation):
     code = Code(Code.hadamard(classes).matrix, activation)

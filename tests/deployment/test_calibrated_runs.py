@@ -81,7 +81,7 @@ def test_the_row_has_both_decoders_and_every_class(pair_run, cli):
     )
     assert row["benign"]["log_loss"] < row["paper_decoder"]["log_loss"] / 2
     assert row["confusion"]["counts"] == metrics.confusion_matrix(test.labels, own.argmax(axis=1)).tolist()
-    precision, recall, *_ = metrics.precision_recall_fscore_support(test.labels, own.argmax(axis=1))
+    precision, recall, *_ = metrics.precision_recall_fscore_support(test.labels, own.argmax(axis=1), average=None)
     assert [each["precision"] for each in row["classes"].values()] == precision.tolist()
     assert [each["accuracy"] for each in row["classes"].values()] == recall.tolist()
     lines = [line.split()[:2] for line in cli("table", pair_run, "--quality").out.splitlines()]

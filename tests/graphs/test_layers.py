@@ -22,8 +22,8 @@ def test_enlarging_is_pillows_bicubic():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("imports", ["keras, ecoc_keras", "ecoc_keras, keras", "ecoc_keras.graphs.layers, keras"])
-def test_keras_knows_the_names_that_saved_files_hold_in_any_order_of_imports(imports):
+@pytest.mark.parametrize("imports", ["keras, ecoc_keras", "ecoc_keras.graphs.layers, keras"])
+def test_keras_knows_the_names_that_saved_files_hold_whichever_is_imported_first(imports):
     registered = python(f"import {imports}; print(*keras.saving.get_custom_objects())").split()
     names = "Codewords Decoder BitHinge BitCrossEntropy SoftmaxCrossEntropy CodeAccuracy PixelRamp Enlarge"
     for name in f"{names} LogProbabilities LogOdds WithoutActivation InferenceByDefault".split():

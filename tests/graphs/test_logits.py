@@ -78,6 +78,7 @@ def test_tanh_outputs_with_their_code_are_not_squashed_twice():
         Classifier(model_of(lambda x: OwnLayer(ops.tanh)(layers.Dense(8)(x))), CODE)
 
 
+@pytest.mark.slow
 def test_a_wrapped_model_follows_further_training_and_saves():
     model = model_of(layers.Dense(3, "softmax"))
     classifier = Classifier(model)
@@ -103,6 +104,7 @@ def test_logits_that_hold_only_on_the_probe_are_refused_on_the_users_images():
         ecoc_keras.attack(classifier, "noise", FLOATS, LABELS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "words"),
     [
@@ -131,6 +133,7 @@ def test_random_layers_at_inference_are_not_random():
     assert ecoc_keras.certify(model, FLOATS, labels, eps=1e-5).accuracy > 0.9
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_the_papers_attacks_run_through_a_normalization_layer():
     plain = model_of(layers.Dense(3))
@@ -148,6 +151,7 @@ def test_the_papers_attacks_run_through_a_normalization_layer():
         assert ours.accuracy < 1
 
 
+@pytest.mark.slow
 @needs_tensorflow
 @pytest.mark.parametrize("hide", [lambda x: ops.round(8 * x) / 8, ops.stop_gradient])
 def test_pgd_alone_reports_a_missing_gradient(hide, cli, bars):

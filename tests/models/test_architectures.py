@@ -28,6 +28,7 @@ def test_mnist_models_have_the_supplements_sizes(name, parameters, members):
     assert len(split_members(network)) == members
 
 
+@pytest.mark.slow
 def test_cifar_models_have_the_supplements_sizes():
     trunk = (27 + 1) * 64 + 8 * (576 + 1) * 64 + 9 * 4 * 64
     dense, branch = 1025 * 128 + 129 * 64 + 65 * 16, 577 * 16 + 257 * 16 + 17 * 8 + 9

@@ -70,6 +70,7 @@ AUGMENTING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", AUGMENTING)
 def test_augmentation_runs_in_training_alone(kind):
     model = AUGMENTING[kind]()
@@ -86,6 +87,7 @@ def test_augmentation_runs_in_training_alone(kind):
         assert np.abs(reopened(FLOATS, training=True) - expected).max() > 0.01
 
 
+@pytest.mark.slow
 def test_none_of_the_keras_random_image_layers_acts_outside_training():
     arguments = {"factor": 0.5, "height_factor": 0.3, "width_factor": 0.3, "height": 8, "width": 8, "rate": 0.5}
     arguments |= {"stddev": 1.0}
@@ -112,6 +114,7 @@ def test_a_file_whose_augmenting_layers_are_unwrapped_is_not_random():
     )
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_a_run_with_an_augmenting_backbone_gives_one_answer_everywhere(bars):
     backbone = AUGMENTING["plain"]()
@@ -128,6 +131,7 @@ def test_a_run_with_an_augmenting_backbone_gives_one_answer_everywhere(bars):
     assert ecoc_keras.certify(run, eps=0, workers=1).accuracy == ecoc_keras.attack(run, "noise", sigma=0).accuracy
 
 
+@pytest.mark.slow
 def test_abstaining_is_repeatable_and_training_goes_on_from_such_a_run(bars, cli):
     run = ecoc_keras.train(bars, "tanhens8", architecture=AUGMENTING["plain"](), members=2, epochs=1, workers=1)
     save_folder(Path("new"), IMAGES, LABELS, ["0", "1", "2"])

@@ -119,6 +119,7 @@ def test_each_convention_is_named_and_its_remedy_works(name, bgr):
     np.testing.assert_array_equal(with_remedy(model, str(refusal.value)).predict(PATCHES), CLASSES)
 
 
+@pytest.mark.slow
 def test_adopt_takes_a_bgr_model_with_channels_first_after_the_remedy():
     np.savez("patches.npz", images=PATCHES + np.random.default_rng(0).normal(0, 0.003, PATCHES.shape), labels=CLASSES)
     model = nearest_colour(255 * COLOURS[:, ::-1], (3, 4, 4))

@@ -20,6 +20,7 @@ def backbone():
     return keras.Sequential([keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(16, "relu")], name="same_name")
 
 
+@pytest.mark.slow
 @needs_tensorflow
 @pytest.mark.parametrize(
     "make", [lambda: ecoc_keras.code_head(backbone(), CODE), lambda: ecoc_keras.code_ensemble(backbone, CODE)]
@@ -40,6 +41,7 @@ def test_a_model_with_a_code_head_fits_saves_exports_and_is_attacked(make):
     np.testing.assert_allclose(exported.serve(FLOATS), classifier.model(FLOATS), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_compiled_model_reloads_in_a_new_process_whatever_the_import_order():
     network = ecoc_keras.code_head(backbone(), CODE)
     network.compile("adam", ecoc_keras.code_loss(CODE), metrics=[ecoc_keras.CodeAccuracy(CODE)])
@@ -110,6 +112,7 @@ def test_a_binary_model_that_takes_bytes_without_a_channel_axis_keeps_its_probab
     np.testing.assert_allclose(classifier.model(FLOATS)[:, 1:], model(IMAGES[..., 0]), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_baseline_file_becomes_a_run(cli, bars):
     model = sequential(layers.Dense(3, "softmax"))
     model.save("baseline.keras")

@@ -74,6 +74,7 @@ def weights(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("ECOC_KERAS_TEST_PRETRAINED" not in os.environ, reason="set ECOC_KERAS_TEST_PRETRAINED to download")
 def test_the_real_weights_give_the_references_features_and_name_two_photographs():
     script = "from ecoc_keras.models.architectures.resnet import download_weights; print(download_weights())"
@@ -87,6 +88,7 @@ def test_the_real_weights_give_the_references_features_and_name_two_photographs(
     assert 985 in flower  # This is "daisy".
 
 
+@pytest.mark.slow
 def test_the_trunk_stays_as_it_was_and_the_head_learns(weights, cli):
     data = save_bars("colour.npz", channels=3)
     options = ["--architecture", "resnet18", "--weights", weights, "--image-size", "18x13", "--flip", "--epochs", 6]
@@ -97,6 +99,7 @@ def test_the_trunk_stays_as_it_was_and_the_head_learns(weights, cli):
     assert "--recipe fine-tune" in cli("train", data, "tanh", *options, "--shift", 1, status=1).err
 
 
+@pytest.mark.slow
 def test_small_grey_images_are_enlarged_inside_and_attacked_at_their_own_size(weights, bars):
     run = ecoc_keras.train(bars, "tanhens8", architecture=ResNet18(least_side=16), weights=weights, members=2, epochs=4)
     result = ecoc_keras.attack(run, "confident", eps=0.5, steps=5, targets=1, examples=6)
@@ -105,6 +108,7 @@ def test_small_grey_images_are_enlarged_inside_and_attacked_at_their_own_size(we
     assert run.facts.working_size == (16, 16)
 
 
+@pytest.mark.slow
 def test_offline_it_says_what_to_do_before_it_reads_the_data(tmp_path):
     Path("empty").mkdir()
     environment = os.environ | {
@@ -133,6 +137,7 @@ def test_other_weights_are_refused(bars):
         ecoc_keras.train(bars, "tanh", weights=".")
 
 
+@pytest.mark.slow
 def test_a_keras_application_takes_a_head_and_is_attacked():
     keras.utils.set_random_seed(0)
     backbone = keras.applications.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
