@@ -1,4 +1,8 @@
-"""What the searches share: a loop on the device that keeps each example's best point, and drops the settled ones."""
+"""The compiled loop that our searches share, so that a search such as APGD has to define only its update rule.
+
+The loop runs on the device. It keeps each example's best point, and drops the examples that are clearly misclassified.
+A point is an image of the region that is being searched.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,106 +12,180 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ecoc_keras import backend
-from ecoc_keras.attacks.losses import Loss, Reading, reader
+from ecoc_keras.attacks.losses import BypassingLoss, Loss, LossOutputs
 from ecoc_keras.attacks.region import Region, per_example
 from ecoc_keras.backend import Tensor, ops
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
-State = dict[str, Tensor]  # a row for each example
+type State = dict[str, Tensor]
+# An update rule takes one step of a search, and returns the entries of the state that change.
+type UpdateRule = Callable[[Iteration], State]
 
 
 class Goal(NamedTuple):
-    """What to climb: a loss, each example's one-hot true class and mask of classes to aim at, and how to count bits."""
+    """What a search maximises: a loss from `losses`, and the arguments that the loss takes besides the logits."""
 
     loss: Loss
-    true: np.ndarray
-    aims: np.ndarray
+    true_classes: np.ndarray
+    targets: np.ndarray
     counting: int
 
     def take(self, rows: np.ndarray) -> Goal:
-        return self._replace(true=self.true[rows], aims=self.aims[rows])
+        """Return the goal of only these examples."""
+        return self._replace(true_classes=self.true_classes[rows], targets=self.targets[rows])
+
+
+class LossValues(NamedTuple):
+    """A loss, evaluated at one point for each example.
+
+    Attributes:
+        loss: The value that the search maximises. Values of different losses can't be compared.
+        merit: How well the point fools the real decoder. It is negative if the model is still right, and otherwise
+            0 or more. For most losses it is the best wrong class's score minus that of the true class.
+        is_done: Whether the model is fooled so clearly that rounding can't undo it, so that the search can stop.
+        gradient: The gradient of `loss` with respect to the pixels, if it was asked for.
+    """
+
+    loss: Tensor
+    merit: Tensor
+    is_done: Tensor
+    gradient: Tensor = None
 
 
 @dataclass
-class Best:
-    """Each example's best point so far: any that fooled the model beats all that didn't."""
+class BestPoints:
+    """Each example's best point so far, with its loss and merit.
+
+    A point that fools the model beats any that doesn't. Two that fool it are compared by merit, and others by loss.
+    """
 
     points: np.ndarray
-    value: np.ndarray
+    loss: np.ndarray
     merit: np.ndarray
 
     @classmethod
-    def starting_at(cls, points: np.ndarray) -> Best:
+    def starting_at(cls, points: np.ndarray) -> BestPoints:
+        """Hold these points until any other is offered."""
         return cls(points.copy(), *np.full((2, len(points)), -np.inf, np.float32))
 
-    def offer(self, rows: np.ndarray, points: np.ndarray, value: np.ndarray, merit: np.ndarray) -> None:
-        better = _is_better(np, value, merit, self.value[rows], self.merit[rows])
+    def offer(self, rows: np.ndarray, points: np.ndarray, loss: np.ndarray, merit: np.ndarray) -> None:
+        """Take a new point for each of the examples `rows`, and keep those that beat the example's best."""
+        better = _is_better(np, loss, merit, self.loss[rows], self.merit[rows])
         rows = rows[better]
-        self.points[rows], self.value[rows], self.merit[rows] = points[better], value[better], merit[better]
-
-
-def _is_better(xp: Any, value: Tensor, merit: Tensor, old_value: Tensor, old_merit: Tensor) -> Tensor:
-    return xp.where((merit >= 0) | (old_merit >= 0), merit > old_merit, value > old_value)
+        self.points[rows], self.loss[rows], self.merit[rows] = points[better], loss[better], merit[better]
 
 
 @dataclass(frozen=True)
-class Turn:
-    """One step of a search, as its rule sees it. `plan` has that step's row of each array that all examples share."""
+class Iteration:
+    """What an update rule is given for one step.
+
+    Attributes:
+        index: The number of this step, from 0.
+        scheduled: This step's entry of each array in the search's schedule, such as a step size.
+        region: The images that are allowed.
+        state: The search's own tensors, each with a row for each example.
+        evaluate: Evaluates the loss at some points, and keeps those that are the best so far. Call it exactly once.
+    """
 
     index: Tensor
-    plan: State
+    scheduled: State
     region: Region
     state: State
-    read: Callable[[Tensor], Reading]  # call it once
+    evaluate: Callable[[Tensor], LossValues]
 
 
-# Returns the entries of the state that change.
-Rule = Callable[[Turn], State]
+def run_search(
+    classifier: Classifier,
+    rule: UpdateRule,
+    goal: Goal,
+    region: Region,
+    state: State,
+    schedule: State,
+    *,
+    gradient: bool,
+) -> BestPoints:
+    """Apply an update rule step after step, and return the best point that it evaluated for each example.
+
+    Args:
+        state: The rule's first state, as arrays with a row for each example. "point" holds the starting images.
+        schedule: Arrays with an entry for each step, which all examples share. Their length is the number of steps.
+        gradient: Whether the rule needs the loss's gradient.
+    """
+    loop = classifier.kept(_loop_compiler(rule, goal.loss, region.norm, gradient))
+    start = BestPoints.starting_at(state["point"])
+    # Whatever has a row for each example goes into the state, so that the loop drops finished examples from it too.
+    state = state | {"best_points": start.points, "best_loss": start.loss, "best_merit": start.merit}
+    state |= {"centre": region.centre, "lower": region.lower, "upper": region.upper}
+    state |= {"true_classes": goal.true_classes, "targets": goal.targets}
+    shared = schedule | {"eps": np.float32(region.eps), "counting": np.int32(goal.counting)}
+    steps = len(next(iter(schedule.values())))
+    return BestPoints(*loop(state, shared, steps, ("best_points", "best_loss", "best_merit")))
+
+
+def evaluate_once(classifier: Classifier, goal: Goal, points: np.ndarray) -> LossValues:
+    """Return the goal's loss and its gradient at these points as NumPy arrays, outside any search loop."""
+    evaluate = classifier.kept(_loss_compiler(goal.loss))
+    return LossValues(*evaluate(points, goal.true_classes, goal.targets, np.int32(goal.counting)))
+
+
+# `Classifier.kept` recognises what it has compiled by the function that compiles it. So these two are cached, and
+# return the very same function for the same arguments.
 
 
 @cache
-def _compiler(rule: Rule, loss: Loss, norm: str, gradient: bool) -> Callable[[Classifier], Any]:
+def _loss_compiler(loss: Loss) -> Callable[[Classifier], Callable[..., list[np.ndarray]]]:
+    def compile_for(classifier: Classifier) -> Callable[..., list[np.ndarray]]:
+        return backend.compile_batched(_loss_of_images(classifier, loss, gradient=True), classifier.network)
+
+    return compile_for
+
+
+@cache
+def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> Callable[[Classifier], Any]:
     def compile_for(classifier: Classifier) -> Any:
-        read_at = reader(classifier, loss, gradient=gradient)
+        loss_at = _loss_of_images(classifier, loss, gradient=gradient)
 
         def step(index: Tensor, state: State, shared: State) -> State:
-            kept: State = {}
+            best: State = {}
 
-            def read(points: Tensor) -> Reading:
-                found = read_at(points, state["true"], state["aims"], shared["counting"])
-                better = _is_better(ops, found.value, found.merit, state["best_value"], state["best_merit"])
+            def evaluate(points: Tensor) -> LossValues:
+                found = loss_at(points, state["true_classes"], state["targets"], shared["counting"])
+                better = _is_better(ops, found.loss, found.merit, state["best_loss"], state["best_merit"])
                 better &= ~state["done"]
-                kept["best_points"] = ops.where(per_example(better), points, state["best_points"])
-                kept["best_value"] = ops.where(better, found.value, state["best_value"])
-                kept["best_merit"] = ops.where(better, found.merit, state["best_merit"])
-                kept["done"] = state["done"] | found.settled
+                best["best_points"] = ops.where(per_example(better), points, state["best_points"])
+                best["best_loss"] = ops.where(better, found.loss, state["best_loss"])
+                best["best_merit"] = ops.where(better, found.merit, state["best_merit"])
+                best["done"] = state["done"] | found.is_done
                 return found
 
             region = Region(state["centre"], state["lower"], state["upper"], norm, shared["eps"])
-            plan = {name: ops.take(rows, index, axis=0) for name, rows in shared.items() if len(rows.shape)}
-            return state | rule(Turn(index, plan, region, state, read)) | kept
+            scheduled = {name: ops.take(array, index, axis=0) for name, array in shared.items() if len(array.shape)}
+            changes = rule(Iteration(index, scheduled, region, state, evaluate))
+            return state | changes | best
 
         return backend.search_loop(step, classifier.network)
 
     return compile_for
 
 
-def search(
-    classifier: Classifier, rule: Rule, goal: Goal, region: Region, state: State, plan: State, *, gradient: bool
-) -> Best:
-    """Take a step for each row of the arrays in `plan`. `state` has at least the first `point`."""
-    loop = classifier.kept(_compiler(rule, goal.loss, region.norm, gradient))
-    start = Best.starting_at(state["point"])
-    state = state | {"best_points": start.points, "best_value": start.value, "best_merit": start.merit}
-    state |= {
-        "centre": region.centre,
-        "lower": region.lower,
-        "upper": region.upper,
-        "true": goal.true,
-        "aims": goal.aims,
-    }
-    shared = plan | {"eps": np.float32(region.eps), "counting": np.int32(goal.counting)}
-    steps = len(next(iter(plan.values())))
-    return Best(*loop(state, shared, steps, ("best_points", "best_value", "best_merit")))
+def _loss_of_images(classifier: Classifier, loss: Loss, *, gradient: bool) -> Callable[..., LossValues]:
+    """Return a function of (points, true_classes, targets, counting) that runs the network and then the loss."""
+    from ecoc_keras.graphs.activation_swaps import bypassed, quick_elu
+
+    leaking_layers = classifier.hidden_dense_layers if isinstance(loss, BypassingLoss) else []
+
+    def loss_at(points: Tensor, *arguments: Tensor) -> LossValues:
+        def outputs(images: Tensor) -> LossOutputs:
+            return loss(classifier.code, classifier.logits(images), *arguments)
+
+        with quick_elu(classifier.network), bypassed(leaking_layers):
+            return LossValues(*(backend.with_gradient(outputs, points) if gradient else outputs(points)))
+
+    return loss_at
+
+
+def _is_better(xp: Any, loss: Tensor, merit: Tensor, old_loss: Tensor, old_merit: Tensor) -> Tensor:
+    """Compare points by merit if either fools the model, and otherwise by loss. `xp` is NumPy or `keras.ops`."""
+    return xp.where((merit >= 0) | (old_merit >= 0), merit > old_merit, loss > old_loss)

@@ -1,4 +1,4 @@
-"""Adversarial images from other tools: in a file, or from a function."""
+"""Attacks by other tools, whose adversarial images reach us in a file or from a Python function."""
 
 import hashlib
 from collections.abc import Callable
@@ -18,85 +18,113 @@ from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store.results import Arrays, Key
 
-_ORDER = "The indices count the test images as ecoc_keras.load_dataset(...).test orders them."
+_ABOUT_INDICES = "An index is an image's position in ecoc_keras.load_dataset(...).test."
 
 
-def _unit_range(images: np.ndarray) -> np.ndarray:
-    """Attacks overshoot, so values outside [0, 1] are clipped later, unless they are plainly 0 to 255."""
-    finite = images[np.isfinite(images)]
-    as_bytes = images.dtype == np.uint8 or (finite.size and np.quantile(finite, 0.99) > 16)
-    return images.astype(np.float32) / np.float32(255 if as_bytes and finite.max() > 1 else 1)
-
-
-class _Foreign(Attack):
-    """Notes how often the other tool left the budget, which usually means a mix-up of scales or examples."""
+class _ExternalAttack(Attack):
+    """Also counts the images that left the budget, which usually means that pixel scales or examples were mixed up."""
 
     def judge(self, batch: Batch, candidates: Any) -> Arrays:
-        verdict = super().judge(batch, candidates)
+        outcomes = super().judge(batch, candidates)
         valid = np.clip(np.nan_to_num(np.asarray(candidates, np.float32)), 0, 1)
-        return verdict | {"clipped": np.abs(self.allowed(batch, valid) - valid).max(axis=(1, 2, 3)) > 1 / 255}
+        excess = np.abs(self.clip_to_budget(batch, valid) - valid).max(axis=(1, 2, 3))
+        return outcomes | {"clipped": excess > 1 / 255}
 
     def summarise(self, outcomes: Arrays) -> Summary:
         return super().summarise(outcomes) | {"clipped": int(outcomes["clipped"].sum())}
 
     @classmethod
     def details(cls, record: Summary) -> list[str]:
-        clipped = f"{record['clipped']:,} of the images were outside the budget, and were clipped to it. {_ORDER}"
-        return [*([clipped] if record["clipped"] else []), *super().details(record)]
+        lines = super().details(record)
+        if count := record["clipped"]:
+            return [
+                f"{count:,} of the images were outside the budget, and were clipped to it. {_ABOUT_INDICES}",
+                *lines,
+            ]
+        return lines
 
 
-class Submitted(_Foreign):
+class FileAttack(_ExternalAttack):
+    """Judges the adversarial images in an .npz file.
+
+    The file holds the `adversarial` images and their `indices` in the test set. If it also holds the clean `images` or
+    their `labels`, those are checked against the test set.
+    """
+
     name = "submitted"
     description = "your own adversarial images, from any tool"
     batch_size = 1000
 
     from_: PathLike = Field(
-        alias="from", exclude=True, description="An .npz with `adversarial` images and their test `indices`."
+        alias="from", exclude=True, description="An .npz file with `adversarial` images and their test `indices`."
     )
 
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
+        """Read and check the file. Its indices are the sample, and its images travel with them as `extra`."""
         path = Path(self.from_).expanduser()
         if not path.is_file():
             raise EcocError(f"{path} is not a file. Give --from an .npz with `adversarial` and `indices`.")
         arrays = read_users_arrays(path)
         if not {"adversarial", "indices"} <= set(arrays):
-            raise EcocError(f"{path} holds {', '.join(arrays)}. Save `adversarial` and `indices` in it. {_ORDER}")
-        images = _unit_range(channels_last(f"{path}: adversarial", arrays["adversarial"]))
+            raise EcocError(
+                f"{path} holds {', '.join(arrays)}. Save `adversarial` and `indices` in it. {_ABOUT_INDICES}"
+            )
+        images = _on_unit_scale(channels_last(f"{path}: adversarial", arrays["adversarial"]))
         if images.shape[1:] != subject.image_shape:
             raise EcocError(f"{path} has images of shape {images.shape[1:]}; the model takes {subject.image_shape}.")
         indices = _checked_indices(path, arrays["indices"], len(images), subject.test_examples)
-        _require_same_examples(path, arrays, subject, indices)
+        if not _matches_the_test_set(path, arrays, subject, indices):
+            raise EcocError(
+                f"The labels or images in {path} are not those of the test set at its indices. {_ABOUT_INDICES}"
+            )
         images, indices = images[:examples], indices[:examples]
         digest = hashlib.sha256(images.tobytes() + indices.tobytes()).hexdigest()[:16]
-        return Selection(indices, {"file": path.name, "digest": digest, "examples": len(indices)}, given=images)
+        return Selection(indices, {"file": path.name, "digest": digest, "examples": len(indices)}, extra=images)
 
     def search(self, batch: Batch) -> np.ndarray | None:
-        return batch.given
+        return batch.extra
 
 
-def _checked_indices(path: Path, indices: np.ndarray, count: int, total: int) -> np.ndarray:
+def _on_unit_scale(images: np.ndarray) -> np.ndarray:
+    """Return the images as float32, divided by 255 if their pixels plainly run from 0 to 255.
+
+    A few values above 1 don't show that, since attacks overshoot. The judge clips those.
+    """
+    finite = images[np.isfinite(images)]
+    looks_like_bytes = images.dtype == np.uint8 or (finite.size and np.quantile(finite, 0.99) > 16)
+    return images.astype(np.float32) / np.float32(255 if looks_like_bytes and finite.max() > 1 else 1)
+
+
+def _checked_indices(path: Path, indices: np.ndarray, count: int, test_examples: int) -> np.ndarray:
+    """Return the file's indices as integers, if it has a different valid one for each of its `count` images."""
     indices = indices.reshape(-1)
-    if indices.dtype.kind not in "iuf" or len(indices) != count or not np.isin(indices, np.arange(total)).all():
-        raise EcocError(f"{path} needs an index from 0 to {total - 1:,} for each of its {count:,} images. {_ORDER}")
+    if indices.dtype.kind not in "iuf" or len(indices) != count or not np.isin(indices, np.arange(test_examples)).all():
+        raise EcocError(
+            f"{path} needs an index from 0 to {test_examples - 1:,} for each of its {count:,} images. {_ABOUT_INDICES}"
+        )
     if len(np.unique(indices)) < count:
         raise EcocError(f"{path} has several images for one index. Submit each try as a file of its own.")
     return indices.astype(np.int64)
 
 
-def _require_same_examples(path: Path, arrays: Arrays, subject: Subject, indices: np.ndarray) -> None:
+def _matches_the_test_set(path: Path, arrays: Arrays, subject: Subject, indices: np.ndarray) -> bool:
+    """Say whether the file's `labels` and clean `images`, where it has them, are the test set's at these indices."""
     test = subject.test().take(indices)
-    same = (
-        "labels" not in arrays or arrays["labels"].size != len(test) or (arrays["labels"].ravel() == test.labels).all()
-    )
-    if same and "images" in arrays:
-        theirs, ours = _unit_range(channels_last(f"{path}: images", arrays["images"])), as_floats(test.images)
-        same = theirs.shape == ours.shape and np.allclose(theirs, ours, atol=1 / 255)
-    if not same:
-        raise EcocError(f"The labels or images in {path} are not those of the test set at its indices. {_ORDER}")
+    # Labels of another size, such as one-hot ones, aren't compared.
+    if "labels" in arrays and arrays["labels"].size == len(test) and (arrays["labels"].ravel() != test.labels).any():
+        return False
+    if "images" not in arrays:
+        return True
+    theirs, ours = _on_unit_scale(channels_last(f"{path}: images", arrays["images"])), as_floats(test.images)
+    return theirs.shape == ours.shape and np.allclose(theirs, ours, atol=1 / 255)
 
 
-class Function(_Foreign):
-    """A function can change between two calls, so its result is never reused."""
+class Function(_ExternalAttack):
+    """Judges the images that `function(classifier, images, labels, eps, **keywords)` returns for each batch.
+
+    With a target class, the function also gets the keyword `targets`. Its result is stored but never reused, since
+    a function can change between two calls.
+    """
 
     name = "function"
     description = "your own function, in Python only"
@@ -106,11 +134,12 @@ class Function(_Foreign):
     keywords: dict[str, Any] = Field(default={}, exclude=True)
 
     def key(self, selection: Selection) -> Key:
-        shown = {name: value for name, value in self.keywords.items() if isinstance(value, int | float | str)}
-        called = getattr(self.function, "__name__", type(self.function).__name__).strip("<>")
-        return super().key(replace(selection, settings=shown | selection.settings | {"function": called}))
+        """Add the function's name and its plain keywords to the settings, so that a table can show them."""
+        plain = {name: value for name, value in self.keywords.items() if isinstance(value, int | float | str)}
+        function_name = getattr(self.function, "__name__", type(self.function).__name__).strip("<>")
+        return super().key(replace(selection, settings=plain | selection.settings | {"function": function_name}))
 
     def search(self, batch: Batch) -> Any:
-        wanted = self.wanted_classes(batch)
-        aim = {} if wanted is None else {"targets": wanted}
-        return self.function(batch.classifier, batch.images, batch.labels, self.budget, **aim, **self.keywords)
+        target_labels = self.target_labels(batch)
+        targeting = {} if target_labels is None else {"targets": target_labels}
+        return self.function(batch.classifier, batch.images, batch.labels, self.budget, **targeting, **self.keywords)

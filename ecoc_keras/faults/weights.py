@@ -1,4 +1,4 @@
-"""Accuracy on the test set when the model itself is damaged."""
+"""The accuracy on the test set when the model itself is damaged, as by faulty hardware."""
 
 import numpy as np
 from pydantic import Field
@@ -12,31 +12,41 @@ from ecoc_keras.store.results import Arrays
 
 
 class LostMember(Measurement):
+    """The accuracy of an ensemble when one member gives no answer. The code's other bits must make up for it."""
+
     name = "lost-member"
-    description = "for each image, the logits of one random member are zero"
+    description = "accuracy when one random member's logits are set to zero for each image"
 
     def run(self, batch: Batch) -> Arrays:
         from ecoc_keras.models.building import split_members
 
         network, count = batch.classifier.network, len(batch.labels)
-        if len(members := split_members(network)) == 1:
-            raise UnsuitedModelError("A single network has no member to lose. Train it with --members, or drop this.")
-        size, lost = limits.fit_batch(200, batch.classifier.working_size), batch.rng.integers(len(members), size=count)
-        parts = [
-            np.concatenate([member(batch.images[at : at + size], training=False) for at in range(0, count, size)])
-            for member in members
-        ]
-        logits = np.asarray(network.layers[-1]([part * (lost != i)[:, None] for i, part in enumerate(parts)]))
+        members = split_members(network)
+        if len(members) == 1:
+            raise UnsuitedModelError(
+                "A single network has no member to lose. Train it with --members, or leave out lost-member."
+            )
+        lost = batch.rng.integers(len(members), size=count)
+        size = limits.fit_batch(200, batch.classifier.working_size)
+        member_logits = []
+        for index, member in enumerate(members):
+            parts = [member(batch.images[start : start + size], training=False) for start in range(0, count, size)]
+            member_logits.append(np.concatenate(parts) * (lost != index)[:, None])
+        logits = np.asarray(network.layers[-1](member_logits))  # The last layer joins the members' logits.
         scores = np.asarray(batch.classifier.code.scores(logits))
         return {"correct": Decisions(logits, scores, scores).correct(batch.labels), "lost": lost}
 
 
 class WeightNoise(Measurement):
+    """The accuracy when Gaussian noise is added to every kernel. The weights are restored after each batch."""
+
     name = "weight-noise"
-    description = "Gaussian noise on every kernel, drawn anew for each batch"
+    description = "accuracy with Gaussian noise on every kernel, drawn anew for each batch"
     batch_size = 250
 
-    noise: Positive = Field(default=0.5, description="Its standard deviation, over the kernel's root mean square.")
+    noise: Positive = Field(
+        default=0.5, description="The noise's standard deviation, as a share of each kernel's root mean square."
+    )
 
     def run(self, batch: Batch) -> Arrays:
         kernels = [(each, each.numpy()) for each in batch.classifier.network.trainable_weights if len(each.shape) > 1]

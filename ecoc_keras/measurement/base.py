@@ -17,12 +17,12 @@ from ecoc_keras.store.results import Arrays, Key
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
-# What a result says in a few numbers: usually its `accuracy`, `interval` and `examples`, and others of its own.
+# A summary is what a result says in a few numbers. Most have an `accuracy`, its `interval` and a count of `examples`.
 Summary = dict[str, Any]
 
 
-def _silent(_: str) -> None:
-    return None
+def _report_nothing(_detail: str) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -34,28 +34,38 @@ class Batch:
         images: float32 of shape (count, height, width, channels), in [0, 1].
         labels: The true class numbers, of shape (count,).
         rng: The only source of randomness that keeps a result repeatable.
+        extra: These examples' rows of `Selection.extra`, or None.
+        report: Call this with a few words to show them beside the progress bar.
     """
 
     classifier: Classifier
     images: np.ndarray
     labels: np.ndarray
     rng: np.random.Generator
-    given: np.ndarray | None = None  # these rows of the selection's
-    report: Callable[[str], None] = _silent  # shows a detail beside the progress
+    extra: np.ndarray | None = None
+    report: Callable[[str], None] = _report_nothing
 
     def take(self, rows: np.ndarray) -> Batch:
-        given = None if self.given is None else self.given[rows]
-        return replace(self, images=self.images[rows], labels=self.labels[rows], given=given)
+        """Return a batch of only these examples, which shares this one's random generator."""
+        extra = None if self.extra is None else self.extra[rows]
+        return replace(self, images=self.images[rows], labels=self.labels[rows], extra=extra)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which examples to measure, and what that adds to the settings."""
+    """The examples that a measurement is made on.
+
+    Attributes:
+        indices: Their places in the test set, or in `source`.
+        settings: What identifies this choice in a stored result, such as the sample's size and seed.
+        source: The images to measure, if they are not the test set.
+        extra: Further input with a row for each example, such as adversarial images that were read from a file.
+    """
 
     indices: np.ndarray
     settings: dict[str, Any]
-    source: Split | None = None  # what `indices` point into, if not the test set
-    given: np.ndarray | None = None  # something more for each example
+    source: Split | None = None
+    extra: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -64,8 +74,8 @@ class TableColumn:
 
     key: str  # The column has this name in JSON and CSV.
     title: str
-    position: int
-    legend: str = ""
+    position: int  # Columns with lower numbers are further left.
+    legend: str = ""  # This explains the column under the table.
     extra_keys: tuple[str, ...] = ()  # These entries of the summary get columns of their own in CSV.
 
 
@@ -86,6 +96,9 @@ class Measurement(Seam):
     It can then be named in `evaluate --only` and in experiment files, and its result gets a column in tables. A stored
     result is reused while the settings, the model, the data and the class's code are the same.
 
+    To make a measurement, the package calls `suited` and `select` once, `run` on each batch of examples, and then
+    `summarise` on all their outcomes. Only `run` has no default.
+
     >>> class UpsideDown(Measurement):
     ...     name = "upside-down"
     ...     def run(self, batch):
@@ -95,7 +108,7 @@ class Measurement(Seam):
     kind = "measurement"
     home = "ecoc_keras.faults"
 
-    # How the measurement is made.
+    # These say how the measurement is made.
     revision: ClassVar[int] = 1  # We raise this when a change to one of our algorithms can change its figure.
     default_examples: ClassVar[int | None] = None  # None stands for the whole test set.
     batch_size: ClassVar[int] = 1000  # This many examples run together, and are saved together for resuming.
@@ -104,15 +117,16 @@ class Measurement(Seam):
     repeatable: ClassVar[bool] = True  # The same settings always give the same outcomes, so a result can be reused.
     reads_probabilities: ClassVar[bool] = False  # The result holds only for the decoder that the model has now.
     unstored: ClassVar[tuple[str, ...]] = ()  # These outcomes are dropped once the summary is made.
-    evidence: ClassVar[Evidence | None] = None  # Mistakes count in the robust accuracy, and proofs in the certified.
+    # With "mistakes", its outcomes count in the robust accuracy, and with "proofs" in the certified accuracy.
+    evidence: ClassVar[Evidence | None] = None
 
-    # How `evaluate` treats it. A subclass with a name of its own doesn't inherit the first of these.
+    # These say how `evaluate` treats it. A subclass doesn't inherit `evaluation_order`.
     evaluation_order: ClassVar[int | None] = None  # With a number, `evaluate` makes it by default, low numbers first.
     is_slow: ClassVar[bool] = False  # `evaluate` gives it at most its default number of examples.
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")  # `evaluate` leaves it out for a budget in another norm.
     missing_note: ClassVar[str] = ""  # This starts the note that says why it couldn't be made.
 
-    # How it is shown. A subclass with a name of its own doesn't inherit the first of these.
+    # These say how it is shown. A subclass doesn't inherit `table_column`.
     table_column: ClassVar[TableColumn | None] = None
     adds_a_column: ClassVar[bool] = True  # Without a `table_column`, it gets a column wherever it has a result.
     measure: ClassVar[str] = "accuracy"  # This says in words what its figure is.
@@ -120,6 +134,7 @@ class Measurement(Seam):
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
         super().__pydantic_init_subclass__(**keywords)
+        # A user's variant of one of our measurements must not take over its column, or its place in `evaluate`.
         for attribute in {"evaluation_order", "table_column"} - vars(cls).keys():
             setattr(cls, attribute, None)
 
@@ -148,47 +163,61 @@ class Measurement(Seam):
         return self
 
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
+        """Choose the examples to measure. By default they are a random sample of the test set, drawn with `seed`."""
         count = min(examples or self.default_examples or subject.test_examples, subject.test_examples)
         return Selection(draw(subject.test_examples, count, seed), {"examples": count, "seed": seed})
 
-    def selection(self, subject: Subject, examples: int | None, seed: int) -> Selection:
-        found = self.select(subject, examples, seed)
-        named = self.reads_probabilities and subject.decoder
-        return replace(found, settings=found.settings | {"decoder": subject.decoder}) if named else found
+    def run(self, batch: Batch) -> Arrays:
+        """Measure one batch, and return its outcomes: a dictionary of arrays that have a row for each example.
 
-    def confidences(self, batch: Batch, decisions: Decisions) -> Arrays:
-        """`confidence` is always by the paper's decoder."""
-        found = {"confidence": decisions.paper_probabilities.max(axis=1)}
-        if self.reads_probabilities and batch.classifier.decoder:
-            found["own_confidence"] = decisions.confidence
-        return found if decisions.typicality is None else found | {"typicality": decisions.typicality}
+        Unless you also define `summarise`, it must have "correct", with a boolean for each example.
+        """
+        raise NotImplementedError
 
-    def key(self, selection: Selection) -> Key:
-        return Key(self.result_kind(), self.revision, self.to_json() | selection.settings, self.user_code())
+    def summarise(self, outcomes: Arrays) -> Summary:
+        """Return the figures for the outcomes of all batches. By default that is the share that is "correct"."""
+        return share_of(outcomes, outcomes["correct"])
 
-    def stronger(self) -> Self:
-        """Settings whose stored result serves in place of this one's."""
-        return self
+    def inspect(self, batch: Batch) -> Summary:
+        """Check on the first few examples whether the measurement can be trusted. This is stored under "checks"."""
+        return {}
 
     @property
     def passes(self) -> int:
         """About how many forward passes an example costs, which decides whether other processes are worth starting."""
         return 1
 
-    def run(self, batch: Batch) -> Arrays:
-        """The outcomes: arrays with a row for each example."""
-        raise NotImplementedError
+    def selection(self, subject: Subject, examples: int | None, seed: int) -> Selection:
+        """Return what `select` chooses, with the model's decoder among its settings if the result depends on that."""
+        selection = self.select(subject, examples, seed)
+        if self.reads_probabilities and subject.decoder:
+            return replace(selection, settings=selection.settings | {"decoder": subject.decoder})
+        return selection
 
-    def inspect(self, batch: Batch) -> Summary:
-        """Checks of the measurement itself, made once, on the first examples."""
-        return {}
+    def key(self, selection: Selection) -> Key:
+        """Return the key under which the result for this selection is stored."""
+        return Key(self.result_kind(), self.revision, self.to_json() | selection.settings, self.user_code())
 
-    def summarise(self, outcomes: Arrays) -> Summary:
-        return share_of(outcomes, outcomes["correct"])
+    def stronger(self) -> Self:
+        """Return a stronger version of this measurement, whose stored result may be used in place of this one's."""
+        return self
+
+    def confidences(self, batch: Batch, decisions: Decisions) -> Arrays:
+        """Return the outcomes that say how sure the model is of each decision.
+
+        "confidence" is the top probability by the paper's decoder, and "own_confidence" by the model's own decoder if
+        it has another. A calibrated model adds "typicality".
+        """
+        outcomes = {"confidence": decisions.paper_probabilities.max(axis=1)}
+        if self.reads_probabilities and batch.classifier.decoder:
+            outcomes["own_confidence"] = decisions.confidence
+        if decisions.typicality is not None:
+            outcomes["typicality"] = decisions.typicality
+        return outcomes
 
     @classmethod
     def details(cls, record: Summary) -> list[str]:
-        """Lines to print under the figure."""
+        """Return the lines that a command prints under the figure of this stored result."""
         return []
 
     @classmethod
@@ -198,4 +227,5 @@ class Measurement(Seam):
 
     @classmethod
     def hidden_gradient_signs(cls, record: Summary) -> list[str]:
+        """Return a warning for each sign in this stored result that the model hides its gradients from attacks."""
         return []

@@ -1,9 +1,9 @@
-"""A measurement in batches: which are stored already, the tasks for the others, and the result that they become."""
+"""Cutting a measurement into batches that can run anywhere, and joining their outcomes into one stored result."""
 
 import hashlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,131 +17,145 @@ from ecoc_keras.measurement.subject import SharedModel, Subject
 from ecoc_keras.parallel.tasks import Task
 from ecoc_keras.store.results import Arrays, Result
 
-# One batch of a measurement, as a task that can run anywhere.
-
-
-@dataclass(frozen=True)
-class Portion:
-    measurement: Measurement
-    examples: Split
-    given: np.ndarray | None
-    entropy: tuple[int, ...]
-    report: Callable[[str], None] | None = field(default=None)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "report": None}  # progress is shown by the process that hands tasks out
-
-
-def _batch(model: SharedModel, portion: Portion) -> Batch:
-    backend.start_deterministic()
-    from ecoc_keras.models.checks import instability
-
-    classifier, images = model.classifier, as_floats(portion.examples.images)
-    if portion.measurement.needs_fixed_answers:
-        if "instability" not in model.cache:
-            model.cache["instability"] = instability(classifier, images)
-        if cause := model.cache["instability"]:
-            raise UnsuitedModelError(
-                f"{cause}. Attacks and proofs would overstate its robustness, so none is made. "
-                "Call its layers without training=True, or fix its randomness."
-            )
-    batch = Batch(classifier, images, portion.examples.labels, np.random.default_rng(portion.entropy), portion.given)
-    return replace(batch, report=portion.report) if portion.report else batch
-
-
-def run_portion(model: SharedModel, portion: Portion) -> tuple[Arrays, dict[str, str]]:
-    """The outcomes, and the software and hardware that made them."""
-    batch, started = _batch(model, portion), time.perf_counter()
-    with backend.full_precision():  # an attack stops just past the boundary, which a GPU's rounding would move
-        outcomes = portion.measurement.run(batch)
-    for name in (name for name, values in outcomes.items() if np.shape(values)[:1] != batch.labels.shape):
-        raise EcocError(f"{portion.measurement.title()} must give {name!r} a row for each example of the batch.")
-    return outcomes | {"seconds": np.array([time.perf_counter() - started])}, backend.environment()
-
-
-def inspect_portion(model: SharedModel, portion: Portion) -> tuple[Summary, dict[str, str]]:
-    return portion.measurement.inspect(_batch(model, portion)), backend.environment()
-
-
-# A measurement under way: what is stored of it already, what is left to do, and the result that it becomes.
-
-
+# `Measurement.inspect` gets at most this many examples.
 _INSPECTED_EXAMPLES = 50
-_ADDED = ("indices", "groups")  # These outcomes are added to the batches' own when a measurement finishes.
+# These outcomes belong to a whole result, and are not among those of its batches.
+_ADDED_AT_THE_END = ("indices", "groups")
+# An attack holds the clean and the adversarial images as float32, and a second copy while it joins the batches.
+_BYTES_PER_VALUE = 16
 
 
 class Pending:
+    """One requested measurement, from looking for a stored result to storing a new one.
+
+    Unless it `is_stored`, run the tasks that `plan` returns, pass each outcome to `accept`, and then call `finish`.
+
+    Attributes:
+        stored: The stored result that answers the request, or None.
+        starts: The tasks that are left, each with the place in the sample at which its batch starts. The task that
+            calls `Measurement.inspect` has None.
+        parts: The outcomes of the finished batches, by the place at which each starts.
+    """
+
     def __init__(self, subject: Subject, request: Request) -> None:
-        self.subject, self.request = subject, request
+        self.subject = subject
+        self.request = request
         self.measurement = request.measurement.suited(subject)
         self.selection = self.measurement.selection(subject, request.examples, request.seed)
         self.key = self.measurement.key(self.selection)
-        serving = (self.key, self.measurement.stronger().key(self.selection)) if self.measurement.repeatable else ()
-        self.stored = next(filter(None, map(subject.store.find, serving)), None)
+        self.stored = self._find_stored()
+        self.starts: dict[Task, int | None] = {}
         self.parts: dict[int, Arrays] = {}
-        self.starts: dict[Task, int | None] = {}  # of the tasks that are left; None for the inspection
         self.checks: Summary = {}
         self.versions: dict[str, str] = {}
 
+    def _find_stored(self) -> Result | None:
+        if not self.measurement.repeatable:
+            return None
+        store = self.subject.store
+        return store.find(self.key) or store.find(self.measurement.stronger().key(self.selection))
+
     @property
     def is_stored(self) -> bool:
+        """Whether a stored result answers the request in full, with its images if they are asked for."""
         return self.stored is not None and (self.stored.arrays_path.exists() or not self.request.with_images)
 
     @property
     def keeps_parts(self) -> bool:
+        """Whether each batch is worth saving as it finishes, so that an interrupted measurement can resume."""
         return self.measurement.repeatable and self.measurement.passes > 1
 
     def plan(self, report: Callable[[str], None]) -> list[Task]:
-        """The tasks that are left. Batches depend on the sample alone, never on where they will run."""
-        selection, measurement, shape = self.selection, self.measurement, self.subject.image_shape
-        total, size = len(selection.indices), limits.fit_batch(measurement.batch_size, self.subject.working_size)
+        """Return a task for each batch that isn't stored yet. A task may pass `report` a detail to show.
+
+        The batches depend only on the sample, and never on where they will run, so the result doesn't either.
+        """
+        selection, measurement, subject = self.selection, self.measurement, self.subject
+        total = len(selection.indices)
+        batch_size = limits.fit_batch(measurement.batch_size, subject.working_size)
         if self.request.with_images:
-            limits.check_data_size(f"An attack on {total:,} examples", (total, *shape), 16)
-        source = self.subject.test() if selection.source is None else selection.source
+            limits.check_data_size(f"An attack on {total:,} examples", (total, *subject.image_shape), _BYTES_PER_VALUE)
+        source = subject.test() if selection.source is None else selection.source
 
-        def task(function: Callable[..., Any], start: int, end: int, entropy: tuple[int, ...]) -> Task:
-            given = None if selection.given is None else selection.given[start:end]
-            portion = Portion(measurement, source.take(selection.indices[start:end]), given, entropy, report)
-            return Task(measurement.name, function, self.subject.model, portion)
+        def task(function: Callable[..., Any], start: int, end: int, seed: tuple[int, ...]) -> Task:
+            extra = None if selection.extra is None else selection.extra[start:end]
+            argument = BatchInput(measurement, source.take(selection.indices[start:end]), extra, seed, report)
+            return Task(measurement.name, function, subject.model, argument)
 
-        if type(measurement).inspect is not Measurement.inspect:
-            count = limits.fit_batch(_INSPECTED_EXAMPLES, self.subject.working_size)
-            self.starts[task(inspect_portion, 0, count, (self.request.seed,))] = None
-        finished = self.subject.store.parts(self.key) | self._head_start(size) if measurement.repeatable else {}
+        finished: dict[int, Arrays] = {}
+        if measurement.repeatable:
+            finished = subject.store.parts(self.key) | self._parts_of_a_smaller_sample(batch_size)
         start = 0
         while start < total:
             if start in finished:
                 self.parts[start] = finished[start]
-                start += _length(finished[start])
+                start += _example_count(finished[start])
             else:
-                # An interrupted attempt may have had batches of another size.
-                end = min(start + size, total, *(later for later in finished if later > start))
-                self.starts[task(run_portion, start, end, (self.request.seed, start))] = start
+                # An interrupted attempt may have had batches of another size, so stop where a finished one starts.
+                end = min(start + batch_size, total, *(later for later in finished if later > start))
+                self.starts[task(_run_batch, start, end, (self.request.seed, start))] = start
                 start = end
-        return sorted(self.starts, key=lambda each: self.starts[each] is None)
+        if type(measurement).inspect is not Measurement.inspect:
+            count = limits.fit_batch(_INSPECTED_EXAMPLES, subject.working_size)
+            self.starts[task(_inspect_batch, 0, count, (self.request.seed,))] = None
+        return list(self.starts)
 
-    def _head_start(self, batch: int) -> dict[int, Arrays]:
-        """What a stored attack on a smaller sample has done already, as far as this one would do just the same."""
+    def _parts_of_a_smaller_sample(self, batch_size: int) -> dict[int, Arrays]:
+        """Return the outcomes that can be taken over from a stored result of the same attack on fewer examples.
+
+        A smaller sample is the start of a larger one, so its outcomes become one part that starts at 0.
+        """
         smaller = [
-            r
-            for r in self.subject.store.all(self.key.kind)
-            if r.key.starts(self.key) and r.arrays_path.exists() and r.store.has_model_code(r)
+            result
+            for result in self.subject.store.all(self.key.kind)
+            if result.key.starts(self.key) and result.arrays_path.exists() and result.store.has_model_code(result)
         ]
-        if not (result := max(smaller, key=lambda each: each.examples, default=None)):
+        if not smaller:
             return {}
-        count = result.examples // batch * batch if self.measurement.draws_by_batch else result.examples
-        arrays = {name: rows[:count] for name, rows in (result.outcomes | result.arrays).items() if name not in _ADDED}
-        seconds = np.array([result.record["seconds"] * count / result.examples])
-        return {0: arrays | {"seconds": seconds}} if count else {}
+        result = max(smaller, key=lambda each: each.examples)
+        count = result.examples
+        if self.measurement.draws_by_batch:
+            count -= count % batch_size  # The last batch was not full, so its examples drew other random numbers.
+        if not count:
+            return {}
+        arrays = result.outcomes | result.arrays
+        part = {name: rows[:count] for name, rows in arrays.items() if name not in _ADDED_AT_THE_END}
+        return {0: part | {"seconds": np.array([result.record["seconds"] * count / result.examples])}}
 
     def accept(self, task: Task, outcome: tuple[Any, dict[str, str]]) -> None:
+        """Take what one of the planned tasks returned."""
         found, self.versions = outcome
-        if (start := self.starts.pop(task)) is None:
+        start = self.starts.pop(task)
+        if start is None:
             self.checks = found
             return
         self.parts[start] = found
         if self.starts and self.keeps_parts:
             self.subject.store.save_part(self.key, start, found)
+
+    def finish(self) -> Result:
+        """Join the outcomes of all batches, summarise them, and store the result."""
+        measurement = self.measurement
+        parts = [self.parts.pop(start) for start in sorted(self.parts)]
+        outcomes = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        seconds = float(outcomes.pop("seconds").sum())
+        outcomes |= self._groups()
+        summary = {
+            "measure": measurement.measure,
+            **measurement.summarise(outcomes),
+            "seconds": seconds,
+            "versions": self.versions or backend.environment(),
+        }
+        if self.checks:
+            summary["checks"] = self.checks
+        outcomes = {name: values for name, values in outcomes.items() if name not in measurement.unstored}
+        key = self.key
+        if not measurement.repeatable:
+            # The outcomes become part of the key, so that another try never replaces the mistakes that this one found.
+            digest = hashlib.sha256(b"".join(values.tobytes() for values in outcomes.values())).hexdigest()[:16]
+            key = replace(key, settings=key.settings | {"digest": digest})
+        outcomes["indices"] = self.selection.indices
+        return self.subject.store.save(key, measurement.evidence, summary, outcomes)
 
     def _groups(self) -> Arrays:
         """Return the group of each example as an outcome, if any of the examples are related."""
@@ -152,24 +166,56 @@ class Pending:
         _, first, numbers = np.unique(groups[self.selection.indices], return_index=True, return_inverse=True)
         return {"groups": first[numbers].astype(np.int32)} if len(first) < len(numbers) else {}
 
-    def finish(self) -> Result:
-        parts = [self.parts.pop(start) for start in sorted(self.parts)]
-        outcomes = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        seconds = float(outcomes.pop("seconds").sum())
-        outcomes |= self._groups()
-        summary = {"measure": self.measurement.measure, **self.measurement.summarise(outcomes), "seconds": seconds}
-        summary |= {"versions": self.versions or backend.environment()} | (
-            {"checks": self.checks} if self.checks else {}
-        )
-        outcomes = {name: values for name, values in outcomes.items() if name not in self.measurement.unstored}
-        key = self.key
-        if not self.measurement.repeatable:
-            # So that another try with the same settings never replaces the mistakes of this one.
-            digest = hashlib.sha256(b"".join(values.tobytes() for values in outcomes.values())).hexdigest()[:16]
-            key = replace(key, settings=key.settings | {"digest": digest})
-        outcomes["indices"] = self.selection.indices
-        return self.subject.store.save(key, self.measurement.evidence, summary, outcomes)
 
-
-def _length(part: Arrays) -> int:
+def _example_count(part: Arrays) -> int:
     return next(len(values) for name, values in part.items() if name != "seconds")
+
+
+@dataclass(frozen=True)
+class BatchInput:
+    """The argument of a task: all that it needs to make a `Batch`, apart from the model."""
+
+    measurement: Measurement
+    examples: Split
+    extra: np.ndarray | None
+    seed: tuple[int, ...]
+    report: Callable[[str], None] | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Only the process that hands out the tasks shows progress, so `report` doesn't travel to a worker.
+        return {**vars(self), "report": None}
+
+
+def _run_batch(model: SharedModel, argument: BatchInput) -> tuple[Arrays, dict[str, str]]:
+    """Measure one batch. Return its outcomes, and the versions of the software and hardware that made them."""
+    measurement, batch = argument.measurement, _make_batch(model, argument)
+    started = time.perf_counter()
+    # An attack stops just past the decision boundary, and a GPU's reduced precision would move that boundary.
+    with backend.full_precision():
+        outcomes = measurement.run(batch)
+    for name, values in outcomes.items():
+        if np.shape(values)[:1] != batch.labels.shape:
+            raise EcocError(f"{measurement.title()} must give {name!r} a row for each example of the batch.")
+    return outcomes | {"seconds": np.array([time.perf_counter() - started])}, backend.environment()
+
+
+def _inspect_batch(model: SharedModel, argument: BatchInput) -> tuple[Summary, dict[str, str]]:
+    return argument.measurement.inspect(_make_batch(model, argument)), backend.environment()
+
+
+def _make_batch(model: SharedModel, argument: BatchInput) -> Batch:
+    """Open the model in this process, and refuse it if it answers at random and the measurement can't allow that."""
+    backend.start_deterministic()
+    from ecoc_keras.models.checks import instability
+
+    classifier, images = model.classifier, as_floats(argument.examples.images)
+    if argument.measurement.needs_fixed_answers:
+        if "instability" not in model.cache:
+            model.cache["instability"] = instability(classifier, images)
+        if cause := model.cache["instability"]:
+            raise UnsuitedModelError(
+                f"{cause}. Attacks and proofs would overstate its robustness, so none is made. "
+                "Call its layers without training=True, or fix its randomness."
+            )
+    batch = Batch(classifier, images, argument.examples.labels, np.random.default_rng(argument.seed), argument.extra)
+    return replace(batch, report=argument.report) if argument.report else batch

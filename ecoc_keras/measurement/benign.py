@@ -1,6 +1,6 @@
-"""The model on images that nobody has tampered with: its own test set, and a foreign one."""
+"""Measurements on images that nobody has tampered with: the model's own test set, and that of another data set."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -11,16 +11,24 @@ from ecoc_keras.data.named.catalog import DATASETS
 from ecoc_keras.data.reading import Reading
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.base import Batch, Measurement, Request, Selection, Summary, TableColumn
-from ecoc_keras.measurement.protocols import Conventional
+from ecoc_keras.measurement.protocols import (
+    ProtocolSetting,
+    ScriptDecoder,
+    SpareCodewordsSetting,
+    TanhSetting,
+    apply_protocol,
+)
 from ecoc_keras.measurement.statistics import probability_quality, share_of
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store.results import Arrays
 
-_FOREIGN_EXAMPLES = 10_000
+_MOST_FOREIGN_EXAMPLES = 10_000
 
 
 class Benign(Measurement):
+    """The accuracy on the whole test set, which the paper calls benign, and how good the probabilities are."""
+
     name = "benign"
     description = "accuracy and probability quality on the whole test set"
     unstored = ("probabilities", "paper_probabilities")
@@ -30,6 +38,7 @@ class Benign(Measurement):
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> Measurement:
+        """The only options are those of the authors' decoder, so any option asks for `Redecoded`."""
         return Redecoded(**options) if options else cls()
 
     @classmethod
@@ -38,7 +47,10 @@ class Benign(Measurement):
     ) -> list[Request]:
         """The authors' attack script has a decoder of its own, so its protocol needs a second benign accuracy."""
         redecoded = Redecoded(protocol=options.get("protocol")).suited(subject)
-        return [Request(each, required=True) for each in ([cls(), redecoded] if redecoded.redecodes else [cls()])]
+        requests = [Request(cls(), required=True)]
+        if redecoded.redecodes:
+            requests.append(Request(redecoded, required=True))
+        return requests
 
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
         return Selection(np.arange(subject.test_examples), {"examples": subject.test_examples})
@@ -59,27 +71,42 @@ class Benign(Measurement):
     def inspect(self, batch: Batch) -> Summary:
         from ecoc_keras.models.checks import instability
 
-        return {"unstable": cause} if (cause := instability(batch.classifier, batch.images)) else {}
+        cause = instability(batch.classifier, batch.images)
+        return {"unstable": cause} if cause else {}
 
     def summarise(self, outcomes: Arrays) -> Summary:
-        own, papers = (probability_quality(outcomes[n], outcomes["labels"], outcomes["correct"]) for n in self.unstored)
-        return (
-            share_of(outcomes, outcomes["correct"])
-            | own
-            | ({"paper_decoder": papers} if "own_confidence" in outcomes else {})
-        )
+        labels, correct = outcomes["labels"], outcomes["correct"]
+        summary = share_of(outcomes, correct) | probability_quality(outcomes["probabilities"], labels, correct)
+        if "own_confidence" in outcomes:  # The model has another decoder than the paper's, so both are reported.
+            summary["paper_decoder"] = probability_quality(outcomes["paper_probabilities"], labels, correct)
+        return summary
 
 
-class Redecoded(Conventional):
+class Redecoded(Measurement):
+    """The accuracy on the whole test set if the logits are decoded as the authors' attack script decodes them."""
+
     name = "redecoded"
     description = "accuracy on the whole test set, by the decoder of the authors' attack script"
     adds_a_column = False
+
+    protocol: ProtocolSetting = None
+    tanh: TanhSetting = None
+    spare_codewords: SpareCodewordsSetting = None
+
+    def suited(self, subject: Subject) -> Self:
+        return apply_protocol(self, subject, released={})
+
+    @property
+    def redecodes(self) -> bool:
+        """Whether these settings decode in another way than the model does. If not, `Benign` gives the same figure."""
+        return ScriptDecoder.of(self.tanh, self.spare_codewords).differs_from_models_own
 
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
         return Benign().select(subject, examples, seed)
 
     def run(self, batch: Batch) -> Arrays:
-        decisions = self.as_decoded(batch).classifier.forward(batch.images)
+        classifier = ScriptDecoder.of(self.tanh, self.spare_codewords).applied_to(batch).classifier
+        decisions = classifier.forward(batch.images)
         spare = decisions.predicted >= batch.classifier.code.classes
         return {"correct": decisions.correct(batch.labels), "spare": spare}
 
@@ -88,6 +115,13 @@ class Redecoded(Conventional):
 
 
 class OutOfDistribution(Measurement):
+    """How sure the model is about images from another data set. A good model is less sure than on its own images.
+
+    Attributes:
+        dataset: The name or path of the other data set.
+        data_dir: The folder that holds it, if it is given by name.
+    """
+
     name = "ood"
     description = "top probabilities on another data set's test images, prepared like the model's own"
     measure = "top probability"
@@ -103,7 +137,7 @@ class OutOfDistribution(Measurement):
     def evaluation_requests(
         cls, subject: Subject, options: dict[str, Any], examples: int | None, seed: int
     ) -> list[Request]:
-        """A data set that the user names must be there. The customary one is used only if it can be had."""
+        """Use the data set that the user names, which must load, or else try the usual one for the run's data."""
         folder = options.get("ood_dir") or options.get("data_dir")
         if named := options.get("ood"):
             return [Request(cls(dataset=named, data_dir=folder), required=True)]
@@ -121,7 +155,7 @@ class OutOfDistribution(Measurement):
         side = Side.TEST if Side.TEST in raw.sides else Side.TRAIN
         foreign = raw.examples.take(np.flatnonzero(raw.sides == side)).in_canonical_order()
         settings = {"dataset": name, "fingerprint": foreign.fingerprint()}
-        return Selection(draw(len(foreign), _FOREIGN_EXAMPLES, 0), settings, foreign.with_channels(channels))
+        return Selection(draw(len(foreign), _MOST_FOREIGN_EXAMPLES, 0), settings, foreign.with_channels(channels))
 
     def run(self, batch: Batch) -> Arrays:
         return self.confidences(batch, batch.classifier.assess(batch.images))

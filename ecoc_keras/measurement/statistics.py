@@ -1,4 +1,4 @@
-"""Intervals, and measures of probability quality."""
+"""The statistics behind the figures: confidence intervals, and measures of how good probabilities are."""
 
 import math
 from statistics import NormalDist
@@ -9,8 +9,8 @@ import numpy as np
 from ecoc_keras.data.groups import independent_count
 
 CALIBRATION_BINS = 15
-QUALITY = ("calibration_error", "log_loss", "brier")
-_Z = NormalDist().inv_cdf(0.975)
+QUALITY = ("calibration_error", "log_loss", "brier")  # These are the keys that `probability_quality` returns.
+_Z = NormalDist().inv_cdf(0.975)  # A 95% interval reaches this many standard deviations to each side.
 
 
 def share(successes: np.ndarray, groups: np.ndarray | None = None) -> dict[str, Any]:
@@ -23,18 +23,27 @@ def share(successes: np.ndarray, groups: np.ndarray | None = None) -> dict[str, 
     # The formula is written out, since importing SciPy's would double the time that `table` takes.
     centre, reach = count + _Z**2 / 2, _Z * math.sqrt(count * (1 - accuracy) + _Z**2 / 4)
     low, high = (float(np.clip(end / (total + _Z**2), 0, 1)) for end in (centre - reach, centre + reach))
-    figure = {"accuracy": accuracy, "interval": [low * (accuracy > 0), high if accuracy < 1 else 1.0]}
-    related = {"groups": len(np.unique(groups))} if groups is not None and total < len(successes) else {}
-    return figure | {"examples": len(successes)} | related
+    # Rounding must not leave an accuracy of exactly 0 or 1 outside its own interval.
+    interval = [low if accuracy > 0 else 0.0, high if accuracy < 1 else 1.0]
+    figure = {"accuracy": accuracy, "interval": interval, "examples": len(successes)}
+    if groups is not None and total < len(successes):
+        figure["groups"] = len(np.unique(groups))
+    return figure
 
 
 def share_of(outcomes: dict[str, np.ndarray], successes: np.ndarray, among: Any = slice(None)) -> dict[str, Any]:
-    """Return `share` of a value for each example of a result, or for the examples `among`, counting their groups."""
+    """Return `share(successes)` for the examples of a result, allowing for any groups that its `outcomes` record.
+
+    `successes` has a boolean for each example. To count only some of the examples, pass their mask as `among`.
+    """
     return share(successes[among], outcomes["groups"][among] if "groups" in outcomes else None)
 
 
 def paired_difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
-    """How much more often `first` is True than `second` on the same examples, with a 95% Agresti-Min interval."""
+    """Return how much more often `first` is True than `second` on the same examples, with a 95% interval.
+
+    The interval is Agresti and Min's, which adds half an example to each of the four combinations of outcomes.
+    """
     total = len(first) + 2
     gained, lost = ((first & ~second).sum() + 0.5) / total, ((second & ~first).sum() + 0.5) / total
     reach = _Z * np.sqrt((gained + lost - (gained - lost) ** 2) / total)
@@ -43,7 +52,10 @@ def paired_difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
 
 
 def reliability(confidence: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Count, mean top probability and accuracy in each equal-width bin that has any examples."""
+    """Sort examples into equal bins of `confidence`, and return each bin's count, mean confidence and accuracy.
+
+    These are the points of a reliability diagram. Empty bins are left out.
+    """
     bins = np.clip(np.ceil(confidence * CALIBRATION_BINS).astype(int) - 1, 0, CALIBRATION_BINS - 1)
     counts = np.bincount(bins)
     used = counts > 0
@@ -52,6 +64,13 @@ def reliability(confidence: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray
 
 
 def probability_quality(probabilities: np.ndarray, labels: np.ndarray, correct: np.ndarray) -> dict[str, float]:
+    """Return the expected calibration error, the log loss and the Brier score. For all three, lower is better.
+
+    Args:
+        probabilities: The model's probabilities, of shape (examples, classes).
+        labels: The true class numbers, of shape (examples,).
+        correct: Whether each example counts as classified correctly, of shape (examples,).
+    """
     probabilities = probabilities.astype(np.float64)
     true = probabilities[np.arange(len(labels)), labels]
     counts, confidences, accuracies = reliability(probabilities.max(axis=1), correct)
@@ -63,12 +82,18 @@ def probability_quality(probabilities: np.ndarray, labels: np.ndarray, correct: 
 
 
 def auroc(benign: np.ndarray, other: np.ndarray) -> float:
-    """The chance that a benign image has a higher top probability than another input; ties count half."""
+    """Return the area under the ROC curve: the chance that a value of `benign` exceeds a value of `other`.
+
+    A tie counts as one half.
+    """
     below = sum(int(np.searchsorted(np.sort(other), benign, side).sum()) for side in ("left", "right"))
     return below / (2 * len(benign) * len(other))
 
 
 def error_correlation(errors: np.ndarray) -> np.ndarray:
-    """Pearson correlation between the bits' errors; NaN for a bit that never or always errs."""
+    """Return the Pearson correlation of each two bits' errors, given as booleans of shape (examples, bits).
+
+    A bit that is never wrong, or always wrong, has a correlation of NaN.
+    """
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.atleast_2d(np.corrcoef(errors, rowvar=False))

@@ -1,4 +1,4 @@
-"""What is measured: a run, or a model in memory with its test images."""
+"""The subject of a measurement is a model together with its test images. It comes from a run, or from memory."""
 
 import os
 import tempfile
@@ -36,25 +36,34 @@ if TYPE_CHECKING:
     type Target = RunLike | Classifier | backend.Model
     type Examples = ArrayLike
 else:
-    Target = Examples = Any  # checked by `as_subject`, which needn't start Keras for a run
+    # Checking the real types at run time would start Keras, which a stored result doesn't need. `as_subject` checks.
+    Target = Examples = Any
 
 
 class SharedModel(Shared):
-    """A classifier that is opened on first use, in whichever process needs it."""
+    """A classifier that is opened on first use, in whichever process needs it.
+
+    Args:
+        packed: A function that returns the model as the bytes of a file. It is called only when they are needed.
+    """
 
     def __init__(self, packed: Callable[[], PackedModel], class_names: Sequence[str], calibration: Choice) -> None:
         super().__init__()
-        self.packed, self.class_names, self.calibration = packed, class_names, calibration
+        self.packed = packed
+        self.class_names = class_names
+        self.calibration = calibration
 
     @classmethod
     def of_run(cls, run: Run) -> SharedModel:
         return cls(lambda: PackedModel.read(run.model_path), run.class_names, run.calibration)
 
     def holding(self, classifier: Classifier) -> SharedModel:
+        """Use this open classifier in the present process, in place of unpacking the model. Return this object."""
         self.cache["classifier"] = classifier
         return self
 
     def __getstate__(self) -> dict[str, Any]:
+        # A worker may be unable to reach the model's file, so the bytes travel with this object.
         packed = self.packed()
         return super().__getstate__() | {"packed": lambda: packed}
 
@@ -70,7 +79,22 @@ class SharedModel(Shared):
 
 @dataclass(frozen=True)
 class Subject:
-    """The model and the data are loaded on first use, so a stored result costs neither."""
+    """A model to measure, its test images, and the store of its results. Make one with `as_subject`.
+
+    The model and the images are loaded on first use, so finding a stored result loads neither.
+
+    Attributes:
+        store: Where the results are kept. For a model in memory, that is a temporary folder.
+        profile: The defaults for this kind of data, such as the number of PGD steps.
+        eps: The default L-inf budget of attacks and proofs.
+        image_shape: The (height, width, channels) of the test images.
+        test_examples: The number of test images.
+        model: The model. `model.classifier` opens it.
+        test: A function that returns the test images and their labels.
+        decoder: The name of the model's decoder, or None for the paper's.
+        working_size: The image size that the network computes at, which limits how many images fit in a batch.
+        run: The run that the model belongs to, or None for a model in memory.
+    """
 
     store: Store
     profile: Profile
@@ -79,7 +103,7 @@ class Subject:
     test_examples: int
     model: SharedModel
     test: Callable[[], Split]
-    decoder: str | None  # the name of the model's own, unless that is the paper's
+    decoder: str | None
     working_size: tuple[int, ...]
     run: Run | None = None
 
@@ -92,71 +116,107 @@ class Subject:
         return self.run.code if self.run else self.model.classifier.code
 
     def budget(self, norm: str) -> float:
+        """Return the default eps for the norm "linf" or "l2"."""
         return self.eps if norm == "linf" else self.profile.l2_eps
 
     def locked(self) -> AbstractContextManager[None]:
+        """Return a context in which no other command can write to the run."""
         return nullcontext() if self.run is None else locked(self.run.workspace)
 
 
 def as_subject(target: Any, images: Any = None, labels: Any = None, data_dir: PathLike | None = None) -> Subject:
+    """Return the subject that the arguments of a function such as `attack` or `evaluate` stand for.
+
+    Args:
+        target: A run, its name or its path; a `Classifier` or a Keras model; or a `Subject`, which is returned as is.
+        images: The test images of a model in memory, as an array or a `tf.data.Dataset`.
+        labels: Their class numbers or names, unless `images` is a `tf.data.Dataset`.
+        data_dir: The folder that holds a run's data, if it has moved.
+    """
     if isinstance(target, Subject):
         return target
     if not isinstance(target, str | os.PathLike | Run):
         if data_dir is not None:
             raise EcocError("A model in memory is measured on the images that you pass. Drop data_dir.")
-        return _in_memory(target, images, labels)
+        return _of_model_in_memory(target, images, labels)
     if images is not None or labels is not None:
         raise EcocError("A run is evaluated on its own test images. For others, pass ecoc_keras.load(run).")
-    run = open_run(target)
-    data, test = run.facts.data, cache(lambda: _test_images(run, data_dir))
-    if data_dir is not None:  # A stored result must not pass for one on whatever that path holds.
+    return _of_run(open_run(target), data_dir)
+
+
+def _of_run(run: Run, data_dir: PathLike | None) -> Subject:
+    @cache
+    def test() -> Split:
+        loaded = run.load_data(data_dir)
+        if added := loaded.split.get(ADDED_SINCE):
+            say(
+                f"{loaded.source} has {added:,} images that {run.name} doesn't use. "
+                "It is measured on its own test images."
+            )
+        return loaded.test
+
+    data = run.facts.data
+    if data_dir is not None:
+        # Check the path at once. Otherwise a stored result could be taken for one on whatever data the path holds.
         locate(run.facts, run.path, data_dir)
         if data.file_name:
             test()
-    eps, model = run.facts.settings.eps, SharedModel.of_run(run)
-    shape, size = data.image_shape, run.facts.working_size or data.image_shape
-    return Subject(Store.of(run), run.profile, eps, shape, data.test_examples, model, test, run.decoder, size, run)
+    return Subject(
+        store=Store.of(run),
+        profile=run.profile,
+        eps=run.facts.settings.eps,
+        image_shape=data.image_shape,
+        test_examples=data.test_examples,
+        model=SharedModel.of_run(run),
+        test=test,
+        decoder=run.decoder,
+        working_size=run.facts.working_size or data.image_shape,
+        run=run,
+    )
 
 
-def _test_images(run: Run, data_dir: PathLike | None) -> Split:
-    data = run.load_data(data_dir)
-    if added := data.split.get(ADDED_SINCE):
-        say(f"{data.source} has {added:,} images that {run.name} doesn't use. It is measured on its own test images.")
-    return data.test
-
-
-def _in_memory(target: Any, images: Any, labels: Any) -> Subject:
+def _of_model_in_memory(target: Any, images: Any, labels: Any) -> Subject:
     keras = backend.start()
     from ecoc_keras.models import checks
     from ecoc_keras.models.classifier import Classifier
 
     if not isinstance(target, Classifier | keras.Model):
         raise EcocError(f"The target is a run, a Classifier or a Keras model; got {described(target)}.")
-    names = getattr(images, "class_names", None)
+    stream_classes = getattr(images, "class_names", None)
     if is_stream(images):
         if labels is not None:
             raise EcocError("A tf.data.Dataset has its own labels. Leave `labels` out.")
         images, labels = read_stream(images)
     if images is None or labels is None:
         raise EcocError("A model in memory needs test data: pass images and labels, or a tf.data.Dataset.")
+
     pixels = checked_pixels(images)
     classifier = target if isinstance(target, Classifier) else Classifier(target, image_shape=pixels.shape[1:])
     if pixels.shape[1:] != classifier.image_shape:
         raise EcocError(f"The model takes images of shape {classifier.image_shape}; got {pixels.shape[1:]}.")
-    if names and classifier.is_named and set(map(composed, names)) <= set(classifier.class_names):
-        # Keras numbers a folder's classes in the order of their names as text, which may not be the model's.
-        labels = np.array(list(map(composed, names)))[flat_labels("labels", labels)]
+    if stream_classes and classifier.is_named and set(map(composed, stream_classes)) <= set(classifier.class_names):
+        # Keras numbers a folder's classes in the order of their names as text, which may not be the model's order.
+        labels = np.array(list(map(composed, stream_classes)))[flat_labels("labels", labels)]
     test = Split(pixels, class_indices(as_array("labels", labels), classifier.class_names))
     if len(test.images) != len(test.labels):
         raise EcocError(f"There are {len(test.images)} images but {len(test.labels)} labels. Give one each.")
     checks.require_faithful(classifier, test.images)
     if classifier.scale_is_assumed:
         checks.require_pixel_scale(classifier, test)
+
     folder = tempfile.TemporaryDirectory(prefix="ecoc-keras-")
     profile = PROFILES[guess_profile(classifier.image_shape)]
-    store = Store([Path(folder.name)], "in memory", test.fingerprint(), folder)
     model = SharedModel(
         lambda: PackedModel.of(classifier.model, "The model"), classifier.class_names, classifier.calibration
-    ).holding(classifier)
-    shape, size = classifier.image_shape, classifier.working_size
-    return Subject(store, profile, profile.eps, shape, len(test), model, lambda: test, classifier.decoder, size)
+    )
+    return Subject(
+        store=Store([Path(folder.name)], "in memory", test.fingerprint(), folder),
+        profile=profile,
+        eps=profile.eps,
+        image_shape=classifier.image_shape,
+        test_examples=len(test),
+        model=model.holding(classifier),
+        test=lambda: test,
+        decoder=classifier.decoder,
+        working_size=classifier.working_size,
+    )

@@ -1,4 +1,4 @@
-"""The base class of every way of certifying. It also tries to refute each proof."""
+"""The base class of all certifiers. It tries to refute each proof before it counts it."""
 
 from typing import Any, ClassVar, Literal, Self
 
@@ -15,15 +15,19 @@ from ecoc_keras.settings import PixelChange, without_none
 from ecoc_keras.store.records import Evidence
 from ecoc_keras.store.results import Arrays, Key
 
-RESULT_KIND = "certify"
+RESULT_KIND = "certify"  # The results of all certifiers are stored under this one name.
 DEFAULT_METHOD = "auto"
 
 
 class Certifier(Measurement):
     """Proves that no image within `eps` (L-inf) of an example is misclassified.
 
-    A subclass needs a `name` and `prove`, and its fields are its settings. If it proves an example that the model gets
-    wrong, as it stands or at a random corner of the budget, it gives no figure at all.
+    A subclass needs a `name` and `prove`, and its fields are its settings. Each proved image is then run through the
+    model, as it is and at a random corner of the budget. If the model gets one wrong, there is no figure at all.
+
+    Attributes:
+        eps: The most that any pixel may change. By the time that `prove` is called, it holds the run's default if the
+            user gave none.
 
     >>> class AtZero(Certifier):
     ...     name = "at-zero"
@@ -64,11 +68,11 @@ class Certifier(Measurement):
         return self.filled(eps=subject.budget(self.norm))
 
     def key(self, selection: Selection) -> Key:
-        return Key(
-            RESULT_KIND, self.revision, {"method": self.name} | self.to_json() | selection.settings, self.user_code()
-        )
+        settings = {"method": self.name} | self.to_json() | selection.settings
+        return Key(RESULT_KIND, self.revision, settings, self.user_code())
 
     def run(self, batch: Batch) -> Arrays:
+        """Call `prove`, and refuse the model if a quick search finds a mistake on an image that was proved."""
         with backend.full_precision():
             found: Any = self.prove(batch)
             outcomes = found if isinstance(found, dict) else {"correct": np.asarray(found)}

@@ -1,4 +1,7 @@
-"""The methods that certify by bounds: `interval`, `linear`, `branch`, and `auto`, which tries them in turn."""
+"""The certifiers that bound the network's outputs: `interval`, `linear`, `branch`, and `auto`, which tries each.
+
+This file decides which examples get which method. The bounds themselves are computed in `ecoc_keras.bounds`.
+"""
 
 import math
 from collections import Counter
@@ -10,9 +13,7 @@ from pydantic import Field
 
 from ecoc_keras.attacks.adaptive.attack import Adaptive
 from ecoc_keras.attacks.adaptive.cascade import Cascade
-from ecoc_keras.attacks.adaptive.triage import second_look
 from ecoc_keras.bounds.verifier import Verifier
-from ecoc_keras.coding.decodings import LINEAR
 from ecoc_keras.errors import NoRuleError
 from ecoc_keras.limits import MOST_NEURONS
 from ecoc_keras.measurement.base import Batch, Request, Summary, TableColumn
@@ -21,10 +22,22 @@ from ecoc_keras.proofs.base import Certifier
 from ecoc_keras.settings import Count, Whole
 from ecoc_keras.store.results import Arrays
 
-# The method `interval`, which proves examples by interval bound propagation.
+# These constants belong to the method `auto`. `evaluate` gives that method at most this many examples.
+_MOST_EVALUATED = 500
+_FIRST_ATTACK_STEPS = 20
+# At most this share of a batch gets a second, longer attack.
+_SHARE_ATTACKED_AGAIN = 0.1
+# The safest examples are tried first, so after this many failed proofs in a row the rest are left undecided.
+_PATIENCE = 12
+_PATIENCE_WITHOUT_ANY_PROOF = 3
+# An undecided example has this verdict if linear bounds refuse the model, and otherwise the empty string.
+_UNSUITED = "unsuited"
+_METHODS = ("interval", "linear", "branch")
 
 
-class Intervals(Certifier):
+class IntervalCertifier(Certifier):
+    """Interval bound propagation (Gowal et al., 2018), which follows each value's range through the network."""
+
     name = "interval"
     strength = 1
     description = "interval bounds: quick, and tight only on a model that was trained on them"
@@ -39,6 +52,7 @@ class Intervals(Certifier):
         code, labels = batch.classifier.code, batch.labels
         proved, lower, upper = Verifier.of(batch.classifier).prove_by_intervals(batch.images, labels, self.eps or 0)
         doubtful = ~np.where(code.signs[labels] > 0, lower > 0, upper < 0)
+        # A softmax decodes its logits together, so the sign of a single one means nothing.
         return {"correct": proved, "doubtful_bits": doubtful.sum(axis=1) * (not code.decoding.joint)}
 
     def summarise(self, outcomes: Arrays) -> Summary:
@@ -49,17 +63,16 @@ class Intervals(Certifier):
     def details(cls, record: Summary) -> list[str]:
         if record["by_error_correction"]:
             return [
-                f"{record['by_error_correction']:,} of the {record['proved']:,} proofs owe it to error correction: "
-                "some bit may flip, and the class still wins."
+                f"{record['by_error_correction']:,} of the {record['proved']:,} proofs rely on error correction: "
+                "an attacker might flip a bit, but the true class would still win."
             ]
         loose = "Intervals are loose unless a model is trained on them. Leave out --method to try tighter bounds."
         return [] if record["proved"] else [loose]
 
 
-# The methods `linear` and `branch`, which give every example the same budget.
-
-
 class LinearCertifier(Certifier):
+    """Linear bounds with optimised slopes (alpha-CROWN), on each example that interval bounds don't prove."""
+
     name = "linear"
     strength = 2
     description = "linear bounds with optimised slopes (CROWN), where intervals fail"
@@ -68,11 +81,11 @@ class LinearCertifier(Certifier):
 
     steps: Whole = Field(
         default=30,
-        description="How often to improve the slopes. With 0, the bounds are plain CROWN. [default: 30]",
+        description="The number of steps that optimise the linear bounds. With 0, they are plain CROWN. Default: 30.",
     )
     neurons: Annotated[Count, Field(le=MOST_NEURONS)] | None = Field(
         default=None,
-        description="The most neurons to bound tightly in each example. [default: by the network's size]",
+        description="The most neurons to bound tightly in each example. Default: chosen by the network's size.",
     )
 
     @property
@@ -80,11 +93,11 @@ class LinearCertifier(Certifier):
         return 200
 
     @property
-    def budget(self) -> int:
+    def most_subproblems(self) -> int:
         """The most parts that branching may cut one example into."""
         return 0
 
-    def proofs(self, batch: Batch, rows: np.ndarray) -> Iterator[tuple[int, str]]:
+    def try_linear_bounds(self, batch: Batch, rows: np.ndarray) -> Iterator[tuple[int, str]]:
         """Try these rows of the batch in turn. Yield each with the method that proved it, or with "" if none did."""
         if not self.eps:
             return
@@ -93,104 +106,115 @@ class LinearCertifier(Certifier):
             batch.report(f"linear bounds, {len(rows) - place} left")
             image, label = batch.images[row], batch.labels[row]
             method = verifier.prove_by_linear_bounds(
-                image, label, self.eps, steps=self.steps, subproblems=self.budget, neurons=self.neurons
+                image, label, self.eps, steps=self.steps, subproblems=self.most_subproblems, neurons=self.neurons
             )
             yield row, method
 
     def prove(self, batch: Batch) -> Arrays:
-        proved = Intervals(eps=self.eps).prove(batch)["correct"]
+        proved = IntervalCertifier(eps=self.eps).prove(batch)["correct"]
         left = np.flatnonzero(~proved & batch.classifier.forward(batch.images).correct(batch.labels))
-        proved[[row for row, method in self.proofs(batch, left) if method]] = True
+        for row, method in self.try_linear_bounds(batch, left):
+            proved[row] = bool(method)
         return {"correct": proved}
 
 
 class BranchCertifier(LinearCertifier):
+    """Linear bounds, and where they fail, branch and bound (beta-CROWN), which proves an example part by part."""
+
     name = "branch"
     strength = 3
     description = "branch and bound, where linear bounds fail too"
 
     subproblems: Whole = Field(
-        default=2000, description="The most parts that branching may cut one example into. [default: 2000]"
+        default=2000, description="The most parts that branching may cut one example into. Default: 2000."
     )
 
     @property
-    def budget(self) -> int:
+    def most_subproblems(self) -> int:
         return self.subproblems
 
 
-# The default way to certify. It tries ever costlier methods, each on the examples not yet proved or broken.
+class EscalatingCertifier(BranchCertifier):
+    """The default certifier. It tries ever costlier methods, each on the examples that are neither proved nor broken.
 
+    Interval bounds come first. Then a short attack removes the examples that have a mistake, since trying to prove
+    those would be wasted. Linear bounds and branching get the rest, the safest first.
+    """
 
-_EVALUATED = 500  # `evaluate` gives the costlier methods at most this many examples.
-_FIRST_ATTACK_STEPS = 20
-# The safest examples are tried first, so after this many failures in a row the rest are left undecided.
-_PATIENCE, _PATIENCE_WITHOUT_PROOFS = 12, 3
-# At most this share of a batch gets a second, longer attack.
-_ATTACKED_AGAIN = 0.1
-# This is the verdict on an undecided example if linear bounds refuse the model.
-_UNSUITED = "unsuited"
-
-
-class Escalating(BranchCertifier):
     name = "auto"
     strength = 4
     description = "intervals, an attack, linear bounds, and branch and bound, in turn"
     evaluation_order = 20
     norms = ("linf",)
-    table_column = TableColumn("certified", "Certified", 20, "proved to survive any")
+    table_column = TableColumn("certified", "Certified", 20, "proved to survive any attack at this budget")
 
     @classmethod
     def evaluation_requests(
         cls, subject: Subject, options: dict[str, Any], examples: int | None, seed: int
     ) -> list[Request]:
-        """Intervals are quick enough for the whole test set. This method gets a sample, unless it has had a larger."""
-        count, intervals = min(examples or _EVALUATED, _EVALUATED), Request(Intervals(eps=options["eps"]))
+        """Ask for interval bounds on the whole test set, and for this method on a sample unless a larger is stored."""
+        count = min(examples or _MOST_EVALUATED, _MOST_EVALUATED)
+        intervals = Request(IntervalCertifier(eps=options["eps"]))
         [request] = super().evaluation_requests(subject, options, count, seed)
         key = request.measurement.key(request.measurement.selection(subject, count, seed))
-        has_had_more = any(key.starts(result.key) for result in subject.store.all(cls.result_kind()))
-        return [intervals] if has_had_more else [intervals, request]
+        has_larger_sample = any(key.starts(result.key) for result in subject.store.all(cls.result_kind()))
+        return [intervals] if has_larger_sample else [intervals, request]
 
     def prove(self, batch: Batch) -> Arrays:
         """Also return each example's `verdict`: the method that proved it, "broken", or else "" or "unsuited"."""
-        found = Intervals(eps=self.eps).prove(batch)
-        verdicts = np.where(found["correct"], "interval", "").astype("U8")
-        if len(left := np.flatnonzero(~found["correct"])):
-            verdicts[left] = self._verdicts(
-                batch.take(left), math.ceil(_ATTACKED_AGAIN * len(verdicts)), bool(found["correct"].any())
-            )
-        proved = np.isin(verdicts, ("interval", "linear", "branch"))
-        return {"correct": proved, "doubtful_bits": found["doubtful_bits"] * found["correct"], "verdict": verdicts}
+        intervals = IntervalCertifier(eps=self.eps).prove(batch)
+        by_intervals = intervals["correct"]
+        verdicts = np.where(by_intervals, "interval", "").astype("U8")
+        left = np.flatnonzero(~by_intervals)
+        if len(left):
+            most_attacked_again = math.ceil(_SHARE_ATTACKED_AGAIN * len(verdicts))
+            verdicts[left] = self._attack_and_prove(batch.take(left), most_attacked_again, bool(by_intervals.any()))
+        return {
+            "correct": np.isin(verdicts, _METHODS),
+            "doubtful_bits": intervals["doubtful_bits"] * by_intervals,
+            "verdict": verdicts,
+        }
 
-    def _verdicts(self, batch: Batch, attacked_again: int, has_proofs: bool) -> np.ndarray:
-        """Return the verdicts on the examples that intervals didn't prove.
+    def _attack_and_prove(self, batch: Batch, most_attacked_again: int, has_proofs: bool) -> np.ndarray:
+        """Return the verdicts on a batch of examples that interval bounds didn't prove.
 
-        At most `attacked_again` of them get the longer attack. `has_proofs` says whether intervals proved any others.
+        Args:
+            most_attacked_again: At most this many examples get a second, longer attack.
+            has_proofs: Whether interval bounds proved any other example, which makes further proofs likelier.
         """
-        attack, verdicts = Adaptive(eps=self.eps), np.full(len(batch.labels), "", "U8")
+        attack = Adaptive(eps=self.eps)
         cascade = Cascade(batch, attack.region(batch), attack.full_effort)
-        cascade.climb("untargeted", cascade.rivals, LINEAR, steps=_FIRST_ATTACK_STEPS)
-        # An attack is cheaper than a proof that fails, as long as there are few to attack.
-        if few := len(cascade.alive) <= attacked_again:
-            second_look(cascade)
-        rows, failures = cascade.alive, 0
+        cascade.untargeted_stage(_FIRST_ATTACK_STEPS)
+        # An attack is cheaper than a proof that fails, so if few examples are left, the longer attack comes first.
+        few_are_left = len(cascade.survivors) <= most_attacked_again
+        if few_are_left:
+            cascade.medium_search()
+
+        verdicts = np.full(len(batch.labels), "", "U8")
+        rows = cascade.survivors
+        safest_first = rows[np.argsort(cascade.closest.merit[rows], kind="stable")]
+        failures_in_a_row = 0
         try:
-            for row, method in self.proofs(batch, rows[np.argsort(cascade.nearest.value[rows], kind="stable")]):
-                verdicts[row], failures = method, 0 if method else failures + 1
+            for row, method in self.try_linear_bounds(batch, safest_first):
+                verdicts[row] = method
                 has_proofs = has_proofs or bool(method)
-                if failures == (_PATIENCE if has_proofs else _PATIENCE_WITHOUT_PROOFS):
+                failures_in_a_row = 0 if method else failures_in_a_row + 1
+                if failures_in_a_row == (_PATIENCE if has_proofs else _PATIENCE_WITHOUT_ANY_PROOF):
                     break
         except NoRuleError:
             verdicts[rows] = _UNSUITED
-        closest = cascade.by_closeness()
-        cascade.focus = np.sort(closest[np.isin(verdicts[closest], ("", _UNSUITED))][:attacked_again])
-        if len(cascade.focus) and not few:
-            second_look(cascade)
+
+        if not few_are_left:
+            undecided = [row for row in cascade.survivors_by_closeness() if verdicts[row] not in _METHODS]
+            if undecided:
+                with cascade.only(np.sort(undecided[:most_attacked_again])):
+                    cascade.medium_search()
         return np.where(cascade.broken_by != "", "broken", verdicts)
 
     def summarise(self, outcomes: Arrays) -> Summary:
-        counts, figures = Counter(outcomes["verdict"].tolist()), Intervals().summarise(outcomes)
-        return figures | {
-            "proved_by": {method: counts[method] for method in ("interval", "linear", "branch")},
+        counts = Counter(outcomes["verdict"].tolist())
+        return IntervalCertifier().summarise(outcomes) | {
+            "proved_by": {method: counts[method] for method in _METHODS},
             "broken": counts["broken"],
             "undecided": counts[""] + counts[_UNSUITED],
             "only_intervals": bool(counts[_UNSUITED]),
@@ -203,7 +227,7 @@ class Escalating(BranchCertifier):
             f"Proved {record['proved']:,} ({methods}), broken {record['broken']:,}, undecided {record['undecided']:,}."
         ]
         if record["only_intervals"]:
-            lines.append("Linear bounds can't take this model. `--method linear` says why.")
+            lines.append("Linear bounds can't handle this model. `--method linear` says why.")
         if record["undecided"] > record["proved"]:
             lines.append("Bounds are tighter on a model that was trained on them: see `train --recipe certified`.")
         return lines

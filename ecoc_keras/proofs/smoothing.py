@@ -1,4 +1,4 @@
-"""Certificates in L2 for a network of any size. They are of the smoothed model, and hold with a stated confidence."""
+"""Certification by randomised smoothing (Cohen, Rosenfeld and Kolter, 2019), which suits networks of any size."""
 
 from typing import Annotated, Literal, Self
 
@@ -17,6 +17,13 @@ _RADII = (0.5, 1, 1.5, 2, 2.5)  # The accuracy is reported at these multiples of
 
 
 class RandomisedSmoothing(Certifier):
+    """Certifies an L2 radius for the smoothed model, which answers with the class that wins most often under noise.
+
+    If that class wins with a probability of at least p under Gaussian noise, no image within sigma * Phi^-1(p) gets
+    another answer. Phi is the standard normal distribution function. Since p is estimated from `samples` noisy copies,
+    a certificate is wrong with a chance of up to `alpha`. It says nothing about the model without smoothing.
+    """
+
     name = "smoothing"
     description = "randomised smoothing, in L2, for networks of any size"
     measure = "certified accuracy of the smoothed model"
@@ -29,20 +36,26 @@ class RandomisedSmoothing(Certifier):
     norm: Literal["l2"] = "l2"  # type: ignore[assignment]
     eps: Amount | None = None
     sigma: Positive | None = Field(
-        default=None, description="The standard deviation of the noise. [default: as trained, or half of eps]"
+        default=None, description="The standard deviation of the noise. Default: that of training, or else half of eps."
     )
-    samples: Count = Field(default=Smoothing.samples, description="Noisy copies of each image. [default: 2000]")
+    samples: Count = Field(
+        default=Smoothing.samples, description="The number of noisy copies of each image. Default: 2000."
+    )
     alpha: Annotated[float, within(1e-12, 0.5)] = Field(
-        default=Smoothing.alpha, description="The chance that a certificate is wrong. [default: 0.001]"
+        default=Smoothing.alpha, description="The chance that a certificate is wrong. Default: 0.001."
     )
 
     def suited(self, subject: Subject) -> Self:
         from scipy.special import ndtri
 
-        trained = subject.run and subject.run.settings.get("smoothing")
-        eps = self.eps if self.eps is not None else self.sigma or trained or subject.budget("l2")
-        chosen = self.filled(eps=eps, sigma=trained or (eps or subject.budget("l2")) / 2)
-        if eps > (reach := (chosen.sigma or 0) * ndtri(self.alpha ** (1 / self.samples))):
+        trained_sigma = subject.run and subject.run.settings.get("smoothing")
+        eps = self.eps
+        if eps is None:
+            eps = self.sigma or trained_sigma or subject.budget("l2")
+        chosen = self.filled(eps=eps, sigma=trained_sigma or (eps or subject.budget("l2")) / 2)
+        # Even if every noisy copy is right, the samples show only that p is at least alpha ** (1 / samples).
+        reach = (chosen.sigma or 0) * ndtri(self.alpha ** (1 / self.samples))
+        if eps > reach:
             raise EcocError(
                 f"{self.samples:,} samples at sigma {chosen.sigma:g} certify a radius of at most {max(reach, 0):.3g}, "
                 f"not {eps:g}. Raise --sigma or --samples, or lower --eps."
@@ -54,6 +67,7 @@ class RandomisedSmoothing(Certifier):
         return self.samples
 
     def run(self, batch: Batch) -> Arrays:
+        """Return each example's certified `radius`, which is -1 where the smoothed model is wrong or abstains."""
         found = Smoothing(self.sigma or 0, self.samples, self.alpha).decide(batch.classifier, batch.images, batch.rng)
         radius = np.where(found.predicted == batch.labels, found.radius, -1.0)
         return {"correct": radius >= self.eps, "radius": radius, "predicted": found.predicted}
@@ -67,10 +81,8 @@ class RandomisedSmoothing(Certifier):
 
     @classmethod
     def details(cls, record: Summary) -> list[str]:
-        settings, curve = (
-            record["settings"],
-            (f"{at['radius']:.3g}: {at['accuracy']:.1%}" for at in record["by_radius"]),
-        )
+        settings = record["settings"]
+        curve = [f"{point['radius']:.3g}: {point['accuracy']:.1%}" for point in record["by_radius"]]
         return [
             f"By L2 radius: {', '.join(curve)}. It abstained on {record['abstained']:,}.",
             f"That is for `predict --smoothing {settings['sigma']:g}`, not for the model itself. Each certificate "

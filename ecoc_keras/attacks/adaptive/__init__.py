@@ -1,4 +1,7 @@
-"""The adaptive attack: a cascade of searches, which gives the robust accuracy."""
+"""The adaptive attack, which gives the robust accuracy. It is called adaptive because it is made for output codes.
+
+Start with `cascade`, which runs the searches in order. `attack` has the settings, and each other file has one search.
+"""
 
 from ecoc_keras.attacks.adaptive.attack import Adaptive
 

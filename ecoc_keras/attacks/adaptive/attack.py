@@ -1,4 +1,4 @@
-"""The adaptive attack: its settings, and what its result says."""
+"""The adaptive attack as a measurement: its settings, and what its result says. `cascade` does the searching."""
 
 import math
 from collections import Counter
@@ -6,35 +6,46 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from ecoc_keras.attacks import hidden_gradients
 from ecoc_keras.attacks.adaptive.cascade import Cascade, Effort
-from ecoc_keras.attacks.adaptive.triage import triage
-from ecoc_keras.attacks.base import Attack, Candidates
+from ecoc_keras.attacks.base import Attack, Candidates, StepsSetting, TargetsSetting
+from ecoc_keras.attacks.hidden_gradients import BIT_LOGITS, PAPERS_LOSS, check_gradients, unusable_gradient_signs
 from ecoc_keras.measurement.base import Batch, Summary, TableColumn
 from ecoc_keras.measurement.subject import Subject
-from ecoc_keras.settings import Count, Whole
+from ecoc_keras.settings import Whole
 from ecoc_keras.store.results import Arrays
 
 Level = Literal["standard", "thorough"]
-# Square nearly always finds a few that gradients missed; beyond this share of the examples it is a sign.
-_SQUARE_NOTABLE = 0.02
+# The Square attack nearly always breaks a few examples that gradients missed. Only more than this share is a warning.
+_NOTABLE_SQUARE_SHARE = 0.02
 
 
 class Adaptive(Attack):
+    """The attack behind the robust accuracy: a cascade of searches that a saturated decoder doesn't stop.
+
+    Its outcomes include `broken_by`: the stage that broke each example, "clean" if the model was wrong about it from
+    the start, or "" if it survived.
+    """
+
     name = "adaptive"
-    description = "a cascade on the bit logits, then Square, then the paper's PGD"
+    description = "the strongest: a cascade of APGD on the logits, the Square attack and the paper's PGD"
     revision = 2
-    is_thorough = True
+    gives_robust_accuracy = True
     batch_size = 500
     evaluation_order = 50
     table_column = TableColumn("robust", "Robust", 10, "survives every attack at this budget, PGD included")
 
-    effort: Level = Field(default="standard", description="thorough gives every survivor the full search.")
-    steps: Count = Field(default=100, description="Iterations of each search.")
-    targets: Count = Field(default=9, description="Wrong codewords to aim at.")
-    restarts: Whole = Field(default=2, description="Further rounds where it came closest.")
-    queries: Whole = Field(default=5000, description="The Square attack's budget.")
-    pgd_steps: Whole | None = Field(default=None, description="Iterations of its last stage, the paper's PGD.")
+    effort: Level = Field(
+        default="standard",
+        description="With standard, only the examples that come closest to a mistake get the full search. "
+        "With thorough, all do.",
+    )
+    steps: StepsSetting = 100
+    targets: TargetsSetting = 9
+    restarts: Whole = Field(default=2, description="How many times to try again where a search came closest.")
+    queries: Whole = Field(default=5000, description="The most forward passes for each image in the Square attack.")
+    pgd_steps: Whole | None = Field(
+        default=None, description="The number of iterations in the last stage, which is the paper's PGD."
+    )
 
     def suited(self, subject: Subject) -> Self:
         return super().suited(subject).filled(pgd_steps=subject.profile.pgd_steps)
@@ -44,6 +55,7 @@ class Adaptive(Attack):
 
     @staticmethod
     def is_full(settings: Summary, defaults: Summary) -> bool:
+        """Say whether a stored result's settings ask for at least as much work as `defaults` do, in every respect."""
         return all(settings[name] >= defaults[name] for name in Effort._fields)
 
     @property
@@ -52,25 +64,29 @@ class Adaptive(Attack):
 
     @property
     def passes(self) -> int:
-        return (4 * self.steps * self.targets + self.queries) // (5 if self.effort == "standard" else 1) + 2
+        thorough = 4 * self.steps * self.targets + self.queries
+        return thorough // (5 if self.effort == "standard" else 1) + 2
 
     def search(self, batch: Batch) -> Candidates:
-        """Notes which stage broke each example: "clean" if it was wrong already, "" if none did."""
-        cascade = Cascade(batch, self.region(batch), self.full_effort, self.wanted_classes(batch))
+        cascade = Cascade(batch, self.region(batch), self.full_effort, self.target_labels(batch))
         if self.budget > 0:
-            (triage if self.effort == "standard" and self.target_class is None else Cascade.run)(cascade)
+            # The standard effort's brief searches are untargeted, so an attack on one class is always thorough.
+            if self.effort == "standard" and self.target_class is None:
+                cascade.run_standard()
+            else:
+                cascade.run_thorough()
         return Candidates(cascade.points, {"broken_by": cascade.broken_by})
 
     def inspect(self, batch: Batch) -> Summary:
-        """Unusable gradients, and survivors when any image is allowed."""
-        everything = self.but(eps=1.0 if self.norm == "linf" else math.sqrt(batch.images[0].size))
-        unlimited = Cascade(batch, everything.region(batch), self.full_effort)
-        unlimited.gradient_stages()
-        counts = hidden_gradients.check_gradients(batch, (hidden_gradients.PAPERS_LOSS, hidden_gradients.BIT_LOGITS))
-        return counts | {"unlimited_survivors": len(unlimited.alive)}
+        """Check the gradients, and count the examples that survive the gradient stages when any image is allowed."""
+        unlimited = self.but(eps=1.0 if self.norm == "linf" else math.sqrt(batch.images[0].size))
+        cascade = Cascade(batch, unlimited.region(batch), self.full_effort)
+        cascade.gradient_stages()
+        return check_gradients(batch, (PAPERS_LOSS, BIT_LOGITS)) | {"unlimited_survivors": len(cascade.survivors)}
 
     def summarise(self, outcomes: Arrays) -> Summary:
-        return super().summarise(outcomes) | {"broken_by": dict(Counter(filter(None, outcomes["broken_by"].tolist())))}
+        stages = Counter(stage for stage in outcomes["broken_by"].tolist() if stage)
+        return super().summarise(outcomes) | {"broken_by": dict(stages)}
 
     @classmethod
     def details(cls, record: Summary) -> list[str]:
@@ -80,9 +96,9 @@ class Adaptive(Attack):
     @classmethod
     def hidden_gradient_signs(cls, record: Summary) -> list[str]:
         checks = record["checks"]
-        signs = hidden_gradients.unusable_gradient_signs(checks)
+        signs = unusable_gradient_signs(checks)
         count = sum(record["broken_by"].get(stage, 0) for stage in ("square", "polish"))
-        if count > _SQUARE_NOTABLE * record["examples"]:
+        if count > _NOTABLE_SQUARE_SHARE * record["examples"]:
             signs.append(
                 f"Gradient-free search led to mistakes on {count} of {record['examples']} examples that gradients "
                 "alone did not, so they mislead here. More --queries and --restarts may lower the figure further."

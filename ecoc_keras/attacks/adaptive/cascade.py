@@ -1,7 +1,35 @@
-"""Stages of attack that each see only the examples that survived all before."""
+"""The adaptive attack's cascade: a series of searches, each on only the examples that survived all before it.
+
+An example is *broken* once any search has found an image within its budget that the model gets wrong. The others are
+*survivors*. An example's *rivals* are the wrong classes whose codewords are nearest to its logits.
+
+These are the stages of a full search, under the names that a result gives in `broken_by`:
+
+    bypass      Only if the logits lie on a plateau: follow a gradient that leaks past the dense layers' activations.
+    untargeted  APGD against all wrong classes at once.
+    crossings   Only for L2 behind a `PixelRamp`: spend the budget on moving whole pixels across a ramp.
+    targeted    APGD towards each rival in turn.
+    restarts    APGD again, towards the rivals that came closest to winning.
+    decoded     APGD through the real decoder.
+    square      The Square attack, which needs no gradient.
+    polish      APGD from where the Square attack ended.
+    closest     Many more runs of APGD, on only the few examples that came closest to a mistake.
+    pgd         The paper's PGD, so that the robust accuracy includes whatever that finds.
+
+`Cascade.run_thorough` gives every survivor every stage. `Cascade.run_standard` finds nearly the same mistakes in a
+fraction of the time, by giving the full search only to the examples that came closest in a brief one.
+
+Most stages maximise `losses.margin`, a sum over the bits in which the true and a wrong codeword differ. No one way of
+counting those bits finds every mistake, so the stages take turns with three:
+
+    LINEAR         Each logit counts as it is.
+    UNTIL_FLIPPED  A bit counts less and less once it has flipped, so that the search turns to the others.
+    WEAKEST_FIRST  Bits near zero count most, so that the search flips those and gives up on the stubborn ones.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -12,24 +40,33 @@ from ecoc_keras.attacks import losses
 from ecoc_keras.attacks.adaptive.apgd import apgd
 from ecoc_keras.attacks.adaptive.momentum_attack import coast
 from ecoc_keras.attacks.adaptive.ramp_crossings import cross_ramps
-from ecoc_keras.attacks.adaptive.square import square
+from ecoc_keras.attacks.adaptive.square import square_attack
 from ecoc_keras.attacks.hidden_gradients import plateau_share
 from ecoc_keras.attacks.losses import nearest_rivals, one_hot
-from ecoc_keras.attacks.paper.pgd_steps import sign_steps
+from ecoc_keras.attacks.paper.pgd import pgd_on_any_backend
 from ecoc_keras.attacks.region import Region
-from ecoc_keras.attacks.search_loop import Best, Goal
+from ecoc_keras.attacks.search_loop import BestPoints, Goal
+from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.coding.decodings import LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST
 from ecoc_keras.measurement.base import Batch
 
-_RESTARTED_TARGETS = 3
-# The mistakes that more effort finds are nearly all among the few examples that came closest to one.
+# At the standard effort, a group of these shares of the batch gets the medium and the full search at a time.
+_MEDIUM_GROUP_SHARE = 0.2
+_FULL_GROUP_SHARE = 0.06
+_SMALLEST_GROUP = 12
+# If at most this share of the batch survives, there is little time to save, so all survivors get the full search.
+_FEW_SURVIVORS = 0.15
+# The stage "closest" gets this share of the batch. Nearly all mistakes that more effort finds are among these.
 _CLOSEST_SHARE = 0.05
-_FRESH_RUNS = (LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST) * 2
-_LONG_RUN = 5
-_FAINT_PLATEAU = 0.1  # about twice the share that a model without one has
+# The stage "bypass" runs if this share of the logits lies on one plateau. An ordinary model has about half as much.
+_FAINT_PLATEAU = 0.1
+# A search that goes on from a good point starts with this step size, so that it doesn't jump away from that point.
+_SMALL_STEP = 0.25
 
 
 class Effort(NamedTuple):
+    """The amount of work in a full search. These are the settings of the same names in `Adaptive`."""
+
     steps: int
     targets: int
     restarts: int
@@ -38,173 +75,299 @@ class Effort(NamedTuple):
 
 
 class Cascade:
-    """With `wanted` classes, an example is broken only when the model names its one."""
+    """The state of the adaptive attack on one batch. Call `run_standard` or `run_thorough`, and then read `points`.
 
-    def __init__(self, batch: Batch, region: Region, effort: Effort, wanted: np.ndarray | None = None) -> None:
-        self.batch, self.region, self.effort, self.wanted = batch, region, effort, wanted
-        self.classifier, self.code = batch.classifier, batch.classifier.code
-        self.true = one_hot(batch.labels, self.code)
-        self.rivals = 1 - self.true if wanted is None else one_hot(wanted, self.code)
+    Args:
+        batch: The examples to attack.
+        region: The images that the attacker may use.
+        effort: The amount of work in a full search.
+        target_labels: A class for each example. If given, an example is broken only when the model names that class.
+
+    Attributes:
+        points: Each example's adversarial image if it is broken, and otherwise the latest search's best try.
+        broken_by: The stage that broke each example, "clean" if it was wrong from the start, or "" if it survives.
+        closest: Each example's point that came closest to a mistake in any stage, by the real decoder.
+    """
+
+    def __init__(self, batch: Batch, region: Region, effort: Effort, target_labels: np.ndarray | None = None) -> None:
+        self.batch = batch
+        self.region = region
+        self.effort = effort
+        self.target_labels = target_labels
+        self.is_targeted = target_labels is not None
+        self.classifier = batch.classifier
+        self.code = batch.classifier.code
+        self.true_classes = one_hot(batch.labels, self.code)
+        # This is a mask of the classes that would break each example by winning.
+        self.all_targets = 1 - self.true_classes if target_labels is None else one_hot(target_labels, self.code)
         self.points = batch.images.copy()
-        # Stages climb different surrogates, so across them only the real decoder's merit can rank points.
-        self.nearest = Best.starting_at(batch.images)
         self.broken_by = np.full(len(batch.labels), "", "U10")
-        self.focus = np.arange(len(batch.labels))  # the stages leave all other examples alone
-        self.record("clean", self.alive, batch.images)
+        self.closest = BestPoints.starting_at(batch.images)
+        self._attacked = np.arange(len(batch.labels))  # The stages leave all other examples alone.
+        self._check_points("clean", self.survivors, batch.images)
 
-    @property
-    def alive(self) -> np.ndarray:
-        return self.focus[self.broken_by[self.focus] == ""]
+    # The next methods decide which examples get which stages.
 
-    @cached_property
-    def has_plateau(self) -> bool:
-        return plateau_share(self.batch) >= _FAINT_PLATEAU
+    def run_thorough(self) -> None:
+        """Give every survivor every stage in full."""
+        self.full_search()
+        self.closest_stage()
+        self.pgd_stage()
 
-    def by_closeness(self) -> np.ndarray:
-        """The survivors, from the one that came nearest to a mistake."""
-        rows = self.alive
-        return rows[np.argsort(-self.nearest.merit[rows], kind="stable")]
+    def run_standard(self) -> None:
+        """Give every example a short search, and longer searches only to those that came closest to a mistake.
 
-    def record(self, stage: str, rows: np.ndarray, points: np.ndarray) -> None:
-        self.points[rows] = points
-        decisions = self.classifier.forward(points)
-        if self.wanted is None:
-            self.broken_by[rows[~decisions.correct(self.batch.labels[rows])]] = stage
-        else:
-            self.broken_by[rows[decisions.correct(self.wanted[rows])]] = stage
+        On a robust model nearly every example survives everything, and the few that fall late were close early on.
+        """
 
-    def keep(self, stage: str, rows: np.ndarray, best: Best) -> Best:
-        """Returns `best` with a row for every example of the batch."""
-        self.nearest.offer(rows, best.points, best.merit, best.merit)
-        self.record(stage, rows, best.points)
-        reached = Best.starting_at(self.points)
-        reached.offer(rows, best.points, best.value, best.merit)
-        return reached
+        def full_search_and_pgd() -> None:
+            self.full_search()
+            self.pgd_stage()
 
-    def goal(self, aims: np.ndarray, counting: int) -> Goal:
-        return Goal(losses.margin if self.wanted is None else losses.toward, self.true, aims, counting)
+        self._brief_search(step_share=0.1, query_share=0.04, skip_proved=True)
+        self._closest_groups_first(_MEDIUM_GROUP_SHARE, self.medium_search)
+        self._closest_groups_first(_FULL_GROUP_SHARE, full_search_and_pgd)
+        self.closest_stage()
+        # The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
+        if np.count_nonzero(self.broken_by == "") <= _FEW_SURVIVORS * len(self.points):
+            for _ in range(self.effort.restarts):
+                self.decoded_stage()
 
-    def attempt(self, stage: str, goal: Goal, search: Callable[..., Best], start: np.ndarray | None = None) -> Best:
-        """One search on the survivors, from `start` or from random points."""
-        if not len(rows := self.alive):
-            return Best.starting_at(self.points)
-        self.batch.report(f"{stage}, {len(rows)} left")
-        region = self.region.take(rows)
-        origin = region.sample(self.batch.rng) if start is None else start[rows]
-        return self.keep(stage, rows, search(self.classifier, goal.take(rows), region, origin))
-
-    def climb(
-        self,
-        stage: str,
-        aims: np.ndarray,
-        counting: int,
-        start: np.ndarray | None = None,
-        *,
-        stride: float = 1.0,
-        steps: int = 0,
-        loss: losses.Loss | None = None,
-    ) -> Best:
-        goal, search = self.goal(aims, counting), partial(apgd, steps=steps or self.effort.steps, stride=stride)
-        return self.attempt(stage, goal._replace(loss=loss or goal.loss), search, start)
-
-    def gradient_stages(self) -> None:
-        self.bypass_stage(self.effort.steps)
-        if self.wanted is not None:
-            for counting in (LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST):
-                self.climb("targeted", self.rivals, counting)
-            return
-        self.climb("untargeted", self.rivals, LINEAR)
-        rivals = nearest_rivals(self.batch, self.effort.targets)
-        self.crossing_stage(rivals, self.effort.steps)
-        self.restart_stage(rivals, self.targeted_stage(rivals, self.effort.steps))
-
-    def decoded_stage(self) -> None:
-        """The surrogates weigh bits otherwise than the decoder does, and so pass by some mistakes that it leads to."""
-        if self.code.decoding.counts_exactly or self.wanted is not None:
-            return
-        climb = partial(self.climb, "decoded", counting=LINEAR, loss=losses.decoded_margin)
-        rivals = nearest_rivals(self.batch, self.effort.targets)
-        reached = [climb(one_hot(rival, self.code)) for rival in rivals.T]
-        for aims, points in [*self.closest_targets(rivals, reached, 2), (self.rivals, self.nearest.points)]:
-            climb(aims, start=points, stride=0.25)
-
-    def bypass_stage(self, steps: int) -> None:
-        """Where dense layers hold the logits on a plateau, only the layers before them show the way."""
-        if not len(self.alive) or not self.has_plateau:
-            return
-        rivals = nearest_rivals(self.batch, self.effort.targets).T
-        for aims in (one_hot(rival, self.code) for rival in rivals) if self.wanted is None else [self.rivals]:
-            goal = self.goal(aims, UNTIL_FLIPPED)
-            self.attempt("bypass", goal._replace(loss=losses.Bypassing(goal.loss)), partial(coast, steps=steps))
-
-    def crossing_stage(self, rivals: np.ndarray, steps: int) -> None:
-        for rival in rivals.T if self.region.norm == "l2" and self.classifier.ramps != [(0, 1)] else ():
-            if len(rows := self.alive):
-                goal = self.goal(one_hot(rival, self.code), UNTIL_FLIPPED).take(rows)
-                self.keep("crossings", rows, cross_ramps(self.classifier, goal, self.region.take(rows), steps))
-
-    def targeted_stage(self, rivals: np.ndarray, steps: int) -> list[Best]:
-        return [self.climb("targeted", one_hot(rival, self.code), UNTIL_FLIPPED, steps=steps) for rival in rivals.T]
-
-    def closest_targets(
-        self, rivals: np.ndarray, reached: list[Best], count: int
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The aims that came closest, each with the points that they reached."""
-        points, everyone = np.stack([each.points for each in reached]), np.arange(len(rivals))
-        choices = np.argsort([-each.value for each in reached], axis=0, kind="stable")[:count]
-        return [(one_hot(rivals[everyone, choice], self.code), points[choice, everyone]) for choice in choices]
-
-    def restart_stage(self, rivals: np.ndarray, reached: list[Best]) -> None:
-        closest = self.closest_targets(rivals, reached, _RESTARTED_TARGETS)
-        for restart in range(self.effort.restarts):
-            for aims, points in closest:
-                if restart == 0:
-                    # Half of the differing bits are enough, so give up on the stubborn ones and finish the weak.
-                    self.climb("restarts", aims, WEAKEST_FIRST, points, stride=0.25)
-                else:
-                    self.climb("restarts", aims, (WEAKEST_FIRST, LINEAR, UNTIL_FLIPPED)[restart % 3])
-
-    def square_stage(self, queries: int) -> Best:
-        if not (queries and len(rows := self.alive)):
-            return Best.starting_at(self.points)
-        self.batch.report(f"square, {len(rows)} left")
-        goal = self.goal(self.rivals, WEAKEST_FIRST).take(rows)
-        return self.keep("square", rows, square(self.classifier, goal, self.region.take(rows), queries, self.batch.rng))
-
-    def polish_stage(self, corners: np.ndarray, strides: tuple[float, ...], steps: int) -> None:
-        """Square crosses flat ground but makes only coarse moves, so gradients take over where it ends."""
-        nearest = nearest_rivals(replace(self.batch, images=corners), 1)[:, 0]
-        aims = one_hot(nearest, self.code) if self.wanted is None else self.rivals
-        for stride in strides:
-            self.climb("polish", aims, WEAKEST_FIRST, corners, stride=stride, steps=steps)
-
-    def closest_stage(self) -> None:
-        whole = self.focus
-        self.focus = self.by_closeness()[: math.ceil(_CLOSEST_SHARE * len(self.points))]
-        for _ in range(self.effort.restarts):
-            for counting in _FRESH_RUNS:
-                self.climb("closest", self.rivals, counting)
-            self.bypass_stage(self.effort.steps)
-            steps = _LONG_RUN * self.effort.steps
-            self.climb("closest", self.rivals, WEAKEST_FIRST, self.nearest.points, stride=0.5, steps=steps)
-        self.focus = whole
-
-    def papers_stage(self) -> None:
-        rows, steps = self.alive, self.effort.pgd_steps
-        if len(rows) and self.region.norm == "linf" and steps and self.wanted is None:
-            self.batch.report(f"the paper's PGD, {len(rows)} left")
-            goal = Goal(losses.papers_loss, self.true, self.rivals, LINEAR).take(rows)
-            whole = Region.around(self.batch.images[rows], "linf", self.region.eps)
-            self.keep("pgd", rows, sign_steps(self.classifier, goal, whole, steps, self.batch.rng))
-
-    def search_fully(self) -> None:
+    def full_search(self) -> None:
+        """Run the stages from "bypass" to "polish" at full effort."""
         self.gradient_stages()
         self.decoded_stage()
-        if self.effort.queries and len(self.alive):
-            self.polish_stage(self.square_stage(self.effort.queries).points, (0.25, 1.0), self.effort.steps)
+        self.square_and_polish_stages(self.effort.queries, self.effort.steps, step_sizes=(_SMALL_STEP, 1.0))
 
-    def run(self) -> None:
-        """Every stage on every survivor."""
-        self.search_fully()
-        self.closest_stage()
-        self.papers_stage()
+    def gradient_stages(self) -> None:
+        """Run the stages from "bypass" to "restarts" at full effort."""
+        steps = self.effort.steps
+        self.bypass_stage(steps)
+        if self.is_targeted:
+            for counting in (LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST):
+                self._apgd("targeted", self._goal(self.all_targets, counting), steps)
+            return
+        self.untargeted_stage(steps)
+        rivals = nearest_rivals(self.batch, self.effort.targets)
+        self.crossings_stage(rivals, steps)
+        reached = self.targeted_stage(rivals, steps)
+        self.restarts_stage(self._best_rivals(rivals, reached, count=3), self.effort.restarts, steps)
+
+    def medium_search(self) -> None:
+        """Run each kind of search for about three times as long as the short search that every example gets."""
+        self._brief_search(step_share=0.3, query_share=0.16)
+
+    def _brief_search(self, step_share: float, query_share: float, *, skip_proved: bool = False) -> None:
+        """Run each kind of search with these shares of the full effort's steps and queries."""
+        steps = math.ceil(step_share * self.effort.steps)
+        queries = math.ceil(query_share * self.effort.queries)
+        self.untargeted_stage(2 * steps)
+        if skip_proved:
+            self._stop_attacking_proved_examples()
+        self.bypass_stage(steps)
+        rivals = nearest_rivals(self.batch, self.effort.targets)
+        self.crossings_stage(rivals, steps)
+        reached = self.targeted_stage(rivals, math.ceil(steps / 2))
+        self.restarts_stage(self._best_rivals(rivals, reached, min(2, self.effort.restarts)), 1, steps)
+        self.square_and_polish_stages(queries, steps, step_sizes=(_SMALL_STEP,))
+
+    def _stop_attacking_proved_examples(self) -> None:
+        """Spare all later stages the survivors that interval bounds prove to have no mistake."""
+        rows = self.survivors_by_closeness()
+        if self.region.norm == "linf" and len(rows):
+            batch, verifier = self.batch.take(rows), Verifier.of(self.classifier)
+            proved = verifier.prove_cheaply(batch.images, batch.labels, self.region.eps, batch.rng)
+            self._attacked = np.sort(rows[~proved])
+
+    def _closest_groups_first(self, share: float, search: Callable[[], None]) -> None:
+        """Run `search` on one group of survivors after another, starting with those that came closest to a mistake.
+
+        A group is `share` of the batch. If the farther half of a group yields no mistake, the groups after it are
+        unlikely to, and are skipped.
+        """
+        waiting, merits = self.survivors_by_closeness(), self.closest.merit.copy()
+        group_size = max(_SMALLEST_GROUP, math.ceil(share * len(self.points)))
+        while len(waiting):
+            if len(waiting) <= max(group_size, _FEW_SURVIVORS * len(self.points)):
+                end = len(waiting)
+            else:
+                # A saturated decoder makes examples tie, so the group takes in all that tie with its last example.
+                end = int((merits[waiting] >= merits[waiting[group_size - 1]]).sum())
+            group, waiting = waiting[:end], waiting[end:]
+            with self.only(np.sort(group)):
+                search()
+            if (self.broken_by[group[len(group) // 2 :]] == "").all():
+                break
+
+    # These are the stages. `rivals` holds class numbers, in the shape (examples, number of rivals).
+
+    def bypass_stage(self, steps: int) -> None:
+        """Where dense layers hold the logits on a plateau, follow the gradient of the layers before them."""
+        if not len(self.survivors) or not self._has_plateau:
+            return
+        if self.is_targeted:
+            each_targets = [self.all_targets]
+        else:
+            each_targets = [one_hot(rival, self.code) for rival in nearest_rivals(self.batch, self.effort.targets).T]
+        for targets in each_targets:
+            goal = self._goal(targets, UNTIL_FLIPPED)
+            self._search("bypass", goal._replace(loss=losses.BypassingLoss(goal.loss)), partial(coast, steps=steps))
+
+    def untargeted_stage(self, steps: int) -> None:
+        """Lower the true class's lead over whichever wrong class is nearest."""
+        self._apgd("untargeted", self._goal(self.all_targets, LINEAR), steps)
+
+    def crossings_stage(self, rivals: np.ndarray, steps: int) -> None:
+        """Behind a `PixelRamp`, an L2 gradient step is mostly wasted, so move whole pixels across the ramps."""
+        if self.region.norm != "l2" or self.classifier.ramps == [(0, 1)]:
+            return
+        for rival in rivals.T:
+            if len(rows := self.survivors):
+                goal = self._goal(one_hot(rival, self.code), UNTIL_FLIPPED).take(rows)
+                self._record("crossings", rows, cross_ramps(self.classifier, goal, self.region.take(rows), steps))
+
+    def targeted_stage(self, rivals: np.ndarray, steps: int) -> list[BestPoints]:
+        """Flip the bits that differ from each rival's codeword in turn. Return what each of these searches reached."""
+        goals = [self._goal(one_hot(rival, self.code), UNTIL_FLIPPED) for rival in rivals.T]
+        return [self._apgd("targeted", goal, steps) for goal in goals]
+
+    def restarts_stage(self, best_rivals: list[tuple[np.ndarray, np.ndarray]], rounds: int, steps: int) -> None:
+        """Aim again at the `_best_rivals`. The first round goes on from their points, and later ones start afresh."""
+        for restart in range(rounds):
+            for targets, points in best_rivals:
+                if restart == 0:
+                    # Flipping half of the differing bits is enough, so finish the weak ones and leave the stubborn.
+                    self._apgd("restarts", self._goal(targets, WEAKEST_FIRST), steps, points, _SMALL_STEP)
+                else:
+                    counting = (WEAKEST_FIRST, LINEAR, UNTIL_FLIPPED)[restart % 3]
+                    self._apgd("restarts", self._goal(targets, counting), steps)
+
+    def decoded_stage(self) -> None:
+        """Attack through the real decoder. The other losses weigh the bits differently, and so miss some mistakes."""
+        if self.code.decoding.counts_exactly or self.is_targeted:
+            return
+
+        def goal(targets: np.ndarray) -> Goal:
+            return Goal(losses.decoded_margin, self.true_classes, targets, LINEAR)
+
+        steps, rivals = self.effort.steps, nearest_rivals(self.batch, self.effort.targets)
+        reached = [self._apgd("decoded", goal(one_hot(rival, self.code)), steps) for rival in rivals.T]
+        for targets, points in self._best_rivals(rivals, reached, count=2):
+            self._apgd("decoded", goal(targets), steps, points, _SMALL_STEP)
+        self._apgd("decoded", goal(self.all_targets), steps, self.closest.points, _SMALL_STEP)
+
+    def square_and_polish_stages(self, queries: int, steps: int, step_sizes: tuple[float, ...]) -> None:
+        """Run the Square attack, and then APGD from its best points, once for each of the first `step_sizes`.
+
+        The Square attack crosses flat ground but makes only coarse moves, so gradients take over where it ends.
+        """
+        rows = self.survivors
+        if not queries or not len(rows):
+            return
+        self.batch.report(f"square, {len(rows)} left")
+        goal = self._goal(self.all_targets, WEAKEST_FIRST).take(rows)
+        found = square_attack(self.classifier, goal, self.region.take(rows), queries, self.batch.rng)
+        points = self._record("square", rows, found).points
+        if self.is_targeted:
+            targets = self.all_targets
+        else:
+            targets = one_hot(nearest_rivals(replace(self.batch, images=points), 1)[:, 0], self.code)
+        for step_size in step_sizes:
+            self._apgd("polish", self._goal(targets, WEAKEST_FIRST), steps, points, step_size)
+
+    def closest_stage(self) -> None:
+        """Give the few examples that came closest six fresh runs, and a long run from their closest point."""
+        steps = self.effort.steps
+        with self.only(self.survivors_by_closeness()[: math.ceil(_CLOSEST_SHARE * len(self.points))]):
+            for _ in range(self.effort.restarts):
+                for counting in (LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST) * 2:
+                    self._apgd("closest", self._goal(self.all_targets, counting), steps)
+                self.bypass_stage(steps)
+                goal = self._goal(self.all_targets, WEAKEST_FIRST)
+                self._apgd("closest", goal, 5 * steps, self.closest.points, step_size=0.5)
+
+    def pgd_stage(self) -> None:
+        """Run the paper's PGD, which exists only for an untargeted attack in L-inf."""
+        rows, steps = self.survivors, self.effort.pgd_steps
+        if not len(rows) or not steps or self.region.norm != "linf" or self.is_targeted:
+            return
+        self.batch.report(f"the paper's PGD, {len(rows)} left")
+        goal = Goal(losses.papers_loss, self.true_classes, self.all_targets, LINEAR).take(rows)
+        # The paper's PGD moves through the whole budget, including the pixel values that the network can't see.
+        region = Region.around(self.batch.images[rows], "linf", self.region.eps)
+        self._record("pgd", rows, pgd_on_any_backend(self.classifier, goal, region, steps, self.batch.rng))
+
+    # The remaining methods keep track of the examples, and run one search for a stage.
+
+    @property
+    def survivors(self) -> np.ndarray:
+        """The rows of the batch that are being attacked and aren't broken yet."""
+        return self._attacked[self.broken_by[self._attacked] == ""]
+
+    def survivors_by_closeness(self) -> np.ndarray:
+        """Return the survivors' rows, starting with the one that came closest to a mistake."""
+        rows = self.survivors
+        return rows[np.argsort(-self.closest.merit[rows], kind="stable")]
+
+    @contextmanager
+    def only(self, rows: np.ndarray) -> Iterator[None]:
+        """Within this context, the stages attack only these rows of the batch."""
+        before, self._attacked = self._attacked, rows
+        try:
+            yield
+        finally:
+            self._attacked = before
+
+    @cached_property
+    def _has_plateau(self) -> bool:
+        return plateau_share(self.batch) >= _FAINT_PLATEAU
+
+    def _goal(self, targets: np.ndarray, counting: int) -> Goal:
+        return Goal(losses.targeted_margin if self.is_targeted else losses.margin, self.true_classes, targets, counting)
+
+    def _best_rivals(
+        self, rivals: np.ndarray, reached: list[BestPoints], count: int
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return each example's `count` rivals that came closest to winning, given one search towards each rival.
+
+        Each item of the list holds one rival for every example, one-hot, and the points that its search reached.
+        """
+        points, examples = np.stack([each.points for each in reached]), np.arange(len(rivals))
+        ranking = np.argsort([-each.loss for each in reached], axis=0, kind="stable")[:count]
+        return [(one_hot(rivals[examples, choice], self.code), points[choice, examples]) for choice in ranking]
+
+    def _apgd(
+        self, stage: str, goal: Goal, steps: int, start: np.ndarray | None = None, step_size: float = 1.0
+    ) -> BestPoints:
+        return self._search(stage, goal, partial(apgd, steps=steps, step_size=step_size), start)
+
+    def _search(
+        self, stage: str, goal: Goal, search: Callable[..., BestPoints], start: np.ndarray | None = None
+    ) -> BestPoints:
+        """Run one search on the survivors, from the images `start` or else from random points, and record it."""
+        rows = self.survivors
+        if not len(rows):
+            return BestPoints.starting_at(self.points)
+        self.batch.report(f"{stage}, {len(rows)} left")
+        region = self.region.take(rows)
+        first_points = region.sample(self.batch.rng) if start is None else start[rows]
+        return self._record(stage, rows, search(self.classifier, goal.take(rows), region, first_points))
+
+    def _record(self, stage: str, rows: np.ndarray, found: BestPoints) -> BestPoints:
+        """Record what a search found for these rows, and return it with a row for every example of the batch."""
+        # The stages maximise different losses, so only the merit can compare points from different stages.
+        self.closest.offer(rows, found.points, loss=found.merit, merit=found.merit)
+        self._check_points(stage, rows, found.points)
+        reached = BestPoints.starting_at(self.points)
+        reached.offer(rows, found.points, found.loss, found.merit)
+        return reached
+
+    def _check_points(self, stage: str, rows: np.ndarray, points: np.ndarray) -> None:
+        """Take these points for these rows, and mark as broken the examples on which the real model is fooled."""
+        self.points[rows] = points
+        decisions = self.classifier.forward(points)
+        if self.target_labels is None:
+            is_fooled = ~decisions.correct(self.batch.labels[rows])
+        else:
+            is_fooled = decisions.correct(self.target_labels[rows])
+        self.broken_by[rows[is_fooled]] = stage

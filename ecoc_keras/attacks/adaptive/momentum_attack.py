@@ -1,27 +1,38 @@
-"""Ascent with momentum and steps that shrink on a schedule. Unlike APGD it never turns back, and so crosses dips."""
+"""Gradient ascent with momentum, like the momentum iterative method (Dong et al., 2018), but with shrinking steps.
+
+    velocity = 0.5 velocity + gradient / |gradient|
+    x        = the projection of x + step size * (the steepest step along velocity)
+
+Unlike APGD it never returns to an earlier point, so it can cross ground on which the loss is flat or falls.
+"""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ecoc_keras.attacks.region import Region, per_example, size
-from ecoc_keras.attacks.search_loop import Best, Goal, State, Turn, search
+from ecoc_keras.attacks.region import Region, norm_of, per_example
+from ecoc_keras.attacks.search_loop import BestPoints, Goal, Iteration, State, run_search
 from ecoc_keras.backend import ops
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 _MOMENTUM = 0.5
-_FIRST_STRIDE = 0.5
+# The step size falls in a straight line from this share of the region's width to zero.
+_FIRST_STEP_SIZE = 0.5
 
 
-def _step(turn: Turn) -> State:
-    point, region = turn.state["point"], turn.region
-    gradient = turn.read(point).gradient
-    heading = _MOMENTUM * turn.state["heading"] + gradient / per_example(ops.maximum(size(gradient, "l2"), 1e-30))
-    return {"point": region.project(point + turn.plan["stride"] * region.ascent(point, heading)), "heading": heading}
+def coast(classifier: Classifier, goal: Goal, region: Region, start: np.ndarray, steps: int) -> BestPoints:
+    """Maximise the goal's loss from the images `start`, and return each example's best point."""
+    state = {"point": start, "velocity": np.zeros_like(start)}
+    schedule = {"step_size": np.linspace(_FIRST_STEP_SIZE, 0, steps + 1, dtype=np.float32)}
+    return run_search(classifier, _step, goal, region, state, schedule, gradient=True)
 
 
-def coast(classifier: Classifier, goal: Goal, region: Region, start: np.ndarray, steps: int) -> Best:
-    plan = {"stride": np.linspace(_FIRST_STRIDE, 0, steps + 1, dtype=np.float32)}
-    return search(classifier, _step, goal, region, {"point": start, "heading": 0 * start}, plan, gradient=True)
+def _step(iteration: Iteration) -> State:
+    point, region = iteration.state["point"], iteration.region
+    gradient = iteration.evaluate(point).gradient
+    direction = gradient / per_example(ops.maximum(norm_of(gradient, "l2"), 1e-30))
+    velocity = _MOMENTUM * iteration.state["velocity"] + direction
+    step = iteration.scheduled["step_size"] * region.steepest_step(point, velocity)
+    return {"point": region.project(point + step), "velocity": velocity}

@@ -1,6 +1,10 @@
-"""The paper's attacks, run by CleverHans 3.0.1. Only this package knows TensorFlow 1."""
+"""The attacks in the paper's tables, with the paper's settings as their defaults.
 
-from ecoc_keras.attacks.paper.gradient_attacks import BlindSpot, CarliniWagner, Pgd
+PGD, CW and BSA are run by CleverHans 3.0.1, as in the paper. Only `cleverhans3` deals with that and with TensorFlow 1.
+"""
+
+from ecoc_keras.attacks.paper.carlini_wagner import BlindSpot, CarliniWagner
 from ecoc_keras.attacks.paper.noise import Noise, RandomPixels
+from ecoc_keras.attacks.paper.pgd import Pgd
 
 __all__ = ["BlindSpot", "CarliniWagner", "Noise", "Pgd", "RandomPixels"]

@@ -1,4 +1,11 @@
-"""Running CleverHans 3.0.1, as it was released, on a Keras 3 model."""
+"""Running CleverHans 3.0.1, which was written for TensorFlow 1, on a Keras 3 model.
+
+None of its files is changed. Each attack gets a graph and a session of its own, so TensorFlow stays in eager mode for
+everything else. As in the paper, CleverHans is given log p, the logarithm of the probabilities, as the model's logits.
+
+Two shortcuts save most of the work, and change the results only by rounding: `GradientMemory` for PGD, and
+`_CarliniWagnerSession` for CW.
+"""
 
 import hashlib
 import sys
@@ -16,89 +23,52 @@ from ecoc_keras import backend
 from ecoc_keras.graphs.activation_swaps import quick_elu
 from ecoc_keras.measurement.base import Batch
 
-# When each example of a batch ends a step of CW's binary search. CleverHans decides by the batch's summed loss. One
-# stubborn example then cuts the others' searches short, or keeps them running for nothing. The same rule, applied to
-# each example's own loss, gives each the search that it would have alone.
-
-
-_FIRST_LOSS = 1e6
-_PROGRESS = 0.9999
-_CHECKS = 10
-
-
-class SearchStep:
-    def __init__(self, constants: np.ndarray, one_hot: np.ndarray, iterations: int, *, targeted: bool) -> None:
-        self.direction = -1 if targeted else 1
-        self.constants, self.true = constants.astype(np.float32), one_hot > 0
-        self.interval, self.iteration = max(iterations // _CHECKS, 1), 0
-        self.running = np.ones(len(constants), bool)
-        self.previous = np.full(len(constants), _FIRST_LOSS, np.float32)
-
-    def observe(self, squared_distances: np.ndarray, logits: np.ndarray) -> None:
-        """Take note of one iteration, and stop the examples that have stalled."""
-        if self.iteration % self.interval == 0:
-            leads = logits[self.true] - np.where(self.true, -np.inf, logits).max(axis=1)
-            losses = self.constants * np.maximum(self.direction * leads, 0) + squared_distances
-            self.running &= ~(losses > self.previous * _PROGRESS)
-            self.previous = losses
-        self.iteration += 1
-
-
-# The same PGD for less work. Its steps all have one size, so most examples end up circling among a few points.
-
-
-_REMEMBERED = 64
-_SIZE_STEP = 4  # few batch sizes, since oneDNN compiles kernels for each
-
-
-class GradientMemory:
-    """The gradient's signs, which are all that a step uses, at the latest points of each example."""
-
-    def __init__(self, examples: int) -> None:
-        self.signs: list[dict[bytes, np.ndarray]] = [{} for _ in range(examples)]
-        self.points: list[bytes] = []
-
-    def rows_to_run(self, images: np.ndarray) -> np.ndarray:
-        """Those at a new point, and a few more."""
-        self.points = [hashlib.sha256(image.tobytes()).digest() for image in images]
-        known = np.array([point in signs for point, signs in zip(self.points, self.signs, strict=True)])
-        count = max(1, int((~known).sum()))
-        return np.sort(np.argsort(known, kind="stable")[: count + -count % _SIZE_STEP]).astype(np.int32)
-
-    def completed(self, gradients: np.ndarray) -> np.ndarray:
-        """Signs for every row, from the gradients of those that ran."""
-        found = []
-        for signs, point, gradient in zip(self.signs, self.points, gradients, strict=True):
-            if point not in signs:
-                if len(signs) == _REMEMBERED:
-                    del signs[next(iter(signs))]
-                signs[point] = np.sign(gradient).astype(np.float16)
-            found.append(signs[point])
-        return np.array(found, np.float32)
-
-
 tf1 = tf.compat.v1
-Logits = Callable[[Any], Any]
-# CW waits in one of the session's threads while it calls the session again.
-_NESTED_CALLS = tf1.ConfigProto(inter_op_parallelism_threads=4, use_per_session_threads=True)
+# This is the model as CleverHans sees it: a function from a tensor of images to one of log p.
+type GraphModel = Callable[[Any], Any]
+# CW waits in one of the session's threads while it calls the session again, so the session needs several threads.
+_ALLOW_NESTED_CALLS = tf1.ConfigProto(inter_op_parallelism_threads=4, use_per_session_threads=True)
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    logger = tf.get_logger()
-    level = logger.level
-    logger.setLevel("ERROR")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logger.setLevel(level)
+def pgd(batch: Batch, target_labels: np.ndarray | None, **parameters: Any) -> np.ndarray:
+    """Return the images that CleverHans's PGD ends at. `parameters` are passed to its `generate`."""
+    with _model_in_new_graph(batch) as model, tf1.Session() as session:
+        model = _with_gradient_memory(batch, model)
+        return _generate("ProjectedGradientDescent", batch, target_labels, session, model, **parameters)
+
+
+def carlini_wagner(batch: Batch, target_labels: np.ndarray | None, **parameters: Any) -> np.ndarray:
+    """Return the nearest mistakes that CleverHans's CW finds, or the clean image where it finds none."""
+    parameters |= {"batch_size": len(batch.labels), "abort_early": False}
+    with (
+        _model_in_new_graph(batch) as model,
+        _CarliniWagnerSession(batch, parameters["max_iterations"], target_labels is not None) as session,
+    ):
+        model = partial(_on_rows_only, batch, model, session.rows)
+        return _generate("CarliniWagnerL2", batch, target_labels, session, model, **parameters)
+
+
+def carlini_wagner_alone(batch: Batch, target_labels: np.ndarray | None, **parameters: Any) -> np.ndarray:
+    """Run CW on one image at a time, with no shortcut. Tests and benchmarks compare `carlini_wagner` with this."""
+    with _model_in_new_graph(batch) as model, tf1.Session(config=_ALLOW_NESTED_CALLS) as session:
+        return _generate("CarliniWagnerL2", batch, target_labels, session, model, **parameters)
+
+
+def _generate(
+    name: str, batch: Batch, target_labels: np.ndarray | None, session: Any, model: GraphModel, **parameters: Any
+) -> np.ndarray:
+    """Build the graph of the CleverHans attack with this class name, and run it on the batch."""
+    attacks = _import_cleverhans_attacks()
+    attack = getattr(attacks, name)(attacks.CallableModelWrapper(model, "logits"), sess=session)
+    images = tf1.placeholder(tf.float32, batch.images.shape)
+    keyword, labels = ("y", batch.labels) if target_labels is None else ("y_target", target_labels)
+    parameters[keyword] = tf.constant(np.eye(batch.classifier.code.classes, dtype="f")[labels])
+    return session.run(attack.generate(images, clip_min=0.0, clip_max=1.0, **parameters), {images: batch.images})
 
 
 @cache
-def _cleverhans() -> Any:
-    """CleverHans binds `tensorflow` when it is imported, so for that moment the name means version 1."""
+def _import_cleverhans_attacks() -> Any:
+    """CleverHans binds `tensorflow` when it is imported, so for that moment the name is made to mean version 1."""
     import_module("setuptools")  # CleverHans imports distutils, which only setuptools provides.
     sys.modules["tensorflow"] = tf1
     try:
@@ -107,128 +77,175 @@ def _cleverhans() -> Any:
         sys.modules["tensorflow"] = tf
 
 
-def _on_rows(batch: Batch, logits: Logits, rows: Any, images: Any) -> Any:
-    """The logits of these rows, and zeros for the others."""
-    found = logits(tf.gather(images, rows))
-    return tf.scatter_nd(rows[:, None], found, (len(batch.labels), batch.classifier.code.classes))
-
-
-def _only_at_new_points(batch: Batch, logits: Logits) -> Logits:
-    memory = GradientMemory(len(batch.labels))
-
-    @tf.custom_gradient
-    def remembering(images: Any) -> tuple[Any, Any]:
-        def signs(gradients: Any) -> Any:
-            found = tf.numpy_function(memory.completed, [tf.convert_to_tensor(gradients)], tf.float32)
-            return tf.ensure_shape(found, images.shape)
-
-        return tf.identity(images), signs
-
-    def wrapped(images: Any) -> Any:
-        rows = tf.ensure_shape(tf.numpy_function(memory.rows_to_run, [images], tf.int32), [None])
-        return _on_rows(batch, logits, rows, remembering(images))
-
-    return wrapped
-
-
-class _CarliniWagnerSession(tf.compat.v1.Session):
-    """Follows CleverHans's search by its calls, and takes the examples that have stalled out of the network."""
-
-    def __init__(self, batch: Batch, steps: int, targeted: bool) -> None:
-        super().__init__(config=_NESTED_CALLS)
-        self.new_step = partial(SearchStep, iterations=steps, targeted=targeted)
-        self.batch, self.steps_begun = batch, 0
-        self.rows = tf1.placeholder(tf.int32, [None])
-
-    def run(self, fetches: Any, feed_dict: dict[Any, Any] | None = None) -> Any:
-        if isinstance(fetches, list) and feed_dict is None:
-            return self._iterate(fetches)
-        fed = {placeholder.op.name: value for placeholder, value in (feed_dict or {}).items()}
-        if "assign_const" in fed:
-            self.step = self.new_step(fed["assign_const"], fed["assign_tlab"])
-            self.steps_begun += 1
-        return super().run(fetches, feed_dict)
-
-    def _iterate(self, fetches: list[Any]) -> tuple[Any, ...]:
-        step = self.step
-        if step.running.any():
-            if step.iteration % 50 == 0:
-                self.batch.report(f"search step {self.steps_begun}, iteration {step.iteration:,}")
-            rows = np.sort(np.argsort(~step.running, kind="stable")[: backend.padded_size(step.running.sum())])
-            self.latest = super().run(fetches, {self.rows: rows})
-            step.observe(*self.latest[2:4])
-        update, loss, distances, logits, images = self.latest
-        # CleverHans keeps the nearest success, so it ignores whatever is infinitely far.
-        return update, loss, np.where(step.running, distances, np.inf), logits, images
-
-
 @contextmanager
-def _own_graph(batch: Batch) -> Iterator[Logits]:
-    """Makes a new graph the default, and gives log p in it."""
+def _model_in_new_graph(batch: Batch) -> Iterator[GraphModel]:
+    """Make a new, seeded graph the default, and yield a function that computes the batch's model in that graph."""
     network, code = batch.classifier.network, batch.classifier.code
     weights = [[v.numpy() for v in group] for group in (network.trainable_variables, network.non_trainable_variables)]
     seed = int(batch.rng.integers(2**31 - 1))
 
     def log_probabilities(logits: Any, images: Any) -> Any:
-        # The last term is zero. It gives CleverHans a gradient of zero where a network has none at all.
-        nothing = 0 * tf.reduce_sum(images, axis=(1, 2, 3))[:, None]
-        return code.decoding.log_probabilities(tf.cast(logits, tf.float32) + nothing, code)
+        # Adding this zero gives CleverHans a gradient of zero, and not an error, if the network has no gradient at all.
+        zero = 0 * tf.reduce_sum(images, axis=(1, 2, 3))[:, None]
+        return code.decoding.log_probabilities(tf.cast(logits, tf.float32) + zero, code)
 
-    def on_constants(images: Any) -> Any:
+    def inside_the_graph(images: Any) -> Any:
         constants = ([tf.constant(value) for value in group] for group in weights)
         with quick_elu(network):
             return log_probabilities(network.stateless_call(*constants, images, training=False)[0], images)
 
     @tf.function(input_signature=[tf.TensorSpec((None, *batch.images.shape[1:]))], autograph=False)
-    def outside(images: Any) -> Any:
+    def on_the_real_weights(images: Any) -> Any:
         return log_probabilities(network(images, training=False), images)
 
-    def calling_out(images: Any) -> Any:
-        return tf.ensure_shape(tf.py_function(outside, [images], tf.float32), (images.shape[0], code.classes))
+    def outside_the_graph(images: Any) -> Any:
+        found = tf.py_function(on_the_real_weights, [images], tf.float32)
+        return tf.ensure_shape(found, (images.shape[0], code.classes))
 
-    with _quiet(), tf.Graph().as_default():
+    with _without_warnings(), tf.Graph().as_default():
         tf1.set_random_seed(seed)
+        model = inside_the_graph
         try:
             with tf.Graph().as_default():
-                on_constants(tf.zeros_like(batch.images[:2]))
+                inside_the_graph(tf.zeros_like(batch.images[:2]))
         except RuntimeError:
-            # A layer such as Normalization holds tensors that such a graph can't take in.
-            yield calling_out
-        else:
-            yield on_constants
+            # A layer such as Normalization holds eager tensors, which a TensorFlow 1 graph can't take in.
+            model = outside_the_graph
+        yield model
 
 
-def _generate(
-    name: str, batch: Batch, wanted: np.ndarray | None, session: Any, logits: Logits, **parameters: Any
-) -> np.ndarray:
-    attacks = _cleverhans()
-    attack = getattr(attacks, name)(attacks.CallableModelWrapper(logits, "logits"), sess=session)
-    images = tf1.placeholder(tf.float32, batch.images.shape)
-    rows = tf.constant(np.eye(batch.classifier.code.classes, dtype="f")[batch.labels if wanted is None else wanted])
-    found = attack.generate(
-        images, **{"y" if wanted is None else "y_target": rows}, clip_min=0.0, clip_max=1.0, **parameters
-    )
-    return session.run(found, {images: batch.images})
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Silence the deprecation warnings that CleverHans's use of TensorFlow 1 causes."""
+    logger = tf.get_logger()
+    level = logger.level
+    logger.setLevel("ERROR")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
 
 
-def pgd(batch: Batch, wanted: np.ndarray | None, **parameters: Any) -> np.ndarray:
-    with _own_graph(batch) as logits, tf1.Session() as session:
-        remembering = _only_at_new_points(batch, logits)
-        return _generate("ProjectedGradientDescent", batch, wanted, session, remembering, **parameters)
+def _on_rows_only(batch: Batch, model: GraphModel, rows: Any, images: Any) -> Any:
+    """Run the model on only these rows of `images`, and return zeros for the other rows."""
+    found = model(tf.gather(images, rows))
+    return tf.scatter_nd(rows[:, None], found, (len(batch.labels), batch.classifier.code.classes))
 
 
-def carlini_wagner(batch: Batch, wanted: np.ndarray | None, **parameters: Any) -> np.ndarray:
-    parameters |= {"batch_size": len(batch.labels), "abort_early": False}
-    with (
-        _own_graph(batch) as logits,
-        _CarliniWagnerSession(batch, parameters["max_iterations"], wanted is not None) as session,
-    ):
-        return _generate(
-            "CarliniWagnerL2", batch, wanted, session, partial(_on_rows, batch, logits, session.rows), **parameters
-        )
+class GradientMemory:
+    """Remembers the gradient's signs at each example's latest points. The signs are all that a step of PGD uses.
+
+    PGD's steps all have one size, so most examples end up circling among a few points. The network needn't run again
+    for a point that has been visited.
+    """
+
+    REMEMBERED_POINTS = 64
+    # The network runs on a multiple of this many rows, since oneDNN compiles its kernels anew for each batch size.
+    ROW_MULTIPLE = 4
+
+    def __init__(self, examples: int) -> None:
+        self.signs_by_point: list[dict[bytes, np.ndarray]] = [{} for _ in range(examples)]
+        self.points: list[bytes] = []  # This holds a digest of each example's present image.
+
+    def rows_to_run(self, images: np.ndarray) -> np.ndarray:
+        """Return the rows whose image is new, and enough others to make up a multiple of `ROW_MULTIPLE`."""
+        self.points = [hashlib.sha256(image.tobytes()).digest() for image in images]
+        is_known = np.array([point in known for point, known in zip(self.points, self.signs_by_point, strict=True)])
+        count = max(1, int((~is_known).sum()))
+        return np.sort(np.argsort(is_known, kind="stable")[: count + -count % self.ROW_MULTIPLE]).astype(np.int32)
+
+    def all_signs(self, gradients: np.ndarray) -> np.ndarray:
+        """Return the gradient's signs for every row: from `gradients` at a new point, and otherwise from memory."""
+        signs = []
+        for known, point, gradient in zip(self.signs_by_point, self.points, gradients, strict=True):
+            if point not in known:
+                if len(known) == self.REMEMBERED_POINTS:
+                    del known[next(iter(known))]  # The oldest point is forgotten.
+                known[point] = np.sign(gradient).astype(np.float16)
+            signs.append(known[point])
+        return np.array(signs, np.float32)
 
 
-def carlini_wagner_alone(batch: Batch, wanted: np.ndarray | None, **parameters: Any) -> np.ndarray:
-    """CleverHans at its default batch of one: the slow reference for `carlini_wagner`."""
-    with _own_graph(batch) as logits, tf1.Session(config=_NESTED_CALLS) as session:
-        return _generate("CarliniWagnerL2", batch, wanted, session, logits, **parameters)
+def _with_gradient_memory(batch: Batch, model: GraphModel) -> GraphModel:
+    """Return a model that runs only at new points, and whose gradient is the signs that a `GradientMemory` gives."""
+    memory = GradientMemory(len(batch.labels))
+
+    @tf.custom_gradient
+    def remembering(images: Any) -> tuple[Any, Any]:
+        def signs(gradients: Any) -> Any:
+            found = tf.numpy_function(memory.all_signs, [tf.convert_to_tensor(gradients)], tf.float32)
+            return tf.ensure_shape(found, images.shape)
+
+        return tf.identity(images), signs
+
+    def at_new_points_only(images: Any) -> Any:
+        rows = tf.ensure_shape(tf.numpy_function(memory.rows_to_run, [images], tf.int32), [None])
+        return _on_rows_only(batch, model, rows, remembering(images))
+
+    return at_new_points_only
+
+
+class _EarlyStopping:
+    """Decides when each example ends one step of CW's binary search.
+
+    CleverHans checks ten times whether the loss has fallen, and ends the step if it hasn't. But it checks the sum over
+    the batch, so one stubborn example cuts the others' searches short, or keeps them running for nothing. This applies
+    the same rule to each example's own loss, which gives each the search that it would have alone.
+
+    Args:
+        constants: Each example's constant c in this step.
+        one_hot: The true classes, or the target classes of a targeted attack.
+        iterations: The most iterations that the step may have.
+    """
+
+    def __init__(self, constants: np.ndarray, one_hot: np.ndarray, iterations: int, *, targeted: bool) -> None:
+        self.constants = constants.astype(np.float32)
+        self.is_given_class = one_hot > 0
+        self.direction = -1 if targeted else 1
+        self.check_interval = max(iterations // 10, 1)
+        self.iteration = 0
+        self.running = np.ones(len(constants), bool)
+        self.previous_losses = np.full(len(constants), 1e6, np.float32)
+
+    def observe(self, squared_distances: np.ndarray, logits: np.ndarray) -> None:
+        """Take note of one iteration, and stop the examples whose loss has stalled."""
+        if self.iteration % self.check_interval == 0:
+            leads = logits[self.is_given_class] - np.where(self.is_given_class, -np.inf, logits).max(axis=1)
+            losses = self.constants * np.maximum(self.direction * leads, 0) + squared_distances
+            self.running &= ~(losses > self.previous_losses * 0.9999)
+            self.previous_losses = losses
+        self.iteration += 1
+
+
+class _CarliniWagnerSession(tf.compat.v1.Session):
+    """A session that follows CW's progress by the calls that it gets, and runs the network only on running examples."""
+
+    def __init__(self, batch: Batch, iterations: int, targeted: bool) -> None:
+        super().__init__(config=_ALLOW_NESTED_CALLS)
+        self.batch = batch
+        self.new_stopping = partial(_EarlyStopping, iterations=iterations, targeted=targeted)
+        self.search_step = 0
+        self.rows = tf1.placeholder(tf.int32, [None])
+
+    def run(self, fetches: Any, feed_dict: dict[Any, Any] | None = None) -> Any:
+        if isinstance(fetches, list) and feed_dict is None:  # CleverHans asks for one iteration in this way.
+            return self._iterate(fetches)
+        fed = {placeholder.op.name: value for placeholder, value in (feed_dict or {}).items()}
+        if "assign_const" in fed:  # It starts each step of the binary search by setting the constants.
+            self.stopping = self.new_stopping(fed["assign_const"], fed["assign_tlab"])
+            self.search_step += 1
+        return super().run(fetches, feed_dict)
+
+    def _iterate(self, fetches: list[Any]) -> tuple[Any, ...]:
+        stopping = self.stopping
+        if stopping.running.any():
+            if stopping.iteration % 50 == 0:
+                self.batch.report(f"search step {self.search_step}, iteration {stopping.iteration:,}")
+            count = backend.padded_size(stopping.running.sum())
+            rows = np.sort(np.argsort(~stopping.running, kind="stable")[:count])
+            self.latest = super().run(fetches, {self.rows: rows})
+            stopping.observe(*self.latest[2:4])
+        update, loss, distances, logits, images = self.latest
+        # CleverHans keeps the nearest success, so an infinite distance makes it ignore a stopped example.
+        return update, loss, np.where(stopping.running, distances, np.inf), logits, images
