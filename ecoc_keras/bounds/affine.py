@@ -11,7 +11,7 @@ from ecoc_keras.backend import Tensor, ops
 from ecoc_keras.bounds.interval_arithmetic import UNIT_ROUNDOFF
 
 # Each matrix is stored under the number of the activation that it multiplies. The pixels are activation 0.
-Matrices = dict[int, sparse.csr_array]
+type Matrices = dict[int, sparse.csr_array]
 # Besides its products, an operation is allowed this many roundings in its constants and its bias.
 _FURTHER_TERMS = 8
 # A layer's matrix is found by passing it each input alone, so its inputs times its outputs must stay below this.
@@ -59,10 +59,12 @@ class Affine:
         return Affine(shape, weights, sizes, matrix @ self.bias, size @ self.bias_size, terms)
 
     def scaled(self, factors: np.ndarray | float) -> Affine:
+        """Return these values times constants, which are broadcast as they would be over a batch."""
         diagonal = np.broadcast_to(factors, (1, *self.shape)).ravel().astype(float)
         return self.mapped(sparse.diags_array(diagonal, format="csr"), self.shape)
 
     def shifted(self, offsets: np.ndarray | float) -> Affine:
+        """Return these values plus constants, which are broadcast as they would be over a batch."""
         flat = np.broadcast_to(offsets, (1, *self.shape)).ravel().astype(float)
         return replace(self, bias=self.bias + flat, bias_size=self.bias_size + np.abs(flat), terms=self.terms + 2)
 
@@ -113,7 +115,7 @@ def joined(parts: Sequence[Affine]) -> Affine:
 
 
 def size_objection(input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> str | None:
-    """Object to a layer with these shapes if `matrix_of` would take too long to read it."""
+    """Return the reason to refuse a layer with these shapes if `matrix_of` would take too long, or else None."""
     return "it is too large" if math.prod((*input_shape, *output_shape)) > _MOST_ENTRIES else None
 
 

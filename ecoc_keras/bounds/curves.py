@@ -60,6 +60,8 @@ class ClippedCurve(Curve):
 
 @dataclass(frozen=True)
 class EluCurve(Curve):
+    """`scale` times an ELU, which is z above zero and alpha * (exp(z) - 1) below. SELU is one of these."""
+
     alpha: float = 1.0
     scale: float = 1.0
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ecoc_keras.backend import Tensor, ops
 
-UNIT_ROUNDOFF = 2.0**-24
+UNIT_ROUNDOFF = 2.0**-24  # One float32 operation errs by at most this share of its result.
 # Functions such as exp and tanh are computed to a few units in the last place, and not quite monotonically.
 FUNCTION_ERROR = 16 * UNIT_ROUNDOFF
 
@@ -54,7 +54,10 @@ def sum_error(terms: int) -> float:
 
 @dataclass(frozen=True)
 class IntervalArithmetic:
-    """With `rounding`, each step widens by the worst error of float32 arithmetic, in the bound and in the network."""
+    """The steps that interval bounds are built from.
+
+    With `rounding`, each step widens by the worst error of float32 arithmetic, in the bound and in the network.
+    """
 
     rounding: bool
 
@@ -72,7 +75,10 @@ class IntervalArithmetic:
     def affine(
         self, box: Interval, apply: Callable[[Tensor, Tensor], Tensor], weight: Any, bias: Any, terms: int
     ) -> Interval:
-        """Return the range of `apply(x, weight) + bias` over the box. Each output sums at most `terms` products."""
+        """Return the range of `apply(x, weight) + bias` over the box. Each output sums at most `terms` products.
+
+        With the box written as centre +- radius, that is apply(centre, weight) + bias +- apply(radius, |weight|).
+        """
         weight, bias = ops.convert_to_tensor(weight, "float32"), ops.convert_to_tensor(bias, "float32")
         centre, radius = (box.upper + box.lower) / 2, (box.upper - box.lower) / 2
         if self.rounding:
@@ -87,4 +93,5 @@ class IntervalArithmetic:
         """Replace NaN by an infinite end. Deep networks overflow, and a ReLU could turn the NaN into 0."""
         if not self.rounding:
             return box
-        return Interval(*(ops.where(ops.isnan(end), far, end) for end, far in zip(box, (-np.inf, np.inf), strict=True)))
+        lower = ops.where(ops.isnan(box.lower), -np.inf, box.lower)
+        return Interval(lower, ops.where(ops.isnan(box.upper), np.inf, box.upper))

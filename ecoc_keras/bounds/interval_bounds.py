@@ -1,4 +1,9 @@
-"""Interval bound propagation: the range of each logit over a box of images, and the true class's least lead there."""
+"""Interval bound propagation: the range of each logit over a box of images, and the true class's least lead there.
+
+Each tensor's range is computed from the ranges of its inputs, layer by layer (Gowal et al., 2018). That costs about two
+forward passes and is differentiable, so a network can be trained on it. The ranges grow with each layer, because the
+dependence between values is forgotten, so they are tight only for a network that has been trained in that way.
+"""
 
 from typing import Any
 
@@ -14,8 +19,8 @@ from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Softmax
 from ecoc_keras.graphs.graph import Graph, Step, Value, call_operation
 
-# The mean and the variance of a training batch, at each batch normalisation.
-Moments = dict[Step, tuple[Tensor, Tensor]]
+# These are the mean and the variance of a training batch, at each batch normalisation.
+type Moments = dict[Step, tuple[Tensor, Tensor]]
 
 
 class IntervalBounds:
@@ -94,12 +99,15 @@ class IntervalBounds:
     def _margins_at_head(
         self, head: DenseRule, box: Interval, one_hot: Tensor, moments: Moments
     ) -> tuple[Tensor, Interval]:
+        """Return the margins and the range of the logits that this one dense layer gives."""
         features = self._propagate(self.graph.up_to(head.step.sources[0]), box, moments)
         return self._logit_differences(head, features, one_hot), head.interval(features)
 
     def _averaged(self, members: list[tuple[Tensor, Interval]], one_hot: Tensor) -> tuple[Tensor, Interval]:
         """Combine the members' margins and ranges. The lead of their mean is the mean of their leads, less rounding."""
-        leads, lower, upper = map(ops.stack, zip(*((lead, *logits) for lead, logits in members), strict=True))
+        leads = ops.stack([lead for lead, _ in members])
+        lower = ops.stack([logits.lower for _, logits in members])
+        upper = ops.stack([logits.upper for _, logits in members])
         share = sum_error(len(members)) if self.arithmetic.rounding else 0.0
         error = share * ops.mean(Interval(lower, upper).size + ops.abs(leads), axis=0)
         lead = ops.mean(leads, axis=0) - error - ops.sum(one_hot * error, axis=1, keepdims=True)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # A softmax's margins need many differences of weights for each example. One batch may hold this many.
 _MOST_VALUES = 2**24
+# `prove_cheaply` tries this many examples before it spends the time to compile the bounds.
 _TRIED_FIRST = 8
 
 
@@ -103,8 +104,9 @@ class Verifier:
         return prove(network, (lower, upper), logits, label, steps=steps, subproblems=subproblems, neurons=neurons)
 
     def prove_cheaply(self, images: np.ndarray, labels: np.ndarray, eps: float, rng: np.random.Generator) -> np.ndarray:
-        """Return which examples interval bounds prove, so that an attack can skip them. No model is refused.
+        """Return which examples interval bounds prove, so that an attack can skip them.
 
+        If bounds can't handle the model, nothing is proved.
         Put the safest examples last. The last few are tried first, and if none is proved, the rest aren't tried.
         """
         nothing = np.zeros(len(labels), bool)
@@ -127,11 +129,14 @@ def finds_mistake(
     """Say whether the model gets any of these images wrong, as it stands or at a random corner of its box."""
     # The step falls just short of eps, so that rounding can't carry it outside the box.
     step = np.float32(eps * (1 - 1e-4)) * rng.choice(np.array([-1, 1], np.float32), images.shape)
-    candidates = (images, np.clip(images + step, 0, 1)) if len(labels) else ()
+    if not len(labels):
+        return False
+    candidates = (images, np.clip(images + step, 0, 1))
     return any(not classifier.forward(points).correct(labels).all() for points in candidates)
 
 
 def _verifiers_by_weights(_: Classifier) -> dict[bytes, Verifier]:
+    """Return the empty cache that `Classifier.kept` then holds for `Verifier.of`."""
     return {}
 
 

@@ -1,21 +1,28 @@
-"""Branch and bound: a doubtful neuron's range is cut in two, again and again, until every part is proved."""
+"""Branch and bound (Wang et al., 2021): cut an unstable neuron's range in two, until every part is proved.
+
+Lines fit a curve more closely over a narrower range, and a ReLU that is cut at zero is exactly linear in both halves.
+A part is the whole problem with narrower ranges for some neurons. An objective is proved once its bound is above zero
+in every part. The neuron to cut is chosen much as by filtered smart branching (De Palma et al., 2021): a cheap estimate
+picks a few candidates, and one backward pass for each decides between them.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from ecoc_keras.bounds.linear.dual import Ascent, DualBound, DualVariables
+from ecoc_keras.bounds.linear.dual import BestBounds, DualBound, DualVariables
 from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
 
-# Each round splits _BATCH parts, compares _TRIED neurons for each split, and gives each half _STEPS steps of ascent.
-_BATCH, _STEPS, _TRIED = 32, 6, 4
+_PARTS_PER_ROUND = 32
+_CANDIDATES_PER_PART = 4
+_ASCENT_STEPS = 6  # Few steps are enough, since each half starts from the variables of the part that was cut.
 # This share of the budget is spent before the search may be given up as hopeless.
 _TRIAL_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)
-class _Subproblems(Ascent):
+class _Subproblems(BestBounds):
     """Parts of the problem, one for each row, with their best bounds and the ranges of their neurons."""
 
     lower: np.ndarray
@@ -23,40 +30,54 @@ class _Subproblems(Ascent):
 
 
 class BranchTree:
-    """The search for a proof that one goal is positive. `open` holds the unproved parts, and `spent` counts all."""
+    """The search for a proof that one objective is positive. Call `close` to run it.
 
-    def __init__(self, problem: ReducedProblem, goal: LinearForms, duals: DualVariables) -> None:
-        self.problem, self.goal, self.spent = problem, goal, 0
+    Attributes:
+        open: The parts that aren't proved yet.
+        spent: The number of parts that have been bounded.
+    """
+
+    def __init__(self, problem: ReducedProblem, objective: LinearForms, duals: DualVariables) -> None:
+        self.problem, self.objective, self.spent = problem, objective, 0
         lower, upper = (ends[None].astype(np.float32) for ends in (problem.lower, problem.upper))
         self.open = self._unproved(lower, upper, duals.astype(np.float32))
 
     def _dual(self, lower: np.ndarray, upper: np.ndarray, *, exact: bool = False) -> DualBound:
-        return DualBound(self.problem, self.goal.take(np.zeros(len(lower), int)), lower, upper, exact=exact)
+        """Return the bound on the objective in each part. The ranges have the shape (parts, neurons)."""
+        once_for_each_part = self.objective.take(np.zeros(len(lower), int))
+        return DualBound(self.problem, once_for_each_part, lower, upper, exact=exact)
 
     def _unproved(self, lower: np.ndarray, upper: np.ndarray, duals: DualVariables) -> _Subproblems:
         """Bound the parts that have these ranges, and return those that aren't proved."""
         self.spent += len(lower)
-        parts = _Subproblems(**vars(self._dual(lower, upper).ascend(duals, _STEPS, enough=0)), lower=lower, upper=upper)
+        best = self._dual(lower, upper).ascend(duals, _ASCENT_STEPS, enough=0)
+        parts = _Subproblems(**vars(best), lower=lower, upper=upper)
         proved = parts.bound > 0
-        if proved.any():
+        if proved.any():  # The ascent ran in float32, so its successes are checked in float64.
             hopeful = parts.take(proved)
             exact = self._dual(hopeful.lower, hopeful.upper, exact=True).backward(hopeful.duals.astype(np.float64))
             proved[proved] = exact.bound > 0
         return parts.take(~proved)
 
     def _candidates(self, parts: _Subproblems) -> tuple[np.ndarray, np.ndarray]:
-        """Return for each part the neurons whose lines cost its bound most, and the point to cut each neuron at."""
+        """Return for each part the neurons whose lines cost its bound most, and the point to cut each neuron at.
+
+        A neuron is cut where its curve bends, or else in the middle of its range. Its cost is its weight in the bound,
+        times the gaps between its line and its curve at that point and at the input where the bound is attained.
+        """
         costs, cuts = np.zeros_like(parts.lower), (parts.lower + parts.upper) / 2
-        for span, relaxation in self._dual(parts.lower, parts.upper).parts:
+        for span, relaxation in self._dual(parts.lower, parts.upper).layers:
             for bend in relaxation.curve.bends:
                 cuts[:, span] = np.where((relaxation.lower < bend) & (bend < relaxation.upper), bend, cuts[:, span])
-            line = relaxation.line(parts.weights[:, span] > 0, parts.turns[:, span])
+            line = relaxation.line(parts.weights[:, span] > 0, parts.alphas[:, span])
             points = (cuts[:, span], relaxation.within(parts.inputs[:, span]))
             gaps = [np.abs(relaxation.curve(z) - line.slope * z - line.offset) for z in points]
+            # The small last term breaks ties, in favour of the neuron whose curve bends most.
             costs[:, span] = np.abs(parts.weights[:, span]) * sum(gaps) + 1e-6 * relaxation.band()[1]
-        return np.argsort(-costs, axis=1)[:, :_TRIED], cuts
+        return np.argsort(-costs, axis=1)[:, :_CANDIDATES_PER_PART], cuts
 
     def _halves(self, parts: _Subproblems, neurons: np.ndarray, cuts: np.ndarray) -> _Subproblems:
+        """Cut each part at its entry of `neurons`. Return all the lower halves, followed by all the upper halves."""
         halves, rows = parts | parts, np.arange(len(parts))
         halves.upper[rows, neurons] = halves.lower[rows + len(rows), neurons] = cuts[rows, neurons]
         return halves
@@ -84,13 +105,13 @@ class BranchTree:
         """Split parts until all are proved, and say whether that succeeded after bounding at most `budget` parts."""
         first = self.open.bound.min(initial=0)
         while len(self.open):
-            if (
-                not len(self.problem.rows)
-                or self.spent + 2 * len(self.open) > budget
-                or self._is_hopeless(first, budget)
-            ):
+            has_nothing_to_cut = not len(self.problem.rows)
+            exceeds_budget = self.spent + 2 * len(self.open) > budget  # Each open part needs at least two more.
+            if has_nothing_to_cut or exceeds_budget or self._is_hopeless(first, budget):
                 return False
             order = np.argsort(self.open.bound, kind="stable")
-            halves = self._split(self.open.take(order[:_BATCH]))
-            self.open = self.open.take(order[_BATCH:]) | self._unproved(halves.lower, halves.upper, halves.duals)
+            halves = self._split(self.open.take(order[:_PARTS_PER_ROUND]))
+            self.open = self.open.take(order[_PARTS_PER_ROUND:]) | self._unproved(
+                halves.lower, halves.upper, halves.duals
+            )
         return True

@@ -1,7 +1,21 @@
-"""Lower bounds on linear objectives over one example's doubtful neurons, and the gradient ascent that tightens them.
+"""Lower bounds on linear objectives by alpha-beta-CROWN, and the gradient ascent that tightens them.
 
-This is CROWN, with the slopes of Xu et al. (2021) and the multipliers of Wang et al. (2021). Any slopes and multipliers
-give a sound bound.
+In a `ReducedProblem` with P free pixels and N unstable neurons, x in [-1, 1]^P says where each pixel is in its range.
+The neurons have inputs z = A x + B y + b, with lower <= z <= upper, and outputs y = curve(z). A neuron reads only
+earlier layers. An objective is c . x + d . y + e, and its bound is found in three steps:
+
+1. Go through the layers from the last to the first. Let w be the weight that the objective has by now on a neuron's
+   output. Replace that output by a line, slope * z + offset, that lies under the curve if w > 0 and over it otherwise.
+   The objective can only fall by this. The variable *alpha* chooses the slope.
+2. Add beta * (end - z), where `end` is the lower end of z's range if the Lagrange multiplier *beta* is positive, and
+   the upper end otherwise. This term is never positive, and is how the bound gains from a range that branching has
+   cut. The weight on z is now v = w * slope - beta. Put in z = A x + B y + b, which adds v B to the earlier layers' w.
+3. What remains is linear in x, and its minimum is
+
+       e + w . offset + v . b + beta . end - |c + v A|_1
+
+Any alpha and beta give a sound bound, so the ascent can affect only how tight it is. The allowances for rounding are
+subtracted as well.
 """
 
 from dataclasses import dataclass
@@ -12,139 +26,168 @@ import numpy as np
 from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem, RowArrays
 from ecoc_keras.bounds.linear.relaxation import BoundingLine, Relaxation
 
-_TURN_RATE, _PULL_RATE, _DECAY = 0.2, 0.06, 0.9
+# These are Adam's first learning rates. Both are multiplied by the decay after each step.
+_ALPHA_RATE = 0.2
+_BETA_RATE = 0.06
+_DECAY = 0.9
 
 
 @dataclass(frozen=True)
 class DualVariables(RowArrays):
-    """What the ascent adjusts, with a row for each objective and a column for each neuron.
+    """What the ascent adjusts. Both arrays have the shape (objectives, neurons).
 
     Attributes:
-        turns: The slope of each neuron's line, from 0 for the flattest useful one to 1 for the steepest.
-        pulls: Lagrange multipliers. A positive one holds the neuron's input above the lower end of its range, and a
+        alphas: The slope of each neuron's line, from 0 for the flattest useful one to 1 for the steepest.
+        betas: Lagrange multipliers. A positive one holds the neuron's input above the lower end of its range, and a
             negative one holds it below the upper end.
     """
 
-    turns: np.ndarray
-    pulls: np.ndarray
-
-
-class BackwardPass(NamedTuple):
-    """The bound on each objective, and the values from which its gradient follows."""
-
-    bound: np.ndarray
-    duals: DualVariables
-    weights: np.ndarray  # These are the objective's coefficients on each neuron's output.
-    on_pixels: np.ndarray
-    lines: list[BoundingLine]
-
-
-class DualBound:
-    """A lower bound on each row of `goals`, given that the neurons' inputs lie between `lower` and `upper`.
-
-    The ranges have one row, or a row for each goal. Only a bound that is `exact`, and so uses float64, is a proof.
-    """
-
-    def __init__(
-        self, problem: ReducedProblem, goals: LinearForms, lower: np.ndarray, upper: np.ndarray, *, exact: bool
-    ) -> None:
-        kind = np.float64 if exact else np.float32
-        self.rows, self.goals = problem.rows if exact else problem.float32_rows, goals.astype(kind)
-        self.lower, self.upper = lower.astype(kind), upper.astype(kind)
-        self.parts = [
-            (span, Relaxation(curve, self.lower[:, span], self.upper[:, span])) for span, curve in problem.layers
-        ]
-
-    def backward(self, duals: DualVariables | None = None) -> BackwardPass:
-        """Bound the goals by replacing each curve with a line, last layer first. Without `duals` it is plain CROWN."""
-        rows, weights = self.rows, self.goals.on_neurons[:, : len(self.rows)].copy()
-        chosen = duals or DualVariables(np.zeros_like(weights), np.zeros_like(weights))
-        carried, bound, lines = np.zeros_like(weights), self.goals.bias - self.goals.error, list[BoundingLine]()
-        for span, relaxation in reversed(self.parts):
-            own = weights[:, span]
-            if duals is None:
-                chosen.turns[:, span] = relaxation.first_turn(own > 0)
-            lines.insert(0, line := relaxation.line(own > 0, chosen.turns[:, span]))
-            carried[:, span] = own * line.slope - chosen.pulls[:, span]
-            bound += np.einsum("ij,ij->i", own, line.offset)
-            weights[:, : span.start] += carried[:, span] @ rows.on_neurons[span, : span.start]
-        on_pixels = self.goals.on_pixels + carried.astype(np.float32, copy=False) @ rows.on_pixels
-        bound += carried @ rows.bias - np.abs(carried) @ rows.error - np.abs(on_pixels).sum(axis=1, dtype=bound.dtype)
-        bound += np.minimum(chosen.pulls * self.lower, chosen.pulls * self.upper).sum(axis=1)
-        return BackwardPass(np.where(np.isfinite(bound), bound, -np.inf), chosen, weights, on_pixels, lines)
-
-    def forward(self, found: BackwardPass) -> np.ndarray:
-        """Return each neuron's input at the point where the network of lines attains the bound."""
-        inputs = self.rows.bias - np.sign(found.on_pixels) @ self.rows.on_pixels.T
-        outputs = np.zeros_like(inputs)
-        for (span, _), line in zip(self.parts, found.lines, strict=True):
-            inputs[:, span] += outputs[:, : span.start] @ self.rows.on_neurons[span, : span.start].T
-            outputs[:, span] = line.slope * inputs[:, span] + line.offset
-        return inputs
-
-    def _gradients(self, found: BackwardPass, inputs: np.ndarray) -> DualVariables:
-        turns, pulls = np.zeros_like(inputs), found.duals.pulls
-        for (span, _), line in zip(self.parts, found.lines, strict=True):
-            turns[:, span] = found.weights[:, span] * (inputs[:, span] - line.touch) * line.play
-        held = np.where(pulls > 0, self.lower, np.where(pulls < 0, self.upper, np.clip(inputs, self.lower, self.upper)))
-        return DualVariables(turns, held - inputs)
-
-    def ascend(self, duals: DualVariables | None, steps: int, *, enough: float = np.inf) -> Ascent:
-        """Raise the bounds by so many steps of Adam from `duals`, stopping once every bound is above `enough`."""
-        found = self.backward(duals)
-        best = Ascent(found.bound, found.duals.turns.copy(), found.duals.pulls.copy(), found.weights, 0 * found.weights)
-        reach = np.abs(found.weights)
-        for span, _ in self.parts:
-            reach[:, span] += reach[:, span].mean(axis=1, keepdims=True)
-        moments = np.zeros((2, 2, *reach.shape), reach.dtype)
-        for step in range(1, steps + 1):
-            if (best.bound > enough).all():
-                break
-            inputs, (turns, pulls) = self.forward(found), vars(found.duals).values()
-            best.inputs[:] += (inputs - best.inputs) / step
-            gradients = vars(self._gradients(found, inputs)).values()
-            turn, pull = (_adam(*each, step) for each in zip(gradients, moments, strict=True))
-            pulled = pulls + _PULL_RATE * reach * pull
-            found = self.backward(
-                DualVariables(np.clip(turns + _TURN_RATE * turn, 0, 1), pulled * (pulled * pulls >= 0))
-            )
-            better = found.bound > best.bound
-            best.bound[better], best.weights[better] = found.bound[better], found.weights[better]
-            best.turns[better], best.pulls[better] = found.duals.turns[better], found.duals.pulls[better]
-        return best
+    alphas: np.ndarray
+    betas: np.ndarray
 
 
 @dataclass(frozen=True)
-class Ascent(RowArrays):
-    """The best bound on each goal, with its variables. `inputs` is the mean over the steps of each neuron's input."""
+class BestBounds(RowArrays):
+    """The outcome of an ascent. `bound` has the shape (objectives,), and the others (objectives, neurons).
+
+    Attributes:
+        bound: The best bound on each objective.
+        alphas, betas, weights: The variables that gave that bound, and the weights w on the neurons' outputs there.
+        inputs: Each neuron's input z where the bound is attained, averaged over the steps. Branching reads this.
+    """
 
     bound: np.ndarray
-    turns: np.ndarray
-    pulls: np.ndarray
+    alphas: np.ndarray
+    betas: np.ndarray
     weights: np.ndarray
     inputs: np.ndarray
 
     @property
     def duals(self) -> DualVariables:
-        return DualVariables(self.turns, self.pulls)
+        return DualVariables(self.alphas, self.betas)
 
 
-def _adam(gradient: np.ndarray, moments: np.ndarray, step: int) -> np.ndarray:
+class BackwardPass(NamedTuple):
+    """The bound on each objective, and the values from which its gradient follows."""
+
+    bound: np.ndarray  # Its shape is (objectives,).
+    duals: DualVariables
+    weights: np.ndarray  # This is w, of shape (objectives, neurons).
+    on_pixels: np.ndarray  # This is c + v A, of shape (objectives, pixels).
+    lines: list[BoundingLine]  # These are the lines of each layer.
+
+
+def lower_bounds(
+    problem: ReducedProblem, objectives: LinearForms, steps: int, *, enough: float = np.inf
+) -> tuple[np.ndarray, DualVariables]:
+    """Return a sound lower bound on each objective, and the variables that give it.
+
+    The variables get up to `steps` steps of ascent in float32, which end once every bound is above `enough`. The
+    bounds are then computed again in float64. With no steps, they are those of plain CROWN.
+    """
+    lower, upper = problem.lower[None], problem.upper[None]
+    duals = None
+    if steps:
+        best = DualBound(problem, objectives, lower, upper, exact=False).ascend(None, steps, enough=enough)
+        duals = best.duals.astype(np.float64)
+    found = DualBound(problem, objectives, lower, upper, exact=True).backward(duals)
+    return found.bound, found.duals
+
+
+class DualBound:
+    """A lower bound on each row of `objectives`, given that the neurons' inputs lie between `lower` and `upper`.
+
+    The ranges have the shape (1, neurons), or (objectives, neurons) if each objective has its own. Only a bound that
+    is `exact`, and so uses float64, is a proof.
+
+    Attributes:
+        layers: For each layer, the slice of the neurons that belong to it, and the lines around their curve.
+    """
+
+    def __init__(
+        self, problem: ReducedProblem, objectives: LinearForms, lower: np.ndarray, upper: np.ndarray, *, exact: bool
+    ) -> None:
+        dtype = np.float64 if exact else np.float32
+        self.rows = problem.rows if exact else problem.float32_rows
+        self.objectives = objectives.astype(dtype)
+        self.lower, self.upper = lower.astype(dtype), upper.astype(dtype)
+        self.layers = [
+            (span, Relaxation(curve, self.lower[:, span], self.upper[:, span])) for span, curve in problem.layers
+        ]
+
+    def backward(self, duals: DualVariables | None = None) -> BackwardPass:
+        """Compute the bounds as the module's docstring describes. Without `duals`, they are plain CROWN's."""
+        rows, objectives = self.rows, self.objectives
+        on_outputs = objectives.on_neurons[:, : len(rows)].copy()  # This is w.
+        on_inputs = np.zeros_like(on_outputs)  # This is v.
+        chosen = duals or DualVariables(np.zeros_like(on_outputs), np.zeros_like(on_outputs))
+        bound = objectives.bias - objectives.error
+        lines: list[BoundingLine] = []
+        for span, relaxation in reversed(self.layers):
+            weights = on_outputs[:, span]
+            if duals is None:
+                chosen.alphas[:, span] = relaxation.crown_alpha(weights > 0)
+            line = relaxation.line(weights > 0, chosen.alphas[:, span])
+            lines.insert(0, line)
+            on_inputs[:, span] = weights * line.slope - chosen.betas[:, span]
+            bound += np.einsum("ij,ij->i", weights, line.offset)
+            on_outputs[:, : span.start] += on_inputs[:, span] @ rows.on_neurons[span, : span.start]
+        on_pixels = objectives.on_pixels + on_inputs.astype(np.float32, copy=False) @ rows.on_pixels
+        pixels_reach = np.abs(on_pixels).sum(axis=1, dtype=bound.dtype)
+        bound += on_inputs @ rows.bias - np.abs(on_inputs) @ rows.error - pixels_reach
+        bound += np.minimum(chosen.betas * self.lower, chosen.betas * self.upper).sum(axis=1)
+        return BackwardPass(np.where(np.isfinite(bound), bound, -np.inf), chosen, on_outputs, on_pixels, lines)
+
+    def forward(self, found: BackwardPass) -> np.ndarray:
+        """Return each neuron's input z where the bound is attained: at x = -sign(c + v A), with lines for curves."""
+        inputs = self.rows.bias - np.sign(found.on_pixels) @ self.rows.on_pixels.T
+        outputs = np.zeros_like(inputs)
+        for (span, _), line in zip(self.layers, found.lines, strict=True):
+            inputs[:, span] += outputs[:, : span.start] @ self.rows.on_neurons[span, : span.start].T
+            outputs[:, span] = line.slope * inputs[:, span] + line.offset
+        return inputs
+
+    def _gradients(self, found: BackwardPass, inputs: np.ndarray) -> DualVariables:
+        """Return the bound's gradient, given the neurons' inputs z from `forward`.
+
+        A line turns about the point where it touches the curve, so the derivative by its slope is w * (z - touch).
+        The derivative by beta is end - z. Where beta is zero, that counts only if z lies outside its range.
+        """
+        by_alpha, betas = np.zeros_like(inputs), found.duals.betas
+        for (span, _), line in zip(self.layers, found.lines, strict=True):
+            by_alpha[:, span] = found.weights[:, span] * (inputs[:, span] - line.touch) * line.slope_range
+        ends = np.where(betas > 0, self.lower, np.where(betas < 0, self.upper, np.clip(inputs, self.lower, self.upper)))
+        return DualVariables(by_alpha, ends - inputs)
+
+    def ascend(self, duals: DualVariables | None, steps: int, *, enough: float = np.inf) -> BestBounds:
+        """Raise the bounds by so many steps of Adam from `duals`, stopping once every bound is above `enough`."""
+        found = self.backward(duals)
+        alphas, betas = found.duals.alphas.copy(), found.duals.betas.copy()
+        best = BestBounds(found.bound, alphas, betas, found.weights, 0 * found.weights)
+        # A beta competes with its neuron's weight, so its steps are scaled by that and by the mean in its layer.
+        beta_scale = np.abs(found.weights)
+        for span, _ in self.layers:
+            beta_scale[:, span] += beta_scale[:, span].mean(axis=1, keepdims=True)
+        alpha_moments, beta_moments = np.zeros((2, 2, *beta_scale.shape), beta_scale.dtype)
+        for step in range(1, steps + 1):
+            if (best.bound > enough).all():
+                break
+            inputs = self.forward(found)
+            best.inputs[:] += (inputs - best.inputs) / step
+            gradients, old = self._gradients(found, inputs), found.duals
+            alphas = old.alphas + _ALPHA_RATE * _adam_direction(gradients.alphas, alpha_moments, step)
+            betas = old.betas + _BETA_RATE * beta_scale * _adam_direction(gradients.betas, beta_moments, step)
+            # The bound has a corner where a beta is zero, so a beta that would change its sign stops there.
+            found = self.backward(DualVariables(np.clip(alphas, 0, 1), betas * (betas * old.betas >= 0)))
+            better = found.bound > best.bound
+            best.bound[better], best.weights[better] = found.bound[better], found.weights[better]
+            best.alphas[better], best.betas[better] = found.duals.alphas[better], found.duals.betas[better]
+        return best
+
+
+def _adam_direction(gradient: np.ndarray, moments: np.ndarray, step: int) -> np.ndarray:
     """Return the direction of this step, and update the gradient's two running `moments` in place."""
     mean, square = moments
     mean += (gradient - mean) * (1 / min(step, 2))
     square += (gradient * gradient - square) * (1 / step)
     return mean / (np.sqrt(square) + 1e-12) * _DECAY ** (step - 1)
-
-
-def lower_bounds(
-    problem: ReducedProblem, goals: LinearForms, steps: int, *, enough: float = np.inf
-) -> tuple[np.ndarray, DualVariables]:
-    """Return a sound lower bound on each goal after up to `steps` of ascent, and the variables that give it."""
-    ranges, duals = (problem.lower[None], problem.upper[None]), None
-    if steps:
-        duals = (
-            DualBound(problem, goals, *ranges, exact=False).ascend(None, steps, enough=enough).duals.astype(np.float64)
-        )
-    found = DualBound(problem, goals, *ranges, exact=True).backward(duals)
-    return found.bound, found.duals

@@ -37,11 +37,13 @@ class AffineNetwork:
     """
 
     def __init__(self, bounds: IntervalBounds, code: Code) -> None:
-        self.bounds, self.layers = bounds, list[CurveLayer]()
+        self.bounds = bounds
+        self.layers: list[CurveLayer] = []
         graph = bounds.graph
         first, *others = [step for step in graph.steps if graph.input in step.sources]
         self.ramp = first if isinstance(bounds.rules[first], PixelRampRule) and not others else None
-        if (curve := code.decoding.curve_name()) is None:
+        curve = code.decoding.curve_name()
+        if curve is None:
             raise NoRuleError(f"Linear bounds don't know the {code.activation} activation. Use --method interval.")
         # Reading the matrices is slow, so any refusal comes first.
         for step, rule in bounds.rules.items():
@@ -62,6 +64,7 @@ class AffineNetwork:
         return lower, upper
 
     def _activate(self, inputs: Affine, curve: Curve) -> Affine:
+        """Add a layer of neurons that apply this curve to these inputs, and return their outputs."""
         self.layers.append(CurveLayer(inputs, curve))
         return Affine.activation(len(self.layers), inputs.shape)
 

@@ -1,6 +1,6 @@
-"""What is left to decide about one example: its doubtful neurons, and how they depend on the pixels and each other.
+"""What is left to decide about one example: its unstable neurons, and how they depend on the pixels and each other.
 
-A neuron is doubtful if its activation bends within the range that its input can have.
+A neuron is unstable if its activation bends within the range that its input can have.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -23,8 +23,8 @@ class RowArrays:
         return replace(self, **{each.name: getattr(self, each.name).astype(dtype) for each in fields(self)})
 
     def __or__(self, other: Self) -> Self:
-        both = ((each.name, [getattr(self, each.name), getattr(other, each.name)]) for each in fields(self))
-        return replace(self, **{name: np.concatenate(parts) for name, parts in both})
+        names = [each.name for each in fields(self)]
+        return replace(self, **{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
@@ -34,7 +34,12 @@ class RowArrays:
 class LinearForms(RowArrays):
     """Quantities, one for each row, that lie within `error` of `on_pixels @ moves + on_neurons @ outputs + bias`.
 
-    The moves say where each pixel is in its range, from -1 to 1. The outputs are those of the doubtful neurons.
+    The moves say where each pixel is in its range, from -1 to 1. The outputs are those of the unstable neurons.
+
+    Attributes:
+        on_pixels: The weights on the moves, of shape (rows, pixels). A pixel that can't move has no column.
+        on_neurons: The weights on the outputs, of shape (rows, neurons).
+        bias, error: Arrays of shape (rows,). The error covers rounding, and the bends of neurons that were folded away.
     """
 
     on_pixels: np.ndarray
@@ -52,12 +57,12 @@ class LinearForms(RowArrays):
 
 @dataclass(frozen=True)
 class ReducedProblem:
-    """The doubtful neurons of one example.
+    """The unstable neurons of one example.
 
     Attributes:
-        rows: The input of each neuron, in the order of the layers.
+        rows: The input of each neuron, in the order of the layers. A neuron has weights only on earlier layers.
         layers: For each layer, which of the rows are its neurons, and their activation function.
-        lower, upper: The range of each neuron's input.
+        lower, upper: The range of each neuron's input, as arrays of shape (neurons,).
     """
 
     rows: LinearForms
@@ -67,7 +72,7 @@ class ReducedProblem:
 
     @cached_property
     def float32_rows(self) -> LinearForms:
-        """The rows for the search, which needs speed. A bound that it finds is computed again in float64."""
+        """The rows for the ascent, which needs speed. A bound that it finds is computed again in float64."""
         return self.rows.astype(np.float32)
 
     def before(self, layer: int) -> ReducedProblem:

@@ -1,4 +1,8 @@
-"""The proof of one example, by linear bounds of rising effort and then by branching."""
+"""The proof of one example, by ever costlier bounds on the true class's lead over each other class.
+
+The attempts are plain CROWN, optimised slopes, optimised slopes over tightened ranges, and finally branch and bound.
+Each is made only on the leads that those before it didn't prove.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,15 +17,15 @@ from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
 from ecoc_keras.bounds.linear.reduction import Reduction, tightened
 from ecoc_keras.errors import UnsuitedModelError
 
-# Tightening costs the square of the number of doubtful neurons, and with more of them it doesn't lead to a proof.
+# Tightening costs the square of the number of unstable neurons, and with more of them it doesn't lead to a proof.
 _MOST_TIGHTENED = 2000
-# Tightening a neuron's range gets this share of the steps that a goal gets.
+# Tightening a neuron's range gets this share of the steps that an objective gets.
 _TIGHTENING_SHARE = 1 / 8
 # A softmax may round logits that are this close to the same probability.
 _TIE = 8 * FUNCTION_ERROR
 
 
-def leads(scores: LinearForms, label: int) -> LinearForms:
+def _leads(scores: LinearForms, label: int) -> LinearForms:
     """Return the score of the class `label` minus that of each other class."""
     own, rivals = scores.take(np.array([label])), scores.take(np.arange(len(scores)) != label)
     # The rows' errors allow for rounding these differences too.
@@ -29,7 +33,7 @@ def leads(scores: LinearForms, label: int) -> LinearForms:
     return LinearForms(*differences, own.error + rivals.error + _TIE)
 
 
-def _efforts(problem: ReducedProblem, steps: int) -> Iterator[tuple[ReducedProblem, int]]:
+def _attempts(problem: ReducedProblem, steps: int) -> Iterator[tuple[ReducedProblem, int]]:
     """Yield the attempts to make, cheapest first, each as a problem and a number of ascent steps."""
     yield problem, 0
     if steps:
@@ -38,12 +42,13 @@ def _efforts(problem: ReducedProblem, steps: int) -> Iterator[tuple[ReducedProbl
         yield tightened(problem, max(1, round(_TIGHTENING_SHARE * steps))), steps
 
 
-def _branches(
-    problem: ReducedProblem, goals: LinearForms, bounds: np.ndarray, duals: DualVariables, budget: int
+def _proved_by_branching(
+    problem: ReducedProblem, objectives: LinearForms, bounds: np.ndarray, duals: DualVariables, budget: int
 ) -> bool:
-    """Say whether branching proves every goal. The hardest comes first, since one failure ends the proof."""
-    for rival in np.argsort(bounds, kind="stable")[: np.count_nonzero(bounds <= 0), None]:
-        tree = BranchTree(problem, goals.take(rival), duals.take(rival))
+    """Say whether branching proves every objective. The hardest comes first, since one failure ends the proof."""
+    for index in np.argsort(bounds, kind="stable")[: np.count_nonzero(bounds <= 0)]:
+        row = np.array([index])
+        tree = BranchTree(problem, objectives.take(row), duals.take(row))
         if not tree.close(budget):
             return False
         budget -= tree.spent
@@ -67,8 +72,9 @@ def prove(
         logits: The model's real logits for an image in the box, against which the bounds are checked.
         steps: The number of steps that optimise the slopes.
         subproblems: The most parts that branching may bound. With 0 there is no branching.
-        neurons: The most doubtful neurons to keep, or None to choose by the network's size.
+        neurons: The most unstable neurons to keep, or None to choose by the network's size.
     """
+    # If a range overflows, nothing can be proved.
     with suppress(OverflowError), np.errstate(all="ignore"):
         reduction = Reduction(network, *box, neurons)
         lower, upper = reduction.ranges(network.logits)
@@ -77,12 +83,14 @@ def prove(
                 "The model's logits lie outside their linear bounds, so it computes something that its layers don't "
                 "show, and can't be certified. Use the adaptive attack instead."
             )
-        goals, bounds = leads(reduction.rows(network.scores), label), None
-        for problem, effort in _efforts(reduction.problem, steps):
-            goals = goals if bounds is None else goals.take(bounds <= 0)
-            bounds, duals = lower_bounds(problem, goals, effort, enough=0)
+        objectives = _leads(reduction.rows(network.scores), label)
+        unproved = np.ones(len(objectives), bool)
+        for problem, ascent_steps in _attempts(reduction.problem, steps):
+            objectives = objectives.take(unproved)
+            bounds, duals = lower_bounds(problem, objectives, ascent_steps, enough=0)
             if (bounds > 0).all():
                 return "linear"
-        if subproblems and bounds is not None and _branches(problem, goals, bounds, duals, subproblems):
+            unproved = bounds <= 0
+        if subproblems and _proved_by_branching(problem, objectives, bounds, duals, subproblems):
             return "branch"
     return ""

@@ -1,6 +1,13 @@
-"""Cutting a network down to the neurons that are doubtful for one example.
+"""Cutting a network down to the neurons that are unstable for one example.
 
 Within the example's box every other neuron is linear, so it can be folded into the weights of the layers that read it.
+In a network that was trained to be certified few neurons are unstable, and every later bound then costs far less.
+
+A layer's neurons end up in three kinds:
+
+- *Constant* ones, such as a ReLU that is always off, go into the biases of their readers.
+- *Folded* ones are replaced by the chord of their curve. Any distance between the two counts as an error.
+- *Kept* ones are the unstable neurons, and become rows of the problem.
 """
 
 from dataclasses import dataclass, replace
@@ -20,13 +27,15 @@ from ecoc_keras.limits import MOST_NEURONS
 
 # Following one neuron back costs about a pass through the network, so a larger network keeps fewer neurons.
 # Their number times the products in one pass may be at most this.
-_PRODUCTS = 1e10
+_MOST_PRODUCTS = 1e10
 # A matrix is stored densely if at least this share of it is filled, and it has at most this many entries.
-_DENSE_SHARE, _MOST_DENSE = 0.03, 2**22
-# A neuron that stays this close to a line is not doubtful.
+_DENSE_SHARE = 0.03
+_MOST_DENSE = 2**22
+# A neuron that stays this close to a line is not unstable.
 _STRAIGHT = 1e-9
 # A bound's own sums err by at most these shares of their terms' sizes. The sums over the pixels are in float32.
-_FLOAT64_ERROR, _FLOAT32_ERROR = 2.0**-36, 1.1 * MOST_NEURONS * UNIT_ROUNDOFF
+_FLOAT64_ERROR = 2.0**-36
+_FLOAT32_ERROR = 1.1 * MOST_NEURONS * UNIT_ROUNDOFF
 
 
 @dataclass(frozen=True)
@@ -36,8 +45,8 @@ class _ReducedActivation:
     Attributes:
         lower, upper, magnitude: The range of each output, and its largest absolute value.
         constants: The value of each output that doesn't vary, and zero for the others.
-        varying: The indices of the other outputs. The folded neurons come first, and then the doubtful ones.
-        span: The doubtful neurons' rows in the problem.
+        varying: The indices of the other outputs. The folded neurons come first, and then the unstable ones.
+        span: The unstable neurons' rows in the problem.
         folded, bias, error: Each folded neuron as a column of weights on the varying neurons of earlier activations,
             with its bias and the most by which it differs from that linear function.
     """
@@ -54,11 +63,10 @@ class _ReducedActivation:
 
 
 def _outward(ends: np.ndarray, direction: float) -> np.ndarray:
-    """Round towards `direction`, an infinity, to values that float32 holds, since the search uses float32 ranges."""
+    """Round towards `direction`, an infinity, to values that float32 holds, since the ascent uses float32 ranges."""
     rounded = ends.astype(np.float32)
-    return np.where(
-        np.sign(ends - rounded) == np.sign(direction), np.nextafter(rounded, np.float32(direction)), rounded
-    ).astype(float)
+    went_inward = np.sign(ends - rounded) == np.sign(direction)
+    return np.where(went_inward, np.nextafter(rounded, np.float32(direction)), rounded).astype(float)
 
 
 def _ranges(problem: ReducedProblem, rows: LinearForms, steps: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -68,11 +76,12 @@ def _ranges(problem: ReducedProblem, rows: LinearForms, steps: int = 0) -> tuple
 
 
 def _rough_ranges(problem: ReducedProblem, rows: LinearForms) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ends of each row quickly, by letting each doubtful neuron's output move freely within its range."""
+    """Return the ends of each row quickly, by letting each unstable neuron's output move freely within its range."""
     ends = np.zeros((2, len(problem.rows)))
     for span, curve in problem.layers:
         ends[:, span] = curve(problem.lower[span]), curve(problem.upper[span])
-    centre, radius = rows.bias + rows.on_neurons @ ends.mean(axis=0), np.abs(rows.on_neurons) @ (ends[1] - ends[0]) / 2
+    centre = rows.bias + rows.on_neurons @ ends.mean(axis=0)
+    radius = np.abs(rows.on_neurons) @ (ends[1] - ends[0]) / 2
     radius += np.abs(rows.on_pixels).sum(axis=1, dtype=float) + rows.error
     return _outward(centre - radius, -np.inf), _outward(centre + radius, np.inf)
 
@@ -80,7 +89,8 @@ def _rough_ranges(problem: ReducedProblem, rows: LinearForms) -> tuple[np.ndarra
 def tightened(problem: ReducedProblem, steps: int) -> ReducedProblem:
     """Return the problem with narrower ranges, found by optimising the slopes for each end of each neuron's range."""
     problem = replace(problem, lower=problem.lower.copy(), upper=problem.upper.copy())
-    for index, (span, _) in list(enumerate(problem.layers))[1:]:
+    # The first layer reads only the pixels, so its ranges are exact already.
+    for index, (span, _) in enumerate(problem.layers[1:], start=1):
         lower, upper = _ranges(problem.before(index), problem.rows.take(span), steps)
         problem.lower[span] = np.maximum(problem.lower[span], lower)
         problem.upper[span] = np.minimum(problem.upper[span], upper)
@@ -88,29 +98,38 @@ def tightened(problem: ReducedProblem, steps: int) -> ReducedProblem:
 
 
 def _quota(network: AffineNetwork, neurons: int | None) -> int:
-    """Return the most doubtful neurons that a layer may keep. What a narrow layer can't use goes to the others."""
+    """Return the most unstable neurons that a layer may keep. What a narrow layer can't use goes to the others."""
     products = sum(part.nnz for layer in network.layers for part in layer.inputs.weights.values())
-    total = neurons or min(MOST_NEURONS, int(_PRODUCTS / max(products, 1)))
+    total = neurons or min(MOST_NEURONS, int(_MOST_PRODUCTS / max(products, 1)))
     widths = np.array([len(layer.inputs) for layer in network.layers])
-    return int(np.count_nonzero(np.minimum(widths, np.arange(1, total)[:, None]).sum(axis=1) <= total))
+    kept_at_each_quota = np.minimum(widths, np.arange(1, total)[:, None]).sum(axis=1)
+    return int(np.count_nonzero(kept_at_each_quota <= total))
 
 
 class Reduction:
     """Builds the `problem` for the inputs from `lower` to `upper`, one layer after another.
 
-    If more than `neurons` are doubtful, those that bend least are folded too, and their bend counts as an error.
+    If more than `neurons` are unstable, those that bend least are folded too, and their bend counts as an error.
+
+    Attributes:
+        problem: The unstable neurons.
+        activations: What is known about the image, and then about each layer's outputs.
+        radius: Half the width of the range of each pixel that can move.
+        sizes: For each unstable neuron, a bound on the size of its input and its output, for rounding allowances.
+        errors: The relative rounding error of each activation.
     """
 
     def __init__(
         self, network: AffineNetwork, lower: np.ndarray, upper: np.ndarray, neurons: int | None = None
     ) -> None:
         free = np.flatnonzero(upper > lower)
-        self.radius, self.sizes, nothing = (upper - lower)[free] / 2, np.zeros(0), np.zeros(0)
+        nothing = np.zeros(0)
+        self.radius = (upper - lower)[free] / 2
+        self.sizes = nothing
         magnitude, centre = np.maximum(-lower, upper), (lower + upper) / 2
         self.activations = [_ReducedActivation(lower, upper, magnitude, centre, free, slice(0), {}, nothing, nothing)]
-        self.problem = ReducedProblem(
-            LinearForms(np.zeros((0, len(free)), np.float32), np.zeros((0, 0)), nothing, nothing), (), nothing, nothing
-        )
+        no_rows = LinearForms(np.zeros((0, len(free)), np.float32), np.zeros((0, 0)), nothing, nothing)
+        self.problem = ReducedProblem(no_rows, (), nothing, nothing)
         self.errors = [0.0, *(layer.curve.error for layer in network.layers)]
         self.quota = _quota(network, neurons)
         for layer in network.layers:
@@ -128,7 +147,10 @@ class Reduction:
         return _outward(centre - radius, -np.inf), _outward(centre + radius, np.inf), fixed, error
 
     def _columns(self, values: Affine, neurons: np.ndarray, slopes: np.ndarray | None = None) -> dict[int, Any]:
-        """Return these neurons' weights on each activation's varying outputs, as columns, times any `slopes`."""
+        """Return these neurons' weights on each activation's varying outputs, multiplied by any `slopes`.
+
+        The matrices have the shape (varying outputs, neurons), and are stored under their activation's number.
+        """
         found = {}
         for number, weights in values.weights.items():
             part = weights[neurons][:, self.activations[number].varying]
@@ -138,7 +160,7 @@ class Reduction:
         return found
 
     def _rows(self, columns: dict[int, np.ndarray], bias: np.ndarray, error: np.ndarray) -> LinearForms:
-        """Follow these columns back through the folded neurons, until they read only pixels and doubtful neurons."""
+        """Follow these columns back through the folded neurons, until they read only pixels and unstable neurons."""
         on_neurons = np.zeros((len(bias), len(self.problem.rows)))
         for number, source in reversed(list(enumerate(self.activations))[1:]):
             if number in columns:
@@ -153,7 +175,7 @@ class Reduction:
         return LinearForms(on_pixels.astype(np.float32), on_neurons, bias, error)
 
     def rows(self, values: Affine) -> LinearForms:
-        """Express these values in terms of the pixels and the doubtful neurons."""
+        """Express these values in terms of the pixels and the unstable neurons."""
         _, _, fixed, error = self._intervals(values)
         return self._rows(self._columns(values, np.arange(len(values))), fixed, error)
 
@@ -162,46 +184,58 @@ class Reduction:
         return _rough_ranges(self.problem, self.rows(values))
 
     def _add(self, layer: CurveLayer) -> None:
-        """Find the ranges of the next layer's neurons, keep those that stay doubtful, and fold the others."""
-        curve, (lower, upper, fixed, error) = layer.curve, self._intervals(layer.inputs)
+        """Find the ranges of the next layer's neurons, keep those that stay unstable, and fold the others."""
+        curve = layer.curve
+        lower, upper, fixed, error = self._intervals(layer.inputs)
         if not np.isfinite([lower, upper]).all():
             raise OverflowError
+
+        # The candidates are the neurons that bend most within their intervals. Tighter ranges, first by a cheap method
+        # and then by CROWN, show that many of them are stable after all.
         bend = Relaxation(curve, lower, upper).band()[1]
-        tried = np.sort(np.argsort(-bend, kind="stable")[: min(self.quota, np.count_nonzero(bend > _STRAIGHT))])
-        rows = self._rows(self._columns(layer.inputs, tried), fixed[tried], error[tried])
-        for ranges in (_rough_ranges, _ranges):
-            least, most = ranges(self.problem, rows)
-            lower[tried], upper[tried] = np.maximum(lower[tried], least), np.minimum(upper[tried], most)
-            doubtful = Relaxation(curve, lower[tried], upper[tried]).band()[1] > _STRAIGHT
-            rows, tried = rows.take(doubtful), tried[doubtful]
+        kept = np.sort(np.argsort(-bend, kind="stable")[: min(self.quota, np.count_nonzero(bend > _STRAIGHT))])
+        rows = self._rows(self._columns(layer.inputs, kept), fixed[kept], error[kept])
+        for find_ranges in (_rough_ranges, _ranges):
+            least, most = find_ranges(self.problem, rows)
+            lower[kept], upper[kept] = np.maximum(lower[kept], least), np.minimum(upper[kept], most)
+            unstable = Relaxation(curve, lower[kept], upper[kept]).band()[1] > _STRAIGHT
+            rows, kept = rows.take(unstable), kept[unstable]
+
+        # Every other neuron's output is slope * input + offset, give or take its bend.
         relaxation = Relaxation(curve, lower, upper)
-        slope, (offset, bend) = relaxation.chord, relaxation.band()
-        kept, varies = tried, (slope != 0) | (bend != 0)
-        folded, start = np.setdiff1d(np.flatnonzero(varies), kept), len(self.problem.rows)
-        ends = curve(lower), curve(upper)
+        slope = relaxation.chord
+        offset, bend = relaxation.band()
+        varies = (slope != 0) | (bend != 0)
+        folded = np.setdiff1d(np.flatnonzero(varies), kept)
+        first_row = len(self.problem.rows)
+        lowest, highest = curve(lower), curve(upper)
         self.activations.append(
             _ReducedActivation(
-                *ends,
-                np.maximum(-ends[0], ends[1]),
-                np.where(varies, 0, offset),
-                np.concatenate([folded, kept]),
-                slice(start, start + len(kept)),
-                self._columns(layer.inputs, folded, slope[folded]),
-                (offset + slope * fixed)[folded],
-                (bend + slope * error)[folded],
+                lower=lowest,
+                upper=highest,
+                magnitude=np.maximum(-lowest, highest),
+                constants=np.where(varies, 0, offset),
+                varying=np.concatenate([folded, kept]),
+                span=slice(first_row, first_row + len(kept)),
+                folded=self._columns(layer.inputs, folded, slope[folded]),
+                bias=(offset + slope * fixed)[folded],
+                error=(bend + slope * error)[folded],
             )
         )
-        self._keep(rows, curve, lower[kept], upper[kept])
+        if len(kept):
+            self._keep(rows, curve, lower[kept], upper[kept])
 
     def _keep(self, rows: LinearForms, curve: Curve, lower: np.ndarray, upper: np.ndarray) -> None:
-        """Append the newest layer's doubtful neurons to the problem."""
-        if len(rows):
-            old = self.problem
-            before, added = (
-                replace(r, on_neurons=np.pad(r.on_neurons, ((0, 0), (0, len(rows))))) for r in (old.rows, rows)
-            )
-            layers = (*old.layers, (self.activations[-1].span, curve))
-            self.problem = ReducedProblem(
-                before | added, layers, np.append(old.lower, lower), np.append(old.upper, upper)
-            )
-            self.sizes = np.append(self.sizes, 1 + sum(map(np.abs, (lower, upper, curve(lower), curve(upper)))))
+        """Append the newest layer's unstable neurons to the problem."""
+
+        def with_new_columns(forms: LinearForms) -> LinearForms:
+            return replace(forms, on_neurons=np.pad(forms.on_neurons, ((0, 0), (0, len(rows)))))
+
+        old = self.problem
+        self.problem = ReducedProblem(
+            rows=with_new_columns(old.rows) | with_new_columns(rows),
+            layers=(*old.layers, (self.activations[-1].span, curve)),
+            lower=np.append(old.lower, lower),
+            upper=np.append(old.upper, upper),
+        )
+        self.sizes = np.append(self.sizes, 1 + sum(map(np.abs, (lower, upper, curve(lower), curve(upper)))))

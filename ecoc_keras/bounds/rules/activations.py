@@ -100,6 +100,8 @@ class ReluRule(_CurveRule):
 
 
 class EluRule(_CurveRule):
+    """ELU with any `alpha` of zero or more."""
+
     arguments: ClassVar[dict[str, str]] = {"ELU": "alpha", "ops.Elu": "alpha"}
 
     def objection(self) -> str | None:
@@ -110,6 +112,8 @@ class EluRule(_CurveRule):
 
 
 class ClipRule(_CurveRule):
+    """Clipping to a range. It is exact in float32, so intervals need no allowance for rounding."""
+
     arguments: ClassVar[dict[str, str]] = {"ops.Clip": "x_min x_max"}
 
     def interval(self, box: Interval) -> Interval:

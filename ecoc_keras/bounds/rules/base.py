@@ -16,9 +16,9 @@ from ecoc_keras.bounds.interval_arithmetic import Interval, IntervalArithmetic
 from ecoc_keras.errors import NoRuleError, UnsuitedModelError
 from ecoc_keras.graphs.graph import Step, Value
 
-# Adds an activation to the network that linear bounds are building. It takes the activation's input, and returns its
-# output.
-Activate = Callable[[Affine, Curve], Affine]
+# Such a function adds an activation to the network that linear bounds are building. It takes the activation's input
+# and its curve, and returns its output.
+type Activate = Callable[[Affine, Curve], Affine]
 
 MIXES_EXAMPLES = "it mixes the examples of a batch"
 # Any layer may have these arguments. The data type is checked, and the others don't change the output.
@@ -51,6 +51,7 @@ def example_shape(value: Value) -> tuple[int, ...]:
 
 
 def batch_axis(value: Value) -> int:
+    """Return the position of a tensor's batch axis, which is the only one whose size is None."""
     return value.shape.index(None)
 
 
@@ -105,6 +106,7 @@ class LayerRule:
         return [Interval(*ends) for ends in zip(outputs("lower"), outputs("upper"), strict=True)]
 
     def _argument_objection(self) -> str | None:
+        """Object if the layer could compute something that its rule doesn't expect, as through an unknown argument."""
         layer = self.layer
         if getattr(layer, "quantization_mode", None):
             return "it is quantised"
@@ -124,6 +126,7 @@ class LayerRule:
         return "it is called with further arguments" if self.is_layer and len(self.step.args) != 1 else None
 
     def _tensor_objection(self) -> str | None:
+        """Object unless all of the step's tensors are float32, and keep the examples of a batch apart."""
         tensors = (*self.step.sources, *self.step.outputs)
         if {getattr(self.layer, "compute_dtype", "float32"), *(tensor.dtype for tensor in tensors)} != {"float32"}:
             return "it doesn't compute in float32"

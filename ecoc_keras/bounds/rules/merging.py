@@ -16,6 +16,8 @@ from ecoc_keras.graphs.graph import Value
 
 
 class _MergingRule(LayerRule):
+    """An operation that combines several operands value by value, with broadcasting."""
+
     def operands(self, args: tuple[Any, ...]) -> list[Any]:
         """A merging layer takes its operands in a list, and a function of `keras.ops` takes them one by one."""
         return list(args[0] if self.is_layer else args)
@@ -39,6 +41,8 @@ class _MergingRule(LayerRule):
 
 
 class SumRule(_MergingRule):
+    """A sum, a difference, a mean or a negation of tensors and constants."""
+
     arguments: ClassVar[dict[str, str]] = dict.fromkeys(
         ("Add", "Subtract", "Average", "ops.Add", "ops.Subtract", "ops.Negative"), ""
     )
@@ -66,6 +70,8 @@ class SumRule(_MergingRule):
 
 
 class ProductRule(_MergingRule):
+    """A product, or a division by a constant. Linear bounds allow only one factor that depends on the image."""
+
     arguments: ClassVar[dict[str, str]] = dict.fromkeys(
         ("Multiply", "ops.Multiply", "ops.Divide", "ops.TrueDivide"), ""
     )

@@ -116,6 +116,8 @@ class ReshapeRule(RearrangingRule):
 
 
 class SliceRule(RearrangingRule):
+    """Indexing by numbers and slices, which must keep the whole batch."""
+
     arguments: ClassVar[dict[str, str]] = {"ops.GetItem": "key"}
 
     def objection(self) -> str | None:

@@ -38,6 +38,8 @@ class AveragingRule(LayerRule):
 
 
 class MaxPoolingRule(LayerRule):
+    """The maximum over each window. Linear bounds build it from ReLUs."""
+
     arguments: ClassVar[dict[str, str]] = {"MaxPooling2D": _WINDOW_ARGUMENTS, "GlobalMaxPooling2D": _GLOBAL_ARGUMENTS}
 
     def interval(self, box: Interval) -> list[Interval]:
@@ -66,6 +68,8 @@ class MaxPoolingRule(LayerRule):
 
 
 class MaxReductionRule(LayerRule):
+    """The maximum or the minimum along some axes."""
+
     arguments: ClassVar[dict[str, str]] = {"ops.Max": "axis keepdims initial", "ops.Min": "axis keepdims initial"}
 
     def interval(self, box: Interval) -> list[Interval]:

@@ -53,6 +53,8 @@ class _KernelRule(NamedActivationRule):
 
 
 class DenseRule(_KernelRule):
+    """A dense layer, with its activation."""
+
     arguments: ClassVar[dict[str, str]] = {"Dense": f"units use_bias training {_KERNEL_ARGUMENTS}"}
 
     def apply(self, inputs: Tensor, kernel: Tensor) -> Tensor:
@@ -60,6 +62,8 @@ class DenseRule(_KernelRule):
 
 
 class EinsumDenseRule(_KernelRule):
+    """A dense layer that is given by an equation, which must keep the batch as its first axis."""
+
     arguments: ClassVar[dict[str, str]] = {
         "EinsumDense": f"equation output_shape bias_axes training {_KERNEL_ARGUMENTS}"
     }
@@ -108,6 +112,8 @@ def _broadcast_objection(shape: tuple[int, ...], *constants: Any) -> str | None:
 
 
 class RescalingRule(LayerRule):
+    """A layer that computes inputs * scale + offset."""
+
     arguments: ClassVar[dict[str, str]] = {"Rescaling": "scale offset"}
 
     def objection(self) -> str | None:
@@ -156,6 +162,8 @@ class NormalizationRule(_StandardisingRule):
 
 
 class BatchNormalizationRule(_StandardisingRule):
+    """Batch normalisation by the moving statistics, or in certified training by those of the clean batch."""
+
     arguments: ClassVar[dict[str, str]] = {
         "BatchNormalization": "axis epsilon center scale training mask "
         # The remaining arguments only act in training.
