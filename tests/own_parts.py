@@ -1,4 +1,4 @@
-"""A researcher's own file, with one of each part. The tests load it with --plugin."""
+"""A researcher's own file, which adds an architecture, a decoder, an attack and a certifier through --plugin."""
 
 import keras
 import numpy as np
@@ -33,6 +33,8 @@ class Invert(ecoc_keras.Attack):
 
 
 class OnlyAtZero(ecoc_keras.Certifier):
+    """Proves the correct examples at an eps of zero. If `boastful`, it falsely claims to prove every example."""
+
     name = "only-at-zero"
     boastful: bool = False
 

@@ -1,3 +1,5 @@
+"""The adaptive attack, on small models whose true worst case is known, or that only one of its stages can break."""
+
 import keras
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ GRADIENTS_ONLY = {"queries": 0, "pgd_steps": 0}
 
 
 def linear_problem(classes, norm):
-    """Weights, images, labels, and each image's exact distance to the nearest mistake."""
+    """Return a linear model's kernel and bias, 150 images, their labels, and each one's exact distance to a mistake."""
     rng = np.random.default_rng(classes)
     kernel = rng.normal(size=(16, classes))
     bias = -kernel.sum(axis=0) / 2
@@ -28,13 +30,14 @@ def linear_problem(classes, norm):
 
 
 def budget_between(distances):
-    """In the widest gap near the median, so that rounding decides no example."""
+    """Return an eps in the widest gap between distances near their median, so that rounding decides no example."""
     middle = np.sort(distances)[65:85]
     gap = np.diff(middle).argmax()
     return float(middle[gap : gap + 2].mean())
 
 
 def survivors(result):
+    """Return whether each image survived, in the order in which the images were given."""
     return result.outcomes["correct"][np.argsort(result.outcomes["indices"])].tolist()
 
 
@@ -65,16 +68,16 @@ def test_saturated_tanh_bits_hide_nothing_from_the_cascade(norm):
 
 
 @needs_tensorflow
-def test_the_row_shows_that_pgd_is_misled_by_saturation():
+def test_evaluate_warns_that_pgd_is_misled_by_saturation():
     kernel, bias, images, labels, distances = linear_problem(2, "linf")
     eps = budget_between(distances)
     row = ecoc_keras.evaluate(saturated_tanh_model(kernel, bias), images, labels, eps=eps, skip=("cw", "bsa"))
-    assert row["robust"]["accuracy"] == (distances > eps).mean() == row["certified"]["accuracy"]
+    assert row["robust"]["accuracy"] == (distances > eps).mean()
+    assert row["certified"]["accuracy"] == (distances > eps).mean()
     assert row["pgd"]["accuracy"] > row["robust"]["accuracy"] + 0.2
-    assert [sign[:34] for sign in row["hidden_gradients"]] == [
-        "The gradient of the paper's loss i",
-        "PGD is far weaker than the adaptiv",
-    ]
+    about_the_gradient, about_pgd = row["hidden_gradients"]
+    assert about_the_gradient.startswith("The gradient of the paper's loss is zero")
+    assert about_pgd.startswith("PGD is far weaker than the adaptive attack")
 
 
 class NoGradient(layers.Layer):
@@ -157,7 +160,8 @@ def test_the_targeted_stage_breaks_what_a_decoy_hides_from_the_untargeted_one():
     # The first rival is always near and never wins. The second is far behind until it does.
     rivals = (lambda first: -0.01 - 0.1 * first, lambda first: 1000 * (first - 0.745))
     alone, aimed = (attack_first_pixel(*rivals, targets=targets, restarts=0) for targets in (1, 2))
-    assert (alone.accuracy > 0.5, aimed.accuracy) == (True, 0)
+    assert alone.accuracy > 0.5
+    assert aimed.accuracy == 0
     assert aimed.record["broken_by"]["targeted"] >= 20
 
 
@@ -175,7 +179,7 @@ def test_the_cascades_own_pgd_finds_a_linear_models_worst_case():
     eps, classifier = budget_between(distances), linear_classifier(kernel, bias, Code.identity(2))
     batch = Batch(classifier, images, labels, np.random.default_rng(0))
     stages = Cascade(batch, Adaptive(eps=eps).region(batch), Effort(1, 1, 0, 0, pgd_steps=5))
-    stages.papers_stage()
+    stages.pgd_stage()
     assert stages.broken_by.tolist() == np.where(distances > eps, "", "pgd").tolist()
 
 
@@ -187,8 +191,13 @@ def test_the_standard_effort_finds_what_the_thorough_one_does_for_a_fraction_of_
     network = keras.Sequential(
         [keras.Input((4, 4, 1)), NoGradient(), linear_classifier(kernel, bias, Code.identity(2)).network]
     )
-    work, square = [], cascade.square
-    monkeypatch.setattr(cascade, "square", lambda *given: work.append(len(given[2]) * given[3]) or square(*given))
+    work, square_attack = [], cascade.square_attack
+
+    def counting_queries(classifier, goal, region, queries, rng):
+        work.append(len(region) * queries)
+        return square_attack(classifier, goal, region, queries, rng)
+
+    monkeypatch.setattr(cascade, "square_attack", counting_queries)
     spent, classifier = {}, Classifier(network)
     for effort in ("standard", "thorough"):
         work.clear()
@@ -202,7 +211,7 @@ def test_the_standard_effort_finds_what_the_thorough_one_does_for_a_fraction_of_
 
 def test_proved_examples_are_left_alone(monkeypatch):
     kernel, bias, images, labels, distances = linear_problem(3, "linf")
-    monkeypatch.setattr(cascade, "square", lambda *_: pytest.fail("a linear model's survivors are all proved"))
+    monkeypatch.setattr(cascade, "square_attack", lambda *_: pytest.fail("a linear model's survivors are all proved"))
     eps = budget_between(distances)
     result = ecoc_keras.attack(linear_classifier(kernel, bias, Code.identity(3)), "adaptive", images, labels, eps=eps)
     assert survivors(result) == (distances > eps).tolist()
@@ -218,7 +227,7 @@ def test_a_search_does_not_depend_on_when_it_returns_to_the_host(monkeypatch):
     np.testing.assert_array_equal(*found)
 
 
-def test_an_honest_model_shows_no_signs():
+def test_a_linear_model_shows_no_sign_of_hidden_gradients():
     kernel, bias, images, labels, _ = linear_problem(3, "linf")
     result = ecoc_keras.attack(
         linear_classifier(kernel, bias, Code.identity(3)), "adaptive", images, labels, queries=100
@@ -235,10 +244,8 @@ def test_the_worst_case_behind_a_pixel_ramp_is_found():
     worst = np.clip((images.reshape(150, 16) - 0.04 * np.sign(toward) - 0.45) / 0.1, 0, 1)
     robust = ((worst - 0.5) * toward).sum(axis=1) > 0
     assert 20 < robust.sum() < 130
-    assert (
-        survivors(ecoc_keras.attack(classifier, "adaptive", images, labels, eps=0.04, **GRADIENTS_ONLY))
-        == robust.tolist()
-    )
+    result = ecoc_keras.attack(classifier, "adaptive", images, labels, eps=0.04, **GRADIENTS_ONLY)
+    assert survivors(result) == robust.tolist()
 
 
 def test_the_l2_worst_case_behind_a_pixel_ramp_is_found():

@@ -11,7 +11,7 @@ DIRECTION = np.random.default_rng(0).choice([-1, 1], 64).astype("f")
 
 
 def stepped(gain):
-    """With a high gain its tanh saturates: the logits are then +1 and -1, and have no gradient."""
+    """Return a classifier of the sign of `DIRECTION`. A high gain saturates its tanh, so its logits have no gradient."""
     model = keras.Sequential(
         [keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(1, "tanh"), layers.Dense(1, "tanh"), layers.Dense(2)]
     )
@@ -29,4 +29,5 @@ def test_the_bypass_finds_exactly_the_mistakes_that_exist_and_the_plateau_is_rep
     assert hidden.record["broken_by"] == {"bypass": 10}
     assert "The logits lie on a plateau: 100%" in Adaptive.hidden_gradient_signs(hidden.record)[0]
     plain = ecoc_keras.attack(stepped(0.01), "adaptive", images, [0] * 20, **options)
-    assert (plain.accuracy, Adaptive.hidden_gradient_signs(plain.record)) == (0.5, [])
+    assert plain.accuracy == 0.5
+    assert Adaptive.hidden_gradient_signs(plain.record) == []

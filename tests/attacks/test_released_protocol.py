@@ -1,4 +1,4 @@
-"""The conventions of the authors' attack script, against NumPy on a linear model."""
+"""The conventions of the authors' attack script, checked against NumPy on a linear model."""
 
 import json
 
@@ -19,6 +19,7 @@ LABELS = (np.tanh(IMAGES.reshape(60, -1) @ KERNEL + BIAS) @ MATRIX[:3].T).argmax
 
 
 def scores(images, rows=8, activate=lambda logits: logits):
+    """Return the scores of the first `rows` codewords. The model has 3 classes, and the other 5 rows are spare."""
     return activate(images.reshape(len(images), -1) @ KERNEL + BIAS) @ MATRIX[:rows].T
 
 
@@ -30,11 +31,14 @@ def test_the_figure_is_the_scripts_and_only_the_models_own_mistakes_count():
     result = attack("noise", protocol="released", spare_codewords=True)
     noised, labels = result.arrays["adversarial"], result.arrays["labels"]
     change = (noised - result.arrays["images"])[(noised > 0) & (noised < 1)]
-    assert (np.abs(change).max(), change.std()) == pytest.approx((0.1, 0.1 / 3**0.5), rel=0.05)
+    assert np.abs(change).max() == pytest.approx(0.1, rel=0.05)
+    assert change.std() == pytest.approx(0.1 / 3**0.5, rel=0.05)  # That is the deviation of uniform noise.
     theirs, own = scores(noised).argmax(axis=1), scores(noised, 3, np.tanh).argmax(axis=1)
-    assert (result.accuracy, result.record["spare"]) == ((theirs == labels).mean(), (theirs >= 3).sum())
+    assert result.accuracy == (theirs == labels).mean()
+    assert result.record["spare"] == (theirs >= 3).sum()
     np.testing.assert_array_equal(result.outcomes["correct"], own == labels)
-    assert result.accuracy < result.record["own_decoder"] == (own == labels).mean()
+    assert result.record["own_decoder"] == (own == labels).mean()
+    assert result.accuracy < result.record["own_decoder"]
     assert result.outcomes["predicted"].max() == 2
 
 
@@ -46,12 +50,14 @@ def test_spare_codewords_take_a_share_of_the_probability():
 
 
 @needs_tensorflow
-def test_pgd_flees_the_prediction_and_may_mend_a_mistake():
+def test_pgd_attacks_the_prediction_and_so_may_mend_a_mistake():
     wrong = (LABELS + 1) % 3
     result = attack("pgd", wrong, protocol="released", eps=0.3, steps=5)
-    assert (result.settings["step_size"], result.settings["tanh"]) == (pytest.approx(0.2), False)
+    assert result.settings["step_size"] == pytest.approx(0.2)
+    assert result.settings["tanh"] is False
     assert 0.1 < result.accuracy < 0.9
-    assert (result.record["own_decoder"], attack("pgd", wrong, eps=0.3, steps=5).accuracy) == (0, 0)
+    assert result.record["own_decoder"] == 0
+    assert attack("pgd", wrong, eps=0.3, steps=5).accuracy == 0
 
 
 @needs_tensorflow
@@ -65,9 +71,8 @@ def test_conventions_that_do_not_apply_are_refused_or_change_nothing(run):
         ecoc_keras.attack(run, "noise", spare_codewords=True)
     with pytest.raises(EcocError, match="not both"):
         ecoc_keras.attack(run, "noise", sigma=1, uniform=1)
-    assert (
-        ecoc_keras.attack(run, "noise", tanh=True, spare_codewords=False).path == ecoc_keras.attack(run, "noise").path
-    )
+    spelt_out = ecoc_keras.attack(run, "noise", tanh=True, spare_codewords=False)
+    assert spelt_out.path == ecoc_keras.attack(run, "noise").path
 
 
 def test_each_protocol_has_its_own_row(bars, cli):
@@ -77,10 +82,8 @@ def test_each_protocol_has_its_own_row(bars, cli):
     released = json.loads(cli("evaluate", run.path, "--protocol", "released", *skip).out)
     test = ecoc_keras.load_dataset(bars).test
     theirs = (ecoc_keras.load(run).decide(test.images).logits @ released_matrix(4).T).argmax(axis=1)
-    assert (released["benign"]["accuracy"], released["benign"]["spare"]) == (
-        (theirs == test.labels).mean(),
-        (theirs == 3).sum(),
-    )
+    assert released["benign"]["accuracy"] == (theirs == test.labels).mean()
+    assert released["benign"]["spare"] == (theirs == 3).sum()
     assert released["noise"]["settings"].items() >= {"uniform": 0.1, "tanh": False, "spare_codewords": True}.items()
     assert json.loads(cli("table", run.path, "--json").out)[0]["noise"] is None
     assert json.loads(cli("evaluate", run.path, *skip).out)["noise"]["settings"]["sigma"] == 1

@@ -1,3 +1,5 @@
+"""Interval bounds on the built-in models, checked against sampled points and exact worst cases."""
+
 from functools import cache
 from itertools import product
 
@@ -22,7 +24,8 @@ def random_model(name, channels):
     classifier = ecoc_keras.build_model(name, (8, 8, channels), 3, members=2 if "ens" in name else None)
     rng = np.random.default_rng(0)
     for weight in classifier.network.weights:
-        if weight.name != "kernel":  # so that biases and batch statistics matter, with scales of both signs
+        # Biases and batch statistics start at trivial values. Make them matter, with scales of both signs.
+        if weight.name != "kernel":
             low = 0.5 if "variance" in weight.name else -1
             weight.assign(rng.uniform(low, 1, weight.shape).astype(np.float32))
     return classifier
@@ -95,7 +98,7 @@ def test_an_averaged_softmax_leads_by_the_mean_of_its_members_exact_leads(seed, 
     assert ((np.asarray(logits.lower) <= together) & (together <= np.asarray(logits.upper))).all()
 
 
-def test_a_proof_can_owe_itself_to_error_correction():
+def test_a_proof_can_rely_on_error_correction():
     # Two bits are safely right; the third follows one pixel, and flips below 0.5.
     kernel = np.zeros((16, 3))
     kernel[0, 2] = 10
@@ -114,11 +117,9 @@ def test_a_tie_from_saturation_is_not_proved():
 
 def test_certifying_at_eps_zero_is_benign_accuracy(run):
     images, labels = bar_images(30, 1)
-    assert (
-        ecoc_keras.certify(run, eps=0, method="interval").accuracy
-        == (ecoc_keras.load(run).predict(images) == labels).mean()
-        > 0.9
-    )
+    benign = (ecoc_keras.load(run).predict(images) == labels).mean()
+    assert benign > 0.9
+    assert ecoc_keras.certify(run, eps=0, method="interval").accuracy == benign
 
 
 class Doubling(layers.Dense):

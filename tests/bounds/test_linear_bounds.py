@@ -34,7 +34,7 @@ FURTHER_BLOCKS = {
 
 
 @pytest.mark.parametrize("name", CURVES)
-def test_a_curve_is_kerass(name):
+def test_each_curve_computes_what_keras_does(name):
     z = np.linspace(-8, 8, 33, dtype="f")
     np.testing.assert_allclose(CURVES[name](z), keras.activations.get(name)(z), atol=1e-6)
 
@@ -43,9 +43,9 @@ def test_a_curve_is_kerass(name):
     "curve", [*CURVES.values(), ClippedCurve(-1, 0.5), ClippedCurve(high=2, leak=1.5), EluCurve(3)], ids=str
 )
 @given(st.floats(-30, 30), st.sampled_from([0, 1e-7, 0.01, 1, 5, 60]), st.floats(0, 1), st.booleans())
-def test_a_line_of_any_slope_touches_the_curve_and_never_crosses_it(curve, lower, width, turn, under):
+def test_a_line_of_any_slope_touches_the_curve_and_never_crosses_it(curve, lower, width, alpha, under):
     z = np.union1d(np.linspace(lower, lower + width, 4001), np.clip(curve.bends, lower, lower + width))
-    line = Relaxation(curve, z[:1], z[-1:]).line(np.array([under]), turn)
+    line = Relaxation(curve, z[:1], z[-1:]).line(np.array([under]), alpha)
     gaps = (curve(z) - line.slope * z - line.offset) * (1 if under else -1)
     assert -1e-12 < gaps.min() < 1e-3
 
@@ -63,6 +63,7 @@ def logit_ranges(classifier, image, eps, steps, neurons=None):
 
 
 def check_ranges(model, code, eps, neurons=None):
+    """Assert that sampled logits lie within their bounds. Return the last logit's bounded over its sampled range."""
     classifier, image, rng = Classifier(model, code), IMAGES[0], np.random.default_rng(0)
     lower, upper = logit_ranges(classifier, image, eps, 5, neurons)
     slope = np.sign(ops.grad(lambda x: classifier.network(x)[:, -1])(ops.array(image[None])))
@@ -90,6 +91,7 @@ def test_a_composed_model_stays_inside_its_ranges_however_few_neurons_are_kept(b
 
 
 def perceptron(seed):
+    """Return a random ReLU network of 4, 8, 8 and 3 neurons, its weights, and 30 images."""
     rng, sizes = np.random.default_rng(seed), [4, 8, 8, 3]
     weights = [
         (rng.normal(size=shape).astype("f"), rng.normal(0, 0.3, shape[1]).astype("f")) for shape in pairwise(sizes)
@@ -102,7 +104,10 @@ def perceptron(seed):
 
 
 def exact_lead(weights, image, label, eps, big=100):
-    """By mixed-integer programming. The variables are 4 pixels, 16 outputs and 16 switches."""
+    """Return the true class's least lead within eps, by mixed-integer programming.
+
+    The variables are the 4 pixels, the outputs of the 16 ReLUs, and 16 switches that say which ReLUs are on.
+    """
     unit, constraints = np.eye(36), []
     for (kernel, bias), inputs, outputs, switches in zip(
         weights, (unit[:4], unit[4:12]), (unit[4:12], unit[12:20]), (unit[20:28], unit[28:]), strict=False
@@ -144,6 +149,7 @@ def test_branching_agrees_with_an_exact_solver():
         np.testing.assert_array_equal((escalated == "broken")[clear], (leads < 0)[clear])
         assert (escalated[clear] != "").all()
         counts += [*map(np.sum, found), len(images)]
+    # Each method proves more examples than the one before it, and none proves them all.
     assert (np.diff(counts) > 0).all()
 
 
@@ -161,7 +167,7 @@ def textbook_crown(weights, lower, upper):
     return ranges[-1]
 
 
-def test_without_optimising_the_bounds_are_crowns():
+def test_unoptimised_bounds_match_a_textbook_crown():
     classifier, weights, images = perceptron(0)
     gaps = []
     for image in images:
@@ -181,14 +187,16 @@ def test_the_bits_are_bounded_together():
     assert verdicts(classifier, images, [0], eps=0.15, method="branch")[0]
 
 
-def test_rounding_and_saturation_prove_nothing():
+def test_a_lead_that_float32_rounds_away_is_not_proved():
     # In float32 the small term is lost beside the large ones, and the classes tie.
     model = keras.Sequential([keras.Input((1, 1, 1)), layers.Flatten(), layers.Dense(1), layers.Dense(2)])
     model.set_weights([np.array([[1.0]]), np.array([1e8]), np.array([[1.0, 0]]), np.array([-1e8, 0])])
     network, found = reduced(Classifier(model, pixel_scale=1), np.full((1, 1, 1), 0.9, "f"), 0.05)
-    assert (
-        lower_bounds(found.problem, found.rows(network.logits), 5)[0][0] <= model(np.full((1, 1, 1, 1), 0.9))[0, 0] == 0
-    )
+    assert model(np.full((1, 1, 1, 1), 0.9))[0, 0] == 0
+    assert lower_bounds(found.problem, found.rows(network.logits), 5)[0][0] <= 0
+
+
+def test_a_tie_from_a_saturated_tanh_is_not_proved():
     # The tanh rounds to 1 at the darker end.
     kernel = np.zeros((16, 2))
     kernel[0, 1] = -50
@@ -197,7 +205,7 @@ def test_rounding_and_saturation_prove_nothing():
     assert not verdicts(tied, np.full((1, 4, 4, 1), 0.6), [0], eps=0.3, method="branch")[0]
 
 
-def test_a_model_without_a_rule_keeps_its_intervals():
+def test_a_model_that_linear_bounds_refuse_still_gets_interval_bounds():
     model = around(BLOCKS["gate"])
     labels = np.asarray(model(IMAGES)).argmax(axis=1)
     with pytest.raises(EcocError, match="multiplies values that depend on the image"):
@@ -209,7 +217,7 @@ def test_a_model_without_a_rule_keeps_its_intervals():
     assert record["proved"] + record["broken"] + record["undecided"] == len(IMAGES)
 
 
-def test_the_row_takes_the_better_proof_and_counts_what_certifying_broke(run, cli):
+def test_the_table_shows_the_strongest_proof_and_counts_the_mistakes_that_certifying_found(run, cli):
     loose = ecoc_keras.certify(run, eps=0.02, method="interval")
     printed = cli("certify", run, "--eps", 0.02, "--examples", 2).out
     [row] = json.loads(cli("table", run, "--eps", 0.02, "--json").out)

@@ -1,3 +1,5 @@
+"""The statistics, checked against published examples, scikit-learn and sums done by hand."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -35,7 +37,7 @@ def test_log_loss_and_brier_match_scikit_learn(seed):
 
 
 def test_calibration_error_by_hand():
-    # Three at 0.9 of which two are right, and one at 0.55 that is right.
+    # Three predictions have a probability of 0.9, and two of them are right. One has 0.55, and is right.
     probabilities, labels = np.array([[0.9, 0.1]] * 3 + [[0.45, 0.55]]), np.array([0, 0, 1, 1])
     quality = statistics.probability_quality(probabilities, labels, np.array([True, True, False, True]))
     assert quality["calibration_error"] == pytest.approx(0.75 * (0.9 - 2 / 3) + 0.25 * 0.45)

@@ -1,4 +1,4 @@
-"""Proofs about models that we didn't build: sound, or refused."""
+"""A model that we didn't build either gets sound proofs, or is refused."""
 
 import keras
 import numpy as np
@@ -16,15 +16,15 @@ from model_blocks import BLOCKS, HEADS, IMAGES, around, composed
 
 
 def own_decisions(model, code, images):
+    """Return the classes that the model's own outputs give, without the package's help."""
     outputs = np.asarray(model(images))
-    return (
-        (outputs[:, 0] > 0.5).astype(int)
-        if outputs.shape[1] == 1
-        else (outputs if code is None else outputs @ code.matrix.T).argmax(1)
-    )
+    if outputs.shape[1] == 1:
+        return (outputs[:, 0] > 0.5).astype(int)
+    return (outputs if code is None else outputs @ code.matrix.T).argmax(1)
 
 
 def check_soundness(model, code, eps):
+    """Assert that no sampled point escapes the bounds or refutes a proof, and return which images are proved."""
     classifier, rng = Classifier(model, code), np.random.default_rng(0)
     labels = own_decisions(model, code, IMAGES)
     np.testing.assert_array_equal(classifier.predict(IMAGES), labels)
@@ -61,10 +61,8 @@ def test_a_compiled_model_of_bytes_is_certified():
     model = keras.Sequential([keras.Input((6, 6, 2)), layers.Rescaling(1 / 255), composed(["residual"], "softmax", 0)])
     model.compile("adam", lambda labels, outputs: outputs)
     labels = own_decisions(model, None, IMAGES * 255)
-    assert (
-        ecoc_keras.certify(Classifier(model, pixel_scale=255), IMAGES, labels, eps=1e-5, method="interval").accuracy
-        > 0.7
-    )
+    result = ecoc_keras.certify(Classifier(model, pixel_scale=255), IMAGES, labels, eps=1e-5, method="interval")
+    assert result.accuracy > 0.7
 
 
 def quantised():
@@ -109,15 +107,16 @@ def test_ranges_that_overflow_prove_nothing():
         model.add(layers.Dense(2, "relu", kernel_initializer=keras.initializers.Constant([[1e9, -1e9], [-1e9, 1e9]])))
     model.add(layers.Dense(2, bias_initializer=keras.initializers.Constant([1, 0])))
     model.layers[1].set_weights([np.ones((72, 2))])  # The real values cancel, and only their ranges grow.
-    assert (
-        ecoc_keras.certify(Classifier(model), 0 * IMAGES, np.zeros(12, int), eps=1e-3, method="interval").accuracy == 0
-    )
+    result = ecoc_keras.certify(Classifier(model), 0 * IMAGES, np.zeros(12, int), eps=1e-3, method="interval")
+    assert result.accuracy == 0
 
 
 def test_a_thousand_classes_are_certified_in_small_batches():
     model = keras.Sequential([keras.Input((32, 32, 2)), layers.Flatten(), layers.Dense(1000, "softmax")])
     size = Verifier.of(Classifier(model)).batch_size
-    assert 1 <= size * 2048 * 1000 * 4 < 100e6
+    bytes_per_example = 2048 * 1000 * 4  # There is a float32 difference of weights for each input and each class.
+    assert size >= 1
+    assert size * bytes_per_example < 100e6
 
 
 def test_proofs_turn_reduced_precision_off_and_on_again():

@@ -25,7 +25,10 @@ def certify(**options):
 def test_the_radius_is_just_short_of_the_true_one():
     result = certify(sigma=0.05, samples=20_000)
     radius = result.outcomes["radius"][np.argsort(result.outcomes["indices"])]
-    assert (radius[:2].tolist(), result.record["abstained"], result.accuracy) == ([-1, -1], 1, 3 / 6)
+    assert radius[0] == -1  # This image is on the wrong side of the boundary.
+    assert radius[1] == -1  # This one is on the boundary, so the smoothed model abstains.
+    assert result.record["abstained"] == 1
+    assert result.accuracy == 3 / 6
     assert ((radius > DISTANCES - 0.008) & (radius < DISTANCES))[2:5].all()
     unanimous = stats.binomtest(20_000, 20_000, alternative="greater").proportion_ci(0.999).low
     assert radius[5] == pytest.approx(0.05 * stats.norm.ppf(unanimous))
@@ -90,15 +93,19 @@ def test_a_random_model_gets_independent_votes_even_if_a_batch_shares_its_draw()
 def test_a_run_is_trained_certified_and_used_at_one_sigma(bars, cli):
     options = {"architecture": "ramp", "recipe": "quick", "epochs": 1, "smoothing": 0.3, "workers": 1}
     run = ecoc_keras.train(bars, "softmax", **options)
-    assert (run.settings["augmentation"]["noise"], run.settings["augmentation"]["blend"]) == (0.3, 0)
+    assert run.settings["augmentation"]["noise"] == 0.3
+    assert run.settings["augmentation"]["blend"] == 0
     record = json.loads(cli("certify", run.path, "--method", "smoothing", "--samples", 200, "--json").out)
-    assert (record["settings"]["sigma"], record["settings"]["eps"], record["accuracy"] > 0.5) == (0.3, 0.3, True)
+    assert record["settings"]["sigma"] == 0.3
+    assert record["settings"]["eps"] == 0.3
+    assert record["accuracy"] > 0.5
     [row] = json.loads(cli("table", run.path, "--norm", "l2", "--eps", 0.3, "--json").out)
     assert row["certified"] is None
     [note] = (note for note in row["notes"] if "Smoothed at sigma 0.3" in note)
     assert "200 samples of each image, alpha 0.001" in note
     folder = save_folder(run.path.with_name("new"), *bar_images(3, 2))
     found = json.loads(cli("predict", run.path, folder, "--smoothing", 0.3, "--json").out)
-    assert [(each["class_name"], 0 < each["radius"] < 0.82) for each in found] == [(name, True) for name in "012"]
+    assert [each["class_name"] for each in found] == ["0", "1", "2"]
+    assert all(0 < each["radius"] < 0.82 for each in found)
     with pytest.raises(EcocError, match="Drop --noise"):
         ecoc_keras.train(bars, "softmax", **options, noise=0.1)

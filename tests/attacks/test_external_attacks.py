@@ -1,3 +1,5 @@
+"""Adversarial images that are made elsewhere: by another tool, by a user's function, or on another model."""
+
 import json
 
 import numpy as np
@@ -11,12 +13,13 @@ from support import REFERENCE
 
 
 def next_class(test):
-    """For each test image, an image of another class."""
+    """Return an image of another class for each test image."""
     return np.stack([test.images[test.labels != label][0] for label in test.labels]) / np.float32(255)
 
 
 @pytest.fixture
 def blind_cascade(monkeypatch):
+    """Make the adaptive attack find nothing, so that any mistake in the robust accuracy comes from another attack."""
     monkeypatch.setattr(
         Adaptive, "search", lambda _, batch: Candidates(batch.images, {"broken_by": np.full(len(batch.labels), "")})
     )
@@ -26,7 +29,9 @@ def test_submitted_images_are_clipped_judged_and_counted_in_the_worst_case(run, 
     test = ecoc_keras.load_dataset(bars).test
     np.savez("mine.npz", adversarial=next_class(test)[[7, 3, 20]], indices=[7, 3, 20])
     small = json.loads(cli("attack", run, "submitted", "--from", "mine.npz", "--eps", 0.01, "--json").out)
-    assert (small["accuracy"], small["examples"], small["clipped"]) == (1, 3, 3)
+    assert small["accuracy"] == 1
+    assert small["examples"] == 3
+    assert small["clipped"] == 3
     assert abs(np.load(small["arrays"])["adversarial"] - test.images[[7, 3, 20]] / 255).max() <= 0.01 + 1e-6
 
     ecoc_keras.attack(run, "adaptive", eps=1)
@@ -42,7 +47,8 @@ def test_an_attacks_own_arrays_can_be_submitted_in_any_layout(run):
     np.savez("again.npz", adversarial=as_torch_has_it, indices=found.arrays["indices"])
     for path in (found.arrays_path, "again.npz"):
         again = ecoc_keras.attack(run, "submitted", from_=path, eps=0.3)
-        assert (again.outcomes["correct"].tolist(), again.record["clipped"]) == (found.outcomes["correct"].tolist(), 0)
+        assert again.outcomes["correct"].tolist() == found.outcomes["correct"].tolist()
+        assert again.record["clipped"] == 0
 
 
 @pytest.mark.parametrize(
@@ -63,13 +69,16 @@ def test_a_faulty_submission_is_refused(run, content, message):
 
 def test_a_function_is_never_reused_and_its_earlier_mistakes_stay(run, blind_cascade):
     def brighten(classifier, images, labels, eps, amount):
-        images += amount  # in place, as careless tools do
+        images += amount  # This changes its input in place, as careless tools do.
         return images
 
     ecoc_keras.attack(run, "adaptive", eps=1)
     white = ecoc_keras.attack(run, brighten, eps=1, amount=9)
-    assert (white.accuracy, white.arrays["images"].mean() < 0.3) == (pytest.approx(1 / 3), True)
-    assert [ecoc_keras.attack(run, lambda c, x, y, eps, k=k: k * x, eps=1).accuracy for k in (0, 1)] == [1 / 3, 1]
+    assert white.accuracy == pytest.approx(1 / 3)
+    assert white.arrays["images"].mean() < 0.3
+    # These two functions have the same name and settings, so only the ban on reuse keeps their results apart.
+    assert ecoc_keras.attack(run, lambda c, x, y, eps: 0 * x, eps=1).accuracy == 1 / 3
+    assert ecoc_keras.attack(run, lambda c, x, y, eps: x, eps=1).accuracy == 1
     assert workflows.rows(run, eps=1)[0]["robust"]["accuracy"] <= 1 / 3
     with pytest.raises(EcocError, match="must return images of shape"):
         ecoc_keras.attack(run, lambda c, x, y, eps: x[:1])
@@ -80,8 +89,10 @@ def test_transfer_takes_its_images_from_the_source(run, bars, cli):
     record = json.loads(cli("attack", run, "transfer", "--source", source.path, "--eps", 0.45, "--json").out)
     arrays = np.load(record["arrays"])
     assert (ecoc_keras.load(source).predict(arrays["adversarial"]) != arrays["labels"]).all()
-    assert record["accuracy"] == (ecoc_keras.load(run).predict(arrays["adversarial"]) == arrays["labels"]).mean() < 0.3
-    assert (
-        "other classes or another image size"
-        in cli("attack", run, "transfer", "--source", "mnist-certified", status=1).err
-    )
+    assert record["accuracy"] == (ecoc_keras.load(run).predict(arrays["adversarial"]) == arrays["labels"]).mean()
+    assert record["accuracy"] < 0.3
+
+
+def test_transfer_refuses_a_source_of_other_data(run, cli):
+    refusal = cli("attack", run, "transfer", "--source", "mnist-certified", status=1).err
+    assert "other classes or another image size" in refusal

@@ -15,7 +15,7 @@ from ecoc_keras.store import runs
 from ecoc_keras.store.results import Store
 
 GREY = np.full((1, 1, 1, 1), 0.5)
-# These are the revisions that the previous release wrote.
+# A certificate with one of these revisions may be unsound for a model that the package didn't build.
 EARLIER_REVISIONS = {"interval": 2, "linear": 1, "branch": 1, "auto": 1, "smoothing": 1}
 
 

@@ -1,3 +1,5 @@
+"""What every attack must do: keep to its budget, and report what the real model says about its images."""
+
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +16,7 @@ from ecoc_keras.data.profiles import PROFILES
 from support import bar_images, linear_classifier, needs_tensorflow
 
 CW = {"steps": 60, "learning_rate": 0.1, "search_steps": 8}
-# Each with the accuracy that it must not exceed on a model that has 100% unattacked.
+# Each case has an attack, its options, and the most accuracy that it may leave to a model that is otherwise perfect.
 CASES = [
     ("pgd", {"eps": 0.45, "steps": 30}, 0.1),
     ("cw", CW, 0.1),
@@ -35,7 +37,8 @@ def classifier(reference_run):
 
 def test_every_attack_has_a_case():
     ours = {name for name, cls in Perturbation.known().items() if cls.__module__.startswith("ecoc_keras")}
-    assert {name for name, _, _ in CASES} == ours - {"submitted", "function", "transfer"}  # in test_own_attacks
+    tested_in_test_external_attacks = {"submitted", "function", "transfer"}
+    assert {name for name, _, _ in CASES} == ours - tested_in_test_external_attacks
 
 
 @pytest.mark.parametrize(("name", "options", "most"), CASES)
@@ -43,10 +46,8 @@ def test_attacks_stay_within_budget_and_report_what_the_model_says(classifier, n
     images, labels = bar_images(20, 1)
     result = ecoc_keras.attack(classifier, name, images, labels, **options)
     arrays = result.arrays
-    adversarial, change = (
-        arrays["adversarial"],
-        (arrays["adversarial"].astype(float) - arrays["images"]).reshape(20, -1),
-    )
+    adversarial = arrays["adversarial"]
+    change = (adversarial.astype(float) - arrays["images"]).reshape(20, -1)
     np.testing.assert_allclose(
         arrays["images"], images[arrays["indices"]] / 255 * (0.8 if name == "bsa" else 1), atol=1e-6
     )
@@ -57,7 +58,8 @@ def test_attacks_stay_within_budget_and_report_what_the_model_says(classifier, n
     scores = np.tanh(classifier.network(adversarial)) @ classifier.code.matrix.T
     correct = scores.argmax(axis=1) == arrays["labels"]
     unsure = (scores.clip(0) + 1e-6).max(axis=1) < 0.9 * (scores.clip(0) + 1e-6).sum(axis=1)  # by the paper's decoder
-    assert result.accuracy == (unsure if name == "random" else correct).mean() <= most
+    assert result.accuracy == (unsure if name == "random" else correct).mean()
+    assert result.accuracy <= most
     if name in ("cw", "bsa"):
         assert result.record["median_l2"] == pytest.approx(np.median(np.linalg.norm(change[~correct], axis=1)))
 
@@ -88,7 +90,8 @@ def test_a_targeted_attack_reaches_its_class(name, options):
     result = ecoc_keras.attack(classifier, name, images, labels, target_class=2, **options)
     aimed = result.arrays["labels"] != 2
     assert (result.arrays["adversarial"].reshape(8, 4, 4).sum(axis=2).argmax(axis=1)[aimed] == 2).all()
-    assert (result.record["reached"]["accuracy"], result.record["reached"]["examples"]) == (1, 6)
+    assert result.record["reached"]["accuracy"] == 1
+    assert result.record["reached"]["examples"] == 6
 
 
 def test_pgd_is_seeded_and_leaves_tensorflow_as_it_was(classifier):
@@ -101,7 +104,9 @@ def test_pgd_is_seeded_and_leaves_tensorflow_as_it_was(classifier):
     )
     assert (first == again).all()
     assert (first != other).any()
-    assert (tf.executing_eagerly(), tf.__name__, cleverhans.__version__[:5]) == (True, "tensorflow", "3.0.1")
+    assert tf.executing_eagerly()
+    assert tf.__name__ == "tensorflow"
+    assert cleverhans.__version__.startswith("3.0.1")
 
 
 def test_cw_finds_the_distance_to_a_linear_boundary():
@@ -127,10 +132,11 @@ def test_cw_in_a_batch_finds_what_cleverhans_finds_one_at_a_time(classifier):
     assert 2 <= alone["correct"].sum() < 6
     np.testing.assert_array_equal(together["correct"], alone["correct"])
     np.testing.assert_allclose(together["l2"], alone["l2"], rtol=0.01)
+    # The attack swaps in a quicker ELU while it builds its graph, and must put the real one back.
     assert classifier.network.layers[1].layers[2].activation is keras.activations.elu
 
 
-def test_a_search_that_cheats_gains_nothing():
+def test_images_outside_the_budget_or_with_nan_are_clipped_before_they_are_judged():
     classifier = linear_classifier(np.tile([1.0, -1.0], (16, 1)), np.array([-8, 8]), Code.identity(2))
     images = np.full((3, 4, 4, 1), 0.8, np.float32)
     candidates = np.stack([np.full((4, 4, 1), value) for value in (-5, np.nan, 0)])
@@ -167,7 +173,9 @@ def test_pgd_that_remembers_its_gradients_ends_at_the_very_same_images(monkeypat
 
     monkeypatch.setattr(cleverhans3.GradientMemory, "rows_to_run", counted)
     remembering = attacked()
-    monkeypatch.setattr(cleverhans3, "_only_at_new_points", lambda _, logits: logits)
-    # Most, not all: a batch of another size may round differently, and one other sign changes the rest of the path.
+    monkeypatch.setattr(cleverhans3, "_with_gradient_memory", lambda _, model: model)
+    # Some images may differ: a batch of another size rounds differently, and one other sign changes the whole path.
     assert (remembering == attacked()).all(axis=(1, 2, 3)).mean() >= 0.75
-    assert (len(sizes), sizes[0], sizes[-1] < 12) == (120, 12, True)
+    assert len(sizes) == 120
+    assert sizes[0] == 12
+    assert sizes[-1] < 12
