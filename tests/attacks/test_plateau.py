@@ -11,7 +11,7 @@ DIRECTION = np.random.default_rng(0).choice([-1, 1], 64).astype("f")
 
 
 def stepped(gain):
-    """Return a classifier of the sign of `DIRECTION`. A high gain saturates its tanh, so its logits have no gradient."""
+    """Return a classifier along `DIRECTION`. A high gain saturates its tanh, so that its logits have no gradient."""
     model = keras.Sequential(
         [keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(1, "tanh"), layers.Dense(1, "tanh"), layers.Dense(2)]
     )
