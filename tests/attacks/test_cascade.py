@@ -41,6 +41,7 @@ def survivors(result):
     return result.outcomes["correct"][np.argsort(result.outcomes["indices"])].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 @pytest.mark.parametrize(("classes", "activation"), [(2, "softmax"), (10, "softmax"), (5, "sigmoid"), (30, "softmax")])
 def test_the_true_worst_case_of_a_linear_model_is_found(classes, activation, norm):
@@ -58,6 +59,7 @@ def saturated_tanh_model(kernel, bias):
     return linear_classifier(np.outer(kernel @ [1, -1], scales), (bias @ [1, -1]) * scales, code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_saturated_tanh_bits_hide_nothing_from_the_cascade(norm):
     kernel, bias, images, labels, distances = linear_problem(2, norm)
@@ -67,6 +69,7 @@ def test_saturated_tanh_bits_hide_nothing_from_the_cascade(norm):
     assert survivors(result) == (distances > eps).tolist()
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_evaluate_warns_that_pgd_is_misled_by_saturation():
     kernel, bias, images, labels, distances = linear_problem(2, "linf")
@@ -85,6 +88,7 @@ class NoGradient(layers.Layer):
         return ops.stop_gradient(images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("norm", "slack"), [("linf", 0), ("l2", 0.06)])
 def test_square_gets_past_a_hidden_gradient_and_says_so(norm, slack):
     kernel, bias, images, labels, distances = linear_problem(2, norm)
@@ -121,6 +125,7 @@ def attack_well(images, width, ceiling, **settings):
     return ecoc_keras.attack(classifier, "adaptive", images, labels, eps=0.2, pgd_steps=0, **settings)
 
 
+@pytest.mark.slow
 def test_a_mistake_that_needs_both_square_and_a_gradient_is_found():
     # Half of the pixels must reach their limit with no gradient to follow, and half must stop short of theirs.
     images = np.random.default_rng(0).uniform(0.49, 0.51, (20, 4, 4, 1)).astype(np.float32)
@@ -129,6 +134,7 @@ def test_a_mistake_that_needs_both_square_and_a_gradient_is_found():
     assert "Gradient-free search led to mistakes on 20 of 20" in " ".join(Adaptive.hidden_gradient_signs(result.record))
 
 
+@pytest.mark.slow
 def test_the_example_that_came_closest_gets_a_longer_search():
     # Only image 13 has the well within reach, and ten steps are too coarse to enter it.
     images = np.random.default_rng(0).uniform(0, 0.3, (20, 4, 4, 1)).astype(np.float32)
@@ -156,6 +162,7 @@ def attack_first_pixel(*rivals, **settings):
     return ecoc_keras.attack(network, "adaptive", images, np.zeros(40, int), eps=0.3, **GRADIENTS_ONLY, **settings)
 
 
+@pytest.mark.slow
 def test_the_targeted_stage_breaks_what_a_decoy_hides_from_the_untargeted_one():
     # The first rival is always near and never wins. The second is far behind until it does.
     rivals = (lambda first: -0.01 - 0.1 * first, lambda first: 1000 * (first - 0.745))
@@ -165,6 +172,7 @@ def test_the_targeted_stage_breaks_what_a_decoy_hides_from_the_untargeted_one():
     assert aimed.record["broken_by"]["targeted"] >= 20
 
 
+@pytest.mark.slow
 def test_restarts_finish_what_one_short_search_leaves():
     # One step overshoots the narrow window in which the rival wins.
     once, again = (
@@ -183,6 +191,7 @@ def test_the_cascades_own_pgd_finds_a_linear_models_worst_case():
     assert stages.broken_by.tolist() == np.where(distances > eps, "", "pgd").tolist()
 
 
+@pytest.mark.slow
 def test_the_standard_effort_finds_what_the_thorough_one_does_for_a_fraction_of_the_work(monkeypatch):
     # The gradient is hidden, so each mistake costs Square many queries, and most examples have none.
     kernel, bias, images, labels, distances = linear_problem(2, "linf")
@@ -248,6 +257,7 @@ def test_the_worst_case_behind_a_pixel_ramp_is_found():
     assert survivors(result) == robust.tolist()
 
 
+@pytest.mark.slow
 def test_the_l2_worst_case_behind_a_pixel_ramp_is_found():
     # Turning a black or white pixel over costs 0.55 squared, so the budget buys exactly one.
     kernel, bias, images, _, _ = linear_problem(2, "l2")

@@ -41,6 +41,7 @@ def test_every_attack_has_a_case():
     assert {name for name, _, _ in CASES} == ours - tested_in_test_external_attacks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options", "most"), CASES)
 def test_attacks_stay_within_budget_and_report_what_the_model_says(classifier, name, options, most):
     images, labels = bar_images(20, 1)
@@ -78,6 +79,7 @@ def test_defaults_are_the_papers(profile, eps, steps, step):
     assert BlindSpot().to_json() == {"steps": 1000, "learning_rate": 1e-3, "search_steps": 10, "scale": 0.8}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [("pgd", {"eps": 0.9, "steps": 60}), ("cw", CW), ("adaptive", {"eps": 0.9}), ("confident", {"eps": 0.9})],
@@ -94,6 +96,7 @@ def test_a_targeted_attack_reaches_its_class(name, options):
     assert result.record["reached"]["examples"] == 6
 
 
+@pytest.mark.slow
 def test_pgd_is_seeded_and_leaves_tensorflow_as_it_was(classifier):
     import cleverhans
     import tensorflow as tf
@@ -116,6 +119,7 @@ def test_cw_finds_the_distance_to_a_linear_boundary():
     assert result.record["median_l2"] == pytest.approx(0.4, rel=0.02)
 
 
+@pytest.mark.slow
 def test_cw_in_a_batch_finds_what_cleverhans_finds_one_at_a_time(classifier):
     import keras
 
@@ -156,6 +160,7 @@ def test_projection_lands_inside_the_budget_and_stays_there(seed, norm, eps):
     np.testing.assert_array_equal(region.project(points), points)
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_pgd_that_remembers_its_gradients_ends_at_the_very_same_images(monkeypatch):
     from ecoc_keras.attacks.paper import cleverhans3

@@ -25,6 +25,7 @@ def blind_cascade(monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_submitted_images_are_clipped_judged_and_counted_in_the_worst_case(run, bars, cli, blind_cascade):
     test = ecoc_keras.load_dataset(bars).test
     np.savez("mine.npz", adversarial=next_class(test)[[7, 3, 20]], indices=[7, 3, 20])
@@ -41,6 +42,7 @@ def test_submitted_images_are_clipped_judged_and_counted_in_the_worst_case(run, 
     assert "submitted mine.npz 0.0 (n=3)" in " ".join(ecoc_keras.table(run, eps=1).split())
 
 
+@pytest.mark.slow
 def test_an_attacks_own_arrays_can_be_submitted_in_any_layout(run):
     found = ecoc_keras.attack(run, "confident", eps=0.3)
     as_torch_has_it = found.arrays["adversarial"].transpose(0, 3, 1, 2) * 255
@@ -51,6 +53,7 @@ def test_an_attacks_own_arrays_can_be_submitted_in_any_layout(run):
         assert again.record["clipped"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -67,6 +70,7 @@ def test_a_faulty_submission_is_refused(run, content, message):
         ecoc_keras.attack(run, "submitted", from_="mine.npz")
 
 
+@pytest.mark.slow
 def test_a_function_is_never_reused_and_its_earlier_mistakes_stay(run, blind_cascade):
     def brighten(classifier, images, labels, eps, amount):
         images += amount  # This changes its input in place, as careless tools do.
@@ -84,6 +88,7 @@ def test_a_function_is_never_reused_and_its_earlier_mistakes_stay(run, blind_cas
         ecoc_keras.attack(run, lambda c, x, y, eps: x[:1])
 
 
+@pytest.mark.slow
 def test_transfer_takes_its_images_from_the_source(run, bars, cli):
     source = ecoc_keras.train(bars, "softmax", recipe="quick", epochs=REFERENCE["epochs"])
     record = json.loads(cli("attack", run, "transfer", "--source", source.path, "--eps", 0.45, "--json").out)
@@ -93,6 +98,7 @@ def test_transfer_takes_its_images_from_the_source(run, bars, cli):
     assert record["accuracy"] < 0.3
 
 
+@pytest.mark.slow
 def test_transfer_refuses_a_source_of_other_data(run, cli):
     refusal = cli("attack", run, "transfer", "--source", "mnist-certified", status=1).err
     assert "other classes or another image size" in refusal

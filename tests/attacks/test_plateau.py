@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 from keras import layers
 
 import ecoc_keras
@@ -20,6 +21,7 @@ def stepped(gain):
     return ecoc_keras.Classifier(model, ecoc_keras.Code([[1, -1], [-1, 1]]))
 
 
+@pytest.mark.slow
 def test_the_bypass_finds_exactly_the_mistakes_that_exist_and_the_plateau_is_reported():
     distances = np.linspace(0.055, 0.145, 20)
     images = (0.5 + distances[:, None] * DIRECTION).reshape(-1, 8, 8, 1)

@@ -49,6 +49,7 @@ def test_spare_codewords_take_a_share_of_the_probability():
     assert result.accuracy > attack("random").accuracy
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_pgd_attacks_the_prediction_and_so_may_mend_a_mistake():
     wrong = (LABELS + 1) % 3
@@ -66,6 +67,7 @@ def test_bsa_scales_about_mid_grey():
     np.testing.assert_allclose(result.arrays["images"], 0.8 * IMAGES[result.arrays["indices"]] + 0.1, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_conventions_that_do_not_apply_are_refused_or_change_nothing(run):
     with pytest.raises(EcocError, match="no spare codewords"):
         ecoc_keras.attack(run, "noise", spare_codewords=True)
@@ -75,6 +77,7 @@ def test_conventions_that_do_not_apply_are_refused_or_change_nothing(run):
     assert spelt_out.path == ecoc_keras.attack(run, "noise").path
 
 
+@pytest.mark.slow
 def test_each_protocol_has_its_own_row(bars, cli):
     small = Released(convolutions=1, filters=(4,), branch_filters=2, normalised=False)
     run = ecoc_keras.train(bars, "tanhens4", architecture=small, members=2, epochs=1, workers=1, decoder="paper")

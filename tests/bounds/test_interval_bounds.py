@@ -31,6 +31,7 @@ def random_model(name, channels):
     return classifier
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "channels"), MODELS)
 @settings(max_examples=4)
 @given(seed=st.integers(0, 1000), eps=st.sampled_from([0, 1e-7, 1e-3, 0.3]))
@@ -115,6 +116,7 @@ def test_a_tie_from_saturation_is_not_proved():
         assert ecoc_keras.certify(classifier, np.zeros((1, 4, 4, 1)), [0], eps=eps, method="interval").accuracy == 0
 
 
+@pytest.mark.slow
 def test_certifying_at_eps_zero_is_benign_accuracy(run):
     images, labels = bar_images(30, 1)
     benign = (ecoc_keras.load(run).predict(images) == labels).mean()

@@ -209,6 +209,7 @@ def test_every_kind_in_the_table_has_generated_configurations():
     assert RULES.keys() <= CONFIGURATIONS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CONFIGURATIONS)
 @settings(max_examples=8)
 @given(data=st.data())
@@ -248,6 +249,7 @@ def model_with_a_notch():
     return ecoc_keras.Classifier(model, pixel_scale=1)
 
 
+@pytest.mark.slow
 def test_a_relu_with_a_threshold_is_not_taken_for_a_plain_one():
     classifier, image = model_with_a_notch(), np.full((1, 1, 1, 1), 0.75)
     assert classifier.predict(image) == 0

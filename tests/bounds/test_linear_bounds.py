@@ -73,12 +73,14 @@ def check_ranges(model, code, eps, neurons=None):
     return (upper - lower)[-1] / np.ptp(logits[:, -1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", [*(name for name in BLOCKS if name != "gate"), *FURTHER_BLOCKS])
 def test_each_block_has_nearly_its_true_range(block, monkeypatch):
     monkeypatch.setitem(BLOCKS, block, (BLOCKS | FURTHER_BLOCKS)[block])
     assert check_ranges(composed([block], "logits", 0), None, 0.01) < 1.3
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     st.lists(st.sampled_from([name for name in BLOCKS if name != "gate"]), max_size=4),
@@ -136,6 +138,7 @@ def verdicts(classifier, images, labels, **options):
     return outcomes.get("verdict", outcomes["correct"])[np.argsort(outcomes["indices"])]
 
 
+@pytest.mark.slow
 def test_branching_agrees_with_an_exact_solver():
     counts = np.zeros(4, int)
     for seed in (1, 2, 3):
@@ -205,6 +208,7 @@ def test_a_tie_from_a_saturated_tanh_is_not_proved():
     assert not verdicts(tied, np.full((1, 4, 4, 1), 0.6), [0], eps=0.3, method="branch")[0]
 
 
+@pytest.mark.slow
 def test_a_model_that_linear_bounds_refuse_still_gets_interval_bounds():
     model = around(BLOCKS["gate"])
     labels = np.asarray(model(IMAGES)).argmax(axis=1)
@@ -217,6 +221,7 @@ def test_a_model_that_linear_bounds_refuse_still_gets_interval_bounds():
     assert record["proved"] + record["broken"] + record["undecided"] == len(IMAGES)
 
 
+@pytest.mark.slow
 def test_the_table_shows_the_strongest_proof_and_counts_the_mistakes_that_certifying_found(run, cli):
     loose = ecoc_keras.certify(run, eps=0.02, method="interval")
     printed = cli("certify", run, "--eps", 0.02, "--examples", 2).out

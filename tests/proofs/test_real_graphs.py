@@ -41,6 +41,7 @@ def check_soundness(model, code, eps):
     return proved
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.lists(st.sampled_from(list(BLOCKS)), max_size=4),
@@ -52,6 +53,7 @@ def test_a_randomly_composed_model_decides_as_it_did_and_is_bounded(blocks, head
     check_soundness(composed(blocks, head, seed), HEADS[head][1], eps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", BLOCKS)
 def test_each_block_is_bounded_tightly_enough_to_prove(block):
     assert check_soundness(composed([block], "softmax", 0), None, 1e-5).mean() > 0.7
@@ -78,6 +80,7 @@ def patched():
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "reason"),
     [

@@ -81,6 +81,7 @@ def test_predict_gives_no_radius_for_a_model_that_depends_on_its_batch(cli, tmp_
     assert "depends on the rest of the batch" in cli("predict", run.path, folder, "--smoothing", 0.1, status=1).err
 
 
+@pytest.mark.slow
 def test_a_random_model_gets_independent_votes_even_if_a_batch_shares_its_draw():
     # One draw drops every pixel of the batch in 30% of the calls, so the white image gets class 0 in 70% of them.
     model = brightness_model(lambda x: layers.Dropout(0.3, noise_shape=(1, 1))(x, training=True))
@@ -90,6 +91,7 @@ def test_a_random_model_gets_independent_votes_even_if_a_batch_shares_its_draw()
     assert (result.outcomes["radius"] < 0.1 * stats.norm.ppf(0.7)).all()
 
 
+@pytest.mark.slow
 def test_a_run_is_trained_certified_and_used_at_one_sigma(bars, cli):
     options = {"architecture": "ramp", "recipe": "quick", "epochs": 1, "smoothing": 0.3, "workers": 1}
     run = ecoc_keras.train(bars, "softmax", **options)

@@ -28,6 +28,7 @@ def notched_weights(depth):
     return [np.ones((1, 5)), np.array([-0.599, -0.6, -0.601, 0, 0]), np.outer(lead, [1, 0]), np.array([1, 0])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["linear", "branch", "auto"])
 def test_a_proof_follows_the_weights(method):
     model = keras.Sequential([keras.Input((1, 1, 1)), layers.Flatten(), layers.Dense(5, "relu"), layers.Dense(2)])
@@ -64,6 +65,7 @@ def marks_as_outdated(run, cli):
     return row["certified"]["outdated"] if row["certified"] else any("may be false" in note for note in row["notes"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", EARLIER_REVISIONS)
 def test_an_earlier_certificate_of_an_adopted_model_is_measured_again(method, reference_run, bars, cli):
     run = ecoc_keras.save_run(ecoc_keras.load(reference_run), bars, "adopted").path
@@ -73,6 +75,7 @@ def test_an_earlier_certificate_of_an_adopted_model_is_measured_again(method, re
     assert not marks_as_outdated(run, cli)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "smoothing"])
 def test_an_earlier_certificate_of_a_built_in_network_stays_valid(method, run, cli):
     certify_as_the_earlier_release(run, method)
