@@ -223,9 +223,11 @@ def test_a_model_that_linear_bounds_refuse_still_gets_interval_bounds():
 
 @pytest.mark.slow
 def test_the_table_shows_the_strongest_proof_and_counts_the_mistakes_that_certifying_found(run, cli):
-    loose = ecoc_keras.certify(run, eps=0.02, method="interval")
-    printed = cli("certify", run, "--eps", 0.02, "--examples", 2).out
-    [row] = json.loads(cli("table", run, "--eps", 0.02, "--json").out)
+    # The two methods get samples of one size, since among small samples a table prefers the larger.
+    eps = 0.005
+    loose = ecoc_keras.certify(run, eps=eps, method="interval", examples=2)
+    printed = cli("certify", run, "--eps", eps, "--examples", 2).out
+    [row] = json.loads(cli("table", run, "--eps", eps, "--json").out)
     assert loose.accuracy == 0
     assert row["certified"]["accuracy"] == 1
     assert "Proved 2 (interval 0, linear 2, branch 0), broken 0, undecided 0." in printed
