@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 from keras import layers
 
 import ecoc_keras
@@ -11,7 +12,7 @@ DIRECTION = np.random.default_rng(0).choice([-1, 1], 64).astype("f")
 
 
 def stepped(gain):
-    """With a high gain its tanh saturates: the logits are then +1 and -1, and have no gradient."""
+    """Return a classifier along `DIRECTION`. A high gain saturates its tanh, so that its logits have no gradient."""
     model = keras.Sequential(
         [keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(1, "tanh"), layers.Dense(1, "tanh"), layers.Dense(2)]
     )
@@ -20,6 +21,7 @@ def stepped(gain):
     return ecoc_keras.Classifier(model, ecoc_keras.Code([[1, -1], [-1, 1]]))
 
 
+@pytest.mark.slow
 def test_the_bypass_finds_exactly_the_mistakes_that_exist_and_the_plateau_is_reported():
     distances = np.linspace(0.055, 0.145, 20)
     images = (0.5 + distances[:, None] * DIRECTION).reshape(-1, 8, 8, 1)
@@ -29,4 +31,5 @@ def test_the_bypass_finds_exactly_the_mistakes_that_exist_and_the_plateau_is_rep
     assert hidden.record["broken_by"] == {"bypass": 10}
     assert "The logits lie on a plateau: 100%" in Adaptive.hidden_gradient_signs(hidden.record)[0]
     plain = ecoc_keras.attack(stepped(0.01), "adaptive", images, [0] * 20, **options)
-    assert (plain.accuracy, Adaptive.hidden_gradient_signs(plain.record)) == (0.5, [])
+    assert plain.accuracy == 0.5
+    assert Adaptive.hidden_gradient_signs(plain.record) == []
