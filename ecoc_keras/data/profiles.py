@@ -1,7 +1,7 @@
-"""Defaults that suit a kind of data: network size, augmentation, epochs and attack budget."""
+"""Profiles: the defaults that suit a kind of images, for network size, augmentation, epochs and attack budget."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from ecoc_keras.errors import unknown
@@ -9,14 +9,29 @@ from ecoc_keras.settings import Amount, Settings, Share, within
 
 
 class Augmentation(Settings):
+    """The random changes that are made to each training image. By default there are none.
+
+    Attributes:
+        noise: The standard deviation of the Gaussian noise on each pixel.
+        blend: The weight of another training image that is mixed in.
+        degrees: The largest rotation, in either direction.
+        shift: The largest shift, as a share of the image's side.
+        flip: Whether half of the images are mirrored from left to right.
+        flips_alternate: Whether an image is mirrored every second time that it is used, and not at random. The network
+            then sees both sides sooner.
+        erase: The side of a grey patch that is painted on the image, as a share of the image's side.
+        as_released: Whether to follow the scripts that the paper's authors released. They add the noise first, and
+            blend in an image of the same batch that is turned by any angle.
+    """
+
     noise: Amount = 0.0
     blend: Share = 0.0
     degrees: Annotated[float, within(0, 180)] = 0.0
-    shift: Share = 0.0  # as a share of the image's side
+    shift: Share = 0.0
     flip: bool = False
-    flips_alternate: bool = False  # from epoch to epoch, which shows both sides sooner than chance does
-    erase: Share = 0.0  # the side of a grey patch, as a share of the image's
-    as_released: Literal[True] | None = None  # in the order of the authors' scripts, and with their kind of blending
+    flips_alternate: bool = False
+    erase: Share = 0.0
+    as_released: Literal[True] | None = None
 
     def __str__(self) -> str:
         parts = [
@@ -33,8 +48,23 @@ class Augmentation(Settings):
 
 @dataclass(frozen=True)
 class Profile:
+    """The defaults for one kind of images. Recipes, architectures and attacks take theirs from it.
+
+    Attributes:
+        name: The name that `--profile` takes, and that a run stores.
+        sizes: "mnist" or "cifar10", whichever of the paper's data sets the network sizes are taken from.
+        augmentation: The augmentation that recipes start from.
+        paper_epochs: The number of epochs in the `paper` recipe.
+        quick_epochs: The number of epochs in the `quick` recipe.
+        fast_epochs: The least number of epochs in the `fast` recipe.
+        eps: The attacker's budget in the L-inf norm, for pixels in [0, 1].
+        l2_eps: The attacker's budget in the L2 norm.
+        pgd_steps: The number of steps in the paper's PGD attack.
+        uniform_noise: The reach of the uniform noise in the authors' attack script.
+    """
+
     name: str
-    sizes: str  # which of the paper's two data sets the network sizes are taken from
+    sizes: str
     augmentation: Augmentation
     paper_epochs: int
     quick_epochs: int
@@ -42,21 +72,49 @@ class Profile:
     eps: float
     l2_eps: float
     pgd_steps: int
-    uniform_noise: float = 0.1  # how far the noise of the authors' attack script reaches
+    uniform_noise: float = 0.1
 
 
 _SMALL_NOISE = Augmentation(noise=0.032, blend=0.032)
 _PHOTOS = _SMALL_NOISE.but(degrees=15, shift=4 / 32)
-PROFILES = {
-    profile.name: profile
-    for profile in (
-        Profile("mnist", "mnist", Augmentation(noise=0.3, blend=0.3), 150, 10, 2, 0.3, 2.0, 500, 1.0),
-        Profile("cifar10", "cifar10", _PHOTOS.but(flip=True), 400, 6, 8, 8 / 255, 0.5, 200),
-        # No flips for data that we know nothing about: they would merge classes such as "left" and "right".
-        Profile("grey", "mnist", _SMALL_NOISE.but(shift=1 / 28), 150, 10, 2, 8 / 255, 0.5, 200),
-        Profile("colour", "cifar10", _PHOTOS, 400, 6, 8, 8 / 255, 0.5, 200),
-    )
-}
+_MNIST = Profile(
+    name="mnist",
+    sizes="mnist",
+    augmentation=Augmentation(noise=0.3, blend=0.3),
+    paper_epochs=150,
+    quick_epochs=10,
+    fast_epochs=2,
+    eps=0.3,
+    l2_eps=2.0,
+    pgd_steps=500,
+    uniform_noise=1.0,
+)
+_CIFAR10 = Profile(
+    name="cifar10",
+    sizes="cifar10",
+    augmentation=_PHOTOS.but(flip=True),
+    paper_epochs=400,
+    quick_epochs=6,
+    fast_epochs=8,
+    eps=8 / 255,
+    l2_eps=0.5,
+    pgd_steps=200,
+)
+# These two are for data that we know nothing about. They have no flips, which would merge classes such as "left" and
+# "right".
+_COLOUR = replace(_CIFAR10, name="colour", augmentation=_PHOTOS)
+_GREY = Profile(
+    name="grey",
+    sizes="mnist",
+    augmentation=_SMALL_NOISE.but(shift=1 / 28),
+    paper_epochs=150,
+    quick_epochs=10,
+    fast_epochs=2,
+    eps=8 / 255,
+    l2_eps=0.5,
+    pgd_steps=200,
+)
+PROFILES = {profile.name: profile for profile in (_MNIST, _CIFAR10, _GREY, _COLOUR)}
 
 
 def find_profile(name: str) -> Profile:
@@ -66,4 +124,5 @@ def find_profile(name: str) -> Profile:
 
 
 def guess_profile(image_shape: Sequence[int]) -> str:
+    """Return the name of the profile for data of which only the shape (height, width, channels) is known."""
     return "grey" if image_shape[-1] == 1 else "colour"

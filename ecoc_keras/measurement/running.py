@@ -1,26 +1,27 @@
-"""Making measurements: in batches, side by side, resumably, and never twice."""
+"""Making measurements. Their batches run side by side, and whatever is stored already isn't measured again."""
 
 import math
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
-from ecoc_keras import interrupts
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.base import Request
 from ecoc_keras.measurement.batches import Pending
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.parallel import deadline
 from ecoc_keras.parallel.executors import Placement, Workload, open_executor
-from ecoc_keras.parallel.tasks import Task
+from ecoc_keras.parallel.tasks import run_tasks
 from ecoc_keras.progress import Progress, say
 from ecoc_keras.store.results import Result
 
-# Pixels times forward passes: about ten seconds of one core, which is what starting processes costs.
+# Work is counted in pixels times forward passes. This much takes one core about ten seconds, as long as it takes to
+# start worker processes.
 _WORTH_PROCESSES = 5e7
 
 
 def measure(subject: Subject, request: Request, placement: Placement | None = None) -> Result:
+    """Return the result of one measurement: the stored one if there is one, and otherwise a new one."""
     with closing(measure_all(subject, [request], placement)) as outcomes:
         [(_, outcome)] = outcomes
     if isinstance(outcome, Exception):
@@ -31,8 +32,12 @@ def measure(subject: Subject, request: Request, placement: Placement | None = No
 def measure_all(
     subject: Subject, requests: Sequence[Request], placement: Placement | None = None
 ) -> Generator[tuple[Request, Result | Exception]]:
-    """Each request with its result, as they finish. One that fails comes with its error, and stops no other."""
-    waiting: list[Pending] = []
+    """Yield each request with its result, in the order in which they finish.
+
+    A measurement that fails is yielded with its error, and doesn't stop the others. Of several requests for the same
+    new result, only the first is yielded.
+    """
+    unmeasured: list[Pending] = []
     for request in requests:
         try:
             pending = Pending(subject, request)
@@ -41,16 +46,17 @@ def measure_all(
             continue
         if pending.stored and pending.is_stored:
             yield pending.request, pending.stored
-        elif all(pending.key != other.key for other in waiting):
-            _say_why_again(pending)
-            waiting.append(pending)
-    if waiting:
+        elif all(pending.key != other.key for other in unmeasured):
+            _explain_repeat(pending)
+            unmeasured.append(pending)
+    if unmeasured:
         deadline.stop_if_passed()
         with subject.locked():
-            yield from _work_through(subject, waiting, placement or Placement())
+            yield from _run_batches(subject, unmeasured, placement or Placement())
 
 
-def _say_why_again(pending: Pending) -> None:
+def _explain_repeat(pending: Pending) -> None:
+    """If a result with these settings is stored, tell the user why it is measured again."""
     key, run = pending.key, pending.subject.run
     if pending.stored:
         kept = "The shipped" if run and run.shipped else "The stored"
@@ -62,46 +68,45 @@ def _say_why_again(pending: Pending) -> None:
         say(f"The stored {key.kind} result was made by other code, so it is measured again.")
 
 
-def _values(subject: Subject) -> int:
-    return math.prod(subject.working_size[:2]) * subject.image_shape[2]
-
-
-def _work_through(
-    subject: Subject, waiting: list[Pending], placement: Placement
+def _run_batches(
+    subject: Subject, unmeasured: list[Pending], placement: Placement
 ) -> Iterator[tuple[Request, Result | Exception]]:
-    def report(detail: str) -> None:
+    """Run the batches that these measurements lack, and yield each measurement when its last batch is in."""
+
+    def show_detail(detail: str) -> None:
         progress.advance(0, detail)
 
-    owners = {task: pending for pending in waiting for task in pending.plan(report)}
-    queue: deque[Task] = deque(owners)
-    costs = {task: len(task.argument.examples) * owners[task].measurement.passes for task in owners}
-    yield from ((pending.request, pending.finish()) for pending in waiting if not pending.starts)
-    # A model in memory may not survive saving, and a user's function may not survive the trip.
-    portable = subject.run is not None and all(pending.measurement.repeatable for pending in waiting)
-    work = Workload(len(queue), portable and sum(costs.values()) * _values(subject) >= _WORTH_PROCESSES)
-    label = f"Measuring {waiting[0].key.kind}" if len(waiting) == 1 else "Measuring"
+    owners = {task: pending for pending in unmeasured for task in pending.plan(show_detail)}
+    for pending in unmeasured:
+        if not pending.starts:  # An interrupted attempt has stored all of its batches.
+            yield pending.request, pending.finish()
+
+    passes = {task: len(task.argument.examples) * owners[task].measurement.passes for task in owners}
+    total = sum(passes.values())
+    pixels = math.prod(subject.working_size[:2]) * subject.image_shape[2]
+    # Other processes need the model as a file, which one in memory may not survive. A measurement that isn't
+    # repeatable calls a user's function, which may not survive being pickled.
+    can_be_sent = subject.run is not None and all(pending.measurement.repeatable for pending in unmeasured)
+    workload = Workload(len(owners), worth_processes=can_be_sent and total * pixels >= _WORTH_PROCESSES)
+    label = f"Measuring {unmeasured[0].key.kind}" if len(unmeasured) == 1 else "Measuring"
+
+    waiting = deque(owners)
     failed: set[Pending] = set()
-    running = 0
-    with open_executor(placement, work) as executor, Progress(label, sum(costs.values())) as progress:
-        while queue or running:
-            interrupts.raise_if_swallowed()
-            if not running:
-                deadline.stop_if_passed()
-            while queue and running < executor.capacity and not (running and deadline.has_passed()):
-                executor.submit(queue.popleft())
-                running += 1
-            task, outcome = executor.collect()
-            pending, running = owners[task], running - 1
-            progress.advance(costs[task])
+    with open_executor(placement, workload) as executor, Progress(label, total) as progress:
+        for task, future in run_tasks(executor, waiting, lambda task: task):
+            pending, error = owners[task], future.exception()
+            progress.advance(passes[task])
             if pending in failed:
                 continue
-            if isinstance(error := outcome.exception(), Exception):
+            if isinstance(error, Exception):
                 failed.add(pending)
-                queue = deque(other for other in queue if owners[other] is not pending)
+                for abandoned in [other for other in waiting if owners[other] is pending]:
+                    waiting.remove(abandoned)
                 yield pending.request, error
                 continue
-            pending.accept(task, outcome.result())
-            if not pending.starts or pending.keeps_parts:
+            pending.accept(task, future.result())
+            is_complete = not pending.starts
+            if is_complete or pending.keeps_parts:
                 deadline.note_work()
-            if not pending.starts:
+            if is_complete:
                 yield pending.request, pending.finish()

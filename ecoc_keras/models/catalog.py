@@ -1,4 +1,4 @@
-"""Model names, and the code, activation, members and default architecture that each stands for."""
+"""Model names such as "tanhens16", and the code, activation, members and architecture that each stands for."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,11 +8,22 @@ from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Decoding
 from ecoc_keras.errors import EcocError, require_whole, unknown
 
-_MOST_AVERAGED = 64
+_MOST_AVERAGED_MEMBERS = 64
 
 
 @dataclass(frozen=True)
-class ModelSpec:
+class NamedModel:
+    """What a model's name stands for. "tanhens16" is the family TanhEns with 16 bits.
+
+    Attributes:
+        family: The name without its number, spelt as in the paper.
+        activation: The name of the activation that the decoder applies to each logit.
+        description: The line that `ecoc-keras list` shows.
+        architecture: The name of the default architecture.
+        ensemble: Whether the bits are divided among several members by default.
+        bits: The length of the code, or None if the name has no number.
+    """
+
     family: str
     activation: str
     description: str
@@ -22,12 +33,21 @@ class ModelSpec:
 
     @property
     def hadamard(self) -> bool:
+        """Whether the default code is a Hadamard code. Otherwise it is the identity, with a bit for each class."""
         return Decoding.named(self.activation).signed
 
     def name(self, code: Code) -> str:
+        """Return the name that tables show for this model with this code, such as "TanhEns16" or "Softmax"."""
         return f"{self.family}{code.bits if self.hadamard or self.ensemble else ''}"
 
     def code(self, classes: int, own: Code | None = None, activation: str | Decoding | None = None) -> Code:
+        """Return the model's code for this many classes.
+
+        Args:
+            classes: The number of classes in the data.
+            own: A code of the user's own, in place of the Hadamard code.
+            activation: An activation in place of the model's.
+        """
         if own is not None and not self.hadamard:
             raise EcocError(f"{self.family} uses the identity code. Choose tanh or tanhens for a code of your own.")
         if own is None:
@@ -45,18 +65,35 @@ class ModelSpec:
 
 
 def member_widths(code: Code, members: int | None, *, ensemble: bool) -> list[int]:
-    """How many consecutive bits each member outputs. A softmax compares all of them, so its members each have all."""
+    """Return how many bits each member outputs.
+
+    Members normally divide the code's columns among them, in order. A softmax compares all bits with each other, so
+    each of its members outputs all of them, and their logits are averaged.
+
+    Args:
+        code: The model's code.
+        members: The number of members. By default an ensemble has four, or two if four don't divide the bits evenly.
+        ensemble: Whether the model has several members by default.
+    """
     if members is None:
-        members = 1 if not ensemble or code.decoding.joint else 4 if code.bits % 4 == 0 else min(2, code.bits)
+        if not ensemble or code.decoding.joint:
+            members = 1
+        else:
+            members = 4 if code.bits % 4 == 0 else min(2, code.bits)  # A code can have a single bit.
     if code.decoding.joint:
         require_whole("members", members)
-        if members > _MOST_AVERAGED:
-            raise EcocError(f"A {code.activation} averages at most {_MOST_AVERAGED} members; got {members}.")
+        if members > _MOST_AVERAGED_MEMBERS:
+            raise EcocError(f"A {code.activation} averages at most {_MOST_AVERAGED_MEMBERS} members; got {members}.")
         return [code.bits] * members
     return split_bits(code.bits, members)
 
 
 def split_bits(bits: int, members: int) -> list[int]:
+    """Divide the bits among the members as evenly as possible.
+
+    >>> split_bits(10, 4)
+    [3, 3, 2, 2]
+    """
     require_whole("members", members)
     if members > bits:
         raise EcocError(f"{bits} bits allow at most {bits} members, one per bit; got {members}.")
@@ -64,25 +101,27 @@ def split_bits(bits: int, members: int) -> list[int]:
 
 
 MODELS = {
-    spec.family.lower(): spec
-    for spec in (
-        ModelSpec("Softmax", "softmax", "one network, identity code, softmax"),
-        ModelSpec("Logistic", "sigmoid", "one network, identity code, sigmoid"),
-        ModelSpec("Tanh", "tanh", "one network, Hadamard code"),
-        ModelSpec("LogisticEns", "sigmoid", "separate members, identity code, sigmoid", ensemble=True),
-        ModelSpec("TanhEns", "tanh", "separate members, Hadamard code", ensemble=True),
-        ModelSpec("Madry", "softmax", "Madry et al.'s MNIST network", "madry"),
-        ModelSpec("TanhRamp", "tanh", "small, for near-binary images, Hadamard code", "ramp"),
-        ModelSpec("SoftmaxRamp", "softmax", "the same network with a softmax", "ramp"),
-        ModelSpec("TanhSteps", "tanh", "small, for near-binary images and proofs, Hadamard code", "steps"),
-        ModelSpec("SoftmaxSteps", "softmax", "the same network with a softmax", "steps"),
+    model.family.lower(): model
+    for model in (
+        NamedModel("Softmax", "softmax", "one network, identity code, softmax"),
+        NamedModel("Logistic", "sigmoid", "one network, identity code, sigmoid"),
+        NamedModel("Tanh", "tanh", "one network, Hadamard code"),
+        NamedModel("LogisticEns", "sigmoid", "separate members, identity code, sigmoid", ensemble=True),
+        NamedModel("TanhEns", "tanh", "separate members, Hadamard code", ensemble=True),
+        NamedModel("Madry", "softmax", "Madry et al.'s MNIST network", "madry"),
+        NamedModel("TanhRamp", "tanh", "small, for near-binary images, Hadamard code", "ramp"),
+        NamedModel("SoftmaxRamp", "softmax", "the same network with a softmax", "ramp"),
+        NamedModel("TanhSteps", "tanh", "small, for near-binary images and proofs, Hadamard code", "steps"),
+        NamedModel("SoftmaxSteps", "softmax", "the same network with a softmax", "steps"),
     )
 }
-_PAPERS = ("softmax", "logistic", "tanh16", "logisticens10", "tanhens16", "tanhens32", "tanhens64", "madry")
-LISTED_MODELS = (*_PAPERS, "tanhramp32", "softmaxramp", "tanhsteps32", "softmaxsteps")
+_IN_THE_PAPER = ("softmax", "logistic", "tanh16", "logisticens10", "tanhens16", "tanhens32", "tanhens64", "madry")
+# `ecoc-keras list` and tables show the models in this order.
+LISTED_MODELS = (*_IN_THE_PAPER, "tanhramp32", "softmaxramp", "tanhsteps32", "softmaxsteps")
 
 
-def find_model(name: object) -> ModelSpec:
+def find_model(name: object) -> NamedModel:
+    """Return what a name such as "tanhens16" stands for. Upper and lower case don't matter."""
     if not isinstance(name, str):
         raise EcocError(
             f"The model is a name such as 'tanh16'; got a {type(name).__name__}. Pass a network of your own as "

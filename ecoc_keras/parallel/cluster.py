@@ -1,4 +1,4 @@
-"""Tasks on a Dask cluster."""
+"""Running tasks on a Dask cluster."""
 
 import threading
 import warnings
@@ -11,20 +11,25 @@ from typing import Any
 import cloudpickle
 
 from ecoc_keras.errors import EcocError, first_line
-from ecoc_keras.parallel.tasks import Shared, Task, outcome_of
+from ecoc_keras.parallel.tasks import Shared, Task, finished_future
 from ecoc_keras.progress import say
 
-_PIECE_BYTES = 2**23
+# Shared data is sent in messages of this size, so that no message has to hold a whole data set.
+_MESSAGE_BYTES = 2**23
+# A worker outlives the command, so it keeps only this many shared objects.
 _MOST_HELD = 8
-# A worker may have several threads, but a compiled step holds one member's weights at a time.
+# A worker may have several threads, but a compiled training step holds one member's weights at a time.
 _one_at_a_time = threading.Lock()
+# Inside a worker, this holds what its tasks share, by token. The one that was used last comes last.
 _held: dict[str, Shared] = {}
 
 
-# Pickled by us: Dask would send a plugin's classes by name, to workers that don't have its file.
 def _run_alone(function: Callable[[Any, Any], Any], token: str, pieces: list[bytes], argument: bytes) -> Any:
+    """Run a task on a worker. `pieces` are the pickled shared object, and `argument` is pickled too.
+
+    We pickle them ourselves, since Dask would send a plug-in's classes by name to workers that lack its file.
+    """
     with _one_at_a_time:
-        # The last used comes last. A worker outlives the command, so it keeps only a few.
         _held[token] = _held.pop(token) if token in _held else cloudpickle.loads(b"".join(pieces))
         for old in list(_held)[:-_MOST_HELD]:
             del _held[old]
@@ -37,7 +42,7 @@ def _forget(tokens: list[str]) -> None:
 
 
 class DaskCluster:
-    """Everything travels through the scheduler, so no disk is shared."""
+    """An executor on a Dask cluster. Everything travels through the scheduler, so workers need no shared disk."""
 
     def __init__(self, address: str) -> None:
         self.client = _connect(address)
@@ -51,34 +56,39 @@ class DaskCluster:
         return max(1, len(self.client.nthreads()))
 
     def submit(self, task: Task) -> None:
-        # Left alone, Dask queues every task on the one worker that has the data.
+        # Choose the least busy worker. Dask would queue every task on the one worker that already has the data.
         taken = [worker for _, worker in self.busy.values()]
         worker = min(sorted(self.client.nthreads()), key=taken.count, default=None)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            if (token := task.shared.token) not in self.shared:
-                self.shared[token] = self._sent(token, cloudpickle.dumps(task.shared))
+            token = task.shared.token
+            if token not in self.shared:
+                self.shared[token] = self._send(token, cloudpickle.dumps(task.shared))
             arguments = (task.function, token, self.shared[token], cloudpickle.dumps(task.argument))
             future = self.client.submit(
                 _run_alone, *arguments, pure=False, workers=worker, allow_other_workers=worker is not None
             )
         self.busy[future] = (task, worker)
 
-    def _sent(self, token: str, content: bytes) -> list[Any]:
-        """A piece to a message. As tasks rather than scattered: the scheduler can restore those if a worker dies."""
+    def _send(self, token: str, content: bytes) -> list[Any]:
+        """Send bytes to the cluster in pieces, and return a future for each piece.
+
+        The pieces are submitted as tasks and not scattered, since the scheduler can repeat a task if a worker dies.
+        """
         pieces = []
-        for start in range(0, len(content), _PIECE_BYTES):
-            pieces.append(self.client.submit(bytes, content[start : start + _PIECE_BYTES], key=f"ecoc-{token}-{start}"))
-            import_module("distributed").wait(pieces[-1])  # or Dask would batch them into one message again
+        for start in range(0, len(content), _MESSAGE_BYTES):
+            piece = content[start : start + _MESSAGE_BYTES]
+            pieces.append(self.client.submit(bytes, piece, key=f"ecoc-{token}-{start}"))
+            import_module("distributed").wait(pieces[-1])  # Without waiting, Dask would join them into one message.
         return pieces
 
     def collect(self) -> tuple[Task, futures.Future[Any]]:
         distributed = import_module("distributed")
         try:
             future = next(iter(distributed.wait(list(self.busy), return_when="FIRST_COMPLETED").done))
-            outcome = outcome_of(future.result)
+            outcome = finished_future(future.result)
             if isinstance(outcome.exception(), distributed.KilledWorker | OSError | ImportError):
-                outcome.result()
+                outcome.result()  # These errors are the cluster's and not the task's, so raise them here.
             return self.busy.pop(future)[0], outcome
         except (distributed.KilledWorker, futures.CancelledError, OSError, ImportError) as error:
             raise EcocError(

@@ -1,4 +1,4 @@
-"""Work in slices: after a time limit, loops hand out no more tasks, keep what is done, and stop."""
+"""The time limit of `experiment --minutes`. Once it has passed no more tasks are started, and finished work is kept."""
 
 import math
 import time
@@ -9,21 +9,22 @@ from dataclasses import dataclass
 
 
 class OutOfTime(BaseException):
-    """An interruption, like Ctrl-C, and no failure."""
+    """The time limit has passed. Like Ctrl-C this is not a failure, so `except Exception` doesn't catch it."""
 
 
 @dataclass
-class _Slice:
+class _Deadline:
     end: float = math.inf
     has_worked: bool = False
 
 
-_current: ContextVar[_Slice] = ContextVar("slice")
+_current: ContextVar[_Deadline] = ContextVar("deadline")
 
 
 @contextmanager
 def after(minutes: float | None) -> Iterator[None]:
-    token = _current.set(_Slice(time.monotonic() + 60 * (minutes or math.inf)))
+    """Set a time limit for the work inside the block. With None there is no limit."""
+    token = _current.set(_Deadline(time.monotonic() + 60 * (minutes or math.inf)))
     try:
         yield
     finally:
@@ -31,13 +32,18 @@ def after(minutes: float | None) -> Iterator[None]:
 
 
 def note_work() -> None:
-    _current.get(_Slice()).has_worked = True
+    """Record that some work has been done which the next attempt won't have to repeat."""
+    _current.get(_Deadline()).has_worked = True
 
 
 def has_passed() -> bool:
-    """Never before some work is done, so that even the shortest slices come to an end."""
-    limit = _current.get(_Slice())
-    return limit.has_worked and time.monotonic() > limit.end
+    """Return whether the time is up.
+
+    It is never up before `note_work` has been called, so that repeating a command finishes the work in the end,
+    however short the limit is.
+    """
+    deadline = _current.get(_Deadline())
+    return deadline.has_worked and time.monotonic() > deadline.end
 
 
 def stop_if_passed() -> None:

@@ -1,4 +1,4 @@
-"""Tasks in processes on this machine."""
+"""Running tasks in other processes on this machine."""
 
 import os
 import re
@@ -14,15 +14,18 @@ import loky
 
 from ecoc_keras import interrupts
 from ecoc_keras.errors import EcocError, first_line
-from ecoc_keras.parallel.tasks import Shared, Task, portable
+from ecoc_keras.parallel.tasks import Shared, Task
 from ecoc_keras.progress import say
 
+# A task whose worker dies is repeated this many times.
 _RETRIES = 3
+# Inside a worker, this holds what its tasks share, by token.
 _held: dict[str, Shared] = {}
 
 
 def _start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    """Make a new worker leave Ctrl-C to its parent, and end when its parent does, even if that is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def exit_with_parent() -> None:
         while os.getppid() == parent:
@@ -40,16 +43,31 @@ def _run_in_worker(token: str, shared: bytes | None, call: bytes) -> Any:
         function, argument = cloudpickle.loads(call)
         return function(_held[token], argument)
     except Exception as error:
-        raise portable(error) from error
+        raise _sendable(error) from error
+
+
+def _sendable(error: Exception) -> Exception:
+    """Return the error if it can be pickled, and otherwise one that has its type's name and its message."""
+    try:
+        return cloudpickle.loads(cloudpickle.dumps(error))
+    except Exception:  # Each class can fail to be rebuilt in its own way.
+        return RuntimeError(f"{type(error).__name__}: {error}")
 
 
 @dataclass
 class _Worker:
-    pool: Any  # a pool of one: in a shared pool, one death would break them all
-    tokens: set[str] = field(default_factory=set)
+    pool: Any  # Each worker has a pool of its own, since one death breaks a whole pool.
+    tokens: set[str] = field(default_factory=set)  # These name the shared objects that it has been sent.
 
 
 class LocalProcesses:
+    """An executor with worker processes on this machine. A worker that dies is replaced.
+
+    Args:
+        workers: The number of processes. The machine's cores are divided among them.
+        pieces: The number of single-threaded pieces of one task that can run side by side.
+    """
+
     def __init__(self, workers: int, pieces: int) -> None:
         self.capacity, self.pieces = workers, pieces
         self.idle = [self._new_worker() for _ in range(workers)]
@@ -57,16 +75,17 @@ class LocalProcesses:
 
     def _new_worker(self) -> _Worker:
         cores = max(1, loky.cpu_count() // self.capacity)
-        # A core for each piece of the task beats all cores sharing each operation.
-        shared = 1 if cores <= self.pieces else cores
-        threads = dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), shared)
+        # If a task has a piece for every core, one thread for each operation is faster than sharing the operations.
+        per_operation = 1 if cores <= self.pieces else cores
+        threads = dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), per_operation)
         threads["TF_NUM_INTEROP_THREADS"] = cores
         environment = {name: os.environ.get(name, str(count)) for name, count in threads.items()}
-        # loky takes growth by 300 MB for a leak, and would swap the worker for one that holds nothing.
+        # loky mistakes growth by 300 MB for a leak, and would replace the worker with one that lacks the shared data.
         environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"
         return _Worker(loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=environment))
 
     def submit(self, task: Task, deaths: int = 0) -> None:
+        """Give the task to an idle worker, preferably one that already holds what the task shares."""
         token = task.shared.token
         worker = max(self.idle, key=lambda each: token in each.tokens)
         shared = None if token in worker.tokens else cloudpickle.dumps(task.shared)
@@ -74,7 +93,7 @@ class LocalProcesses:
         try:
             with interrupts.kept_from_new_processes():
                 future = worker.pool.submit(_run_in_worker, token, shared, call)
-        except futures.BrokenExecutor as error:  # the worker died while it waited
+        except futures.BrokenExecutor as error:  # The worker died while it was idle.
             future = futures.Future()
             future.set_exception(error)
         worker.tokens.add(token)
@@ -93,7 +112,7 @@ class LocalProcesses:
             worker.pool.shutdown(kill_workers=True)
             if deaths == _RETRIES:
                 raise EcocError(f"The worker for {task.label} keeps dying. {_cause_of_death(future.exception())}")
-            say(f"A worker died; a new one repeats its part of {task.label}.")
+            say(f"A worker died, so a new one repeats its part of {task.label}.")
             self.idle.append(self._new_worker())
             self.submit(task, deaths + 1)
 

@@ -1,16 +1,25 @@
-"""What an executor is given, and what it must do."""
+"""Tasks, which are pieces of work that can run in another process, and the loop that submits and collects them."""
 
 import uuid
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import cloudpickle
+from ecoc_keras import interrupts
+from ecoc_keras.parallel import deadline
 
 
 class Shared:
-    """What many tasks have in common. It travels to each worker once, and may keep compiled work in `cache` there."""
+    """The base class of what many tasks have in common, such as a model or a data set.
+
+    It is sent to each worker only once.
+
+    Attributes:
+        token: The name under which a worker keeps its copy.
+        cache: What the tasks on one worker keep for each other, such as compiled functions. It is never sent.
+    """
 
     def __init__(self) -> None:
         self.token = uuid.uuid4().hex
@@ -22,7 +31,10 @@ class Shared:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`function(shared, argument)`. Its outcome must not depend on where it runs, or on how often."""
+    """The call `function(shared, argument)`, with a `label` that names it in messages.
+
+    What it returns must not depend on where it runs or on how often, since it is repeated if its worker dies.
+    """
 
     label: str
     function: Callable[[Any, Any], Any]
@@ -31,30 +43,62 @@ class Task:
 
 
 class Executor(Protocol):
+    """A place where tasks run."""
+
     @property
     def capacity(self) -> int:
-        """How many tasks may be under way."""
+        """The number of tasks that may be under way at once."""
 
-    def submit(self, task: Task) -> None: ...
+    def submit(self, task: Task) -> None:
+        """Accept a task, and return without waiting for it."""
 
     def collect(self) -> tuple[Task, Future[Any]]:
-        """Wait for any one task, and return it with its finished future. One whose worker dies is run again."""
+        """Wait for any one task, and return it with its finished future. A task whose worker dies is run again."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Give up the workers, and abandon any tasks that are under way."""
 
 
-def outcome_of(work: Callable[[], Any]) -> Future[Any]:
+def run_tasks[Work](
+    executor: Executor, waiting: deque[Work], task_for: Callable[[Work], Task]
+) -> Iterator[tuple[Work, Future[Any]]]:
+    """Keep the executor busy until nothing is waiting, and yield each piece of work when its task has ended.
+
+    Args:
+        executor: The place where the tasks run.
+        waiting: The work to do, which is taken from the left. The caller may add to it or remove from it whenever
+            something is yielded.
+        task_for: Makes the task for a piece of work. It is called only when a worker is free, so that the images of
+            waiting work need not be in memory.
+
+    Yields:
+        The piece of work, and a finished future with its task's return value or error.
+
+    Raises:
+        deadline.OutOfTime: If the time is up while work is waiting. The tasks that are under way are yielded first.
+    """
+    running: dict[Task, Work] = {}
+    interrupts.raise_if_swallowed()
+    while waiting or running:
+        if not running:
+            deadline.stop_if_passed()
+        while waiting and len(running) < executor.capacity:
+            if running and deadline.has_passed():
+                break
+            work = waiting.popleft()
+            task = task_for(work)
+            running[task] = work
+            executor.submit(task)
+        task, future = executor.collect()
+        yield running.pop(task), future
+        interrupts.raise_if_swallowed()
+
+
+def finished_future(function: Callable[[], Any]) -> Future[Any]:
+    """Call a function, and return a future that holds its return value or its error."""
     future: Future[Any] = Future()
     try:
-        future.set_result(work())
+        future.set_result(function())
     except Exception as error:
         future.set_exception(error)
     return future
-
-
-def portable(error: Exception) -> Exception:
-    """Return an error that can be sent from a worker: this one, or else one with its type's name and its message."""
-    try:
-        return cloudpickle.loads(cloudpickle.dumps(error))
-    except Exception:  # Any class can fail to be rebuilt in its own way.
-        return RuntimeError(f"{type(error).__name__}: {error}")
