@@ -1,4 +1,4 @@
-"""From an experiment file to the runs and measurements that it asks for."""
+"""Reading an experiment file, and listing the runs and measurements that it asks for."""
 
 import re
 import tomllib
@@ -17,86 +17,117 @@ from ecoc_keras.coding.criteria import Criterion
 from ecoc_keras.coding.decodings import Decoding
 from ecoc_keras.data.named.catalog import DATASETS
 from ecoc_keras.errors import EcocError, require_whole, unknown
-from ecoc_keras.experiments.steps import Step
+from ecoc_keras.experiments.measurements import PlannedMeasurement, TomlTable
 from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.catalog import find_model
+from ecoc_keras.seams import Seam
 from ecoc_keras.settings import Count, explain
-from ecoc_keras.training.naming import tag
 from ecoc_keras.training.optimizers import Optimizer
 from ecoc_keras.training.options import DataOptions, ModelOptions
 from ecoc_keras.training.recipes import Recipe
+from ecoc_keras.training.run_folder import option_in_name
 
-Table = dict[str, Any]
+# A [[train]] table may have these keys besides the options of `train`.
 _OWN_KEYS = ("dataset", "model", "name", "extend", "bits", "shrink")
+# A table with the key `extend` may have only these.
+_EXTENSION_KEYS = ("extend", "bits", "name", "shrink", "data_dir")
+# The value of these keys may be a path: first those of a run, and then those of a measurement.
 _PATH_KEYS = (
-    "dataset",
-    "data_dir",
-    "labels",
-    "weights",
-    "code",
-    "architecture",
-    "start_from",
-    "extend",
-    "from",
-    "source",
-    "ood",
-    "ood_dir",
+    *("dataset", "data_dir", "labels", "weights", "code", "architecture", "start_from", "extend"),
+    *("from", "source", "ood", "ood_dir"),
 )
-_NAMED = {"recipe": Recipe, "activation": Decoding, "loss": Criterion, "optimizer": Optimizer}
+# The value of these keys is the name of a class of this kind.
+_SEAMS: dict[str, type[Seam]] = {"recipe": Recipe, "activation": Decoding, "loss": Criterion, "optimizer": Optimizer}
 
 
-class _Options(DataOptions, ModelOptions, total=False):
+class _RunOptions(DataOptions, ModelOptions, total=False):
+    """The options of `train` that an experiment file may give."""
+
     snapshots: Count
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One run. `written` is its part of the file; `options` is the same, checked and with paths made whole."""
+class PlannedRun:
+    """One run that an experiment file asks for.
+
+    Attributes:
+        name: The name of its folder.
+        written: Its settings as the file has them.
+        options: The same settings, checked, and with absolute paths.
+        steps: What is to be measured on it.
+    """
 
     name: str
-    written: Table
-    options: Table
-    steps: tuple[Step, ...]
+    written: TomlTable
+    options: TomlTable
+    steps: tuple[PlannedMeasurement, ...]
 
 
 @dataclass(frozen=True)
-class Grid:
+class ExperimentFile:
+    """What an experiment file asks for: its runs in order, and the folder `out` that they go into."""
+
     out: Path
-    entries: tuple[Entry, ...]
+    entries: tuple[PlannedRun, ...]
 
 
-def read_grid(path: Path, out: Path | None = None) -> Grid:
-    """Everything that can be checked without the data is checked now."""
+def read_grid(path: Path, out: Path | None = None) -> ExperimentFile:
+    """Read an experiment file, and check everything that can be checked without the data.
+
+    Args:
+        path: The TOML file.
+        out: A folder for the runs, in place of the one that the file gives.
+    """
     try:
-        document = _plain_keys(tomllib.loads(files.read_text(path)))
+        document = _with_underscores(tomllib.loads(files.read_text(path)))
     except tomllib.TOMLDecodeError as error:
         raise EcocError(
             f'{path} is not valid TOML: {error}. Text needs straight quotes, as in eps = "8/255".'
         ) from error
     try:
         folder = Path(_text(document.pop("out", "runs"), "out")).expanduser()
-        blocks, measures = (
-            _tables(document.pop("train", [{}]), "train"),
-            _tables(document.pop("measure", []), "measure"),
-        )
-        entries = [entry for block in blocks for entry in _entries(document, block, measures, path.parent)]
-        for name in (name for name, count in Counter(entry.name for entry in entries).items() if count > 1):
-            raise EcocError(f"Several runs would be called {name}. Remove the repeat, or put what differs in its name.")
+        train_tables = _tables(document.pop("train", [{}]), "train")
+        measure_tables = _tables(document.pop("measure", []), "measure")
+        runs = [run for table in train_tables for run in _runs_of(table, document, measure_tables, path.parent)]
+        for name, count in Counter(run.name for run in runs).items():
+            if count > 1:
+                raise EcocError(
+                    f"Several runs would be called {name}. Remove the repeat, or put what differs in its name."
+                )
     except EcocError as error:
         raise EcocError(f"{path}: {error}") from error
-    return Grid(out or folder, tuple(entries))
+    return ExperimentFile(out or folder, tuple(runs))
 
 
-def _plain_keys(value: Any) -> Any:
-    """Options may be spelt as on the command line."""
+def _runs_of(table: TomlTable, shared: TomlTable, shared_measures: list[TomlTable], base: Path) -> Iterator[PlannedRun]:
+    """Yield the runs of one [[train]] table.
+
+    Args:
+        table: The table.
+        shared: The settings at the top of the file, which apply to every table.
+        shared_measures: The [[measure]] tables, which apply to every run.
+        base: The folder that paths are relative to.
+    """
+    own_measures = _tables(table.get("measure", []), "measure")
+    measures = [each for measure in (*own_measures, *shared_measures) for each in _combinations(measure)]
+    planned = tuple(PlannedMeasurement.of(each, _with_absolute_paths(each, base), measures) for each in measures)
+    if "extend" in table:  # An extended run has the settings of its parent, and not those at the top of the file.
+        shared = {key: value for key, value in shared.items() if key == "data_dir"}
+    settings = shared | {key: value for key, value in table.items() if key != "measure"}
+    for written in _combinations(settings):
+        yield PlannedRun(_run_name(written), written, _checked(_with_absolute_paths(written, base)), planned)
+
+
+def _with_underscores(value: Any) -> Any:
+    """Replace the hyphens in all keys, so that options may be spelt as on the command line."""
     if isinstance(value, list):
-        return list(map(_plain_keys, value))
+        return list(map(_with_underscores, value))
     if not isinstance(value, dict):
         return value
-    plain = {key.replace("-", "_"): _plain_keys(each) for key, each in value.items()}
-    if len(plain) < len(value):
+    table = {key.replace("-", "_"): _with_underscores(each) for key, each in value.items()}
+    if len(table) < len(value):
         raise EcocError(f"A setting is given twice among {', '.join(value)}. Keep one spelling.")
-    return plain
+    return table
 
 
 def _text(value: Any, key: str) -> str:
@@ -105,7 +136,8 @@ def _text(value: Any, key: str) -> str:
     return value
 
 
-def _tables(value: Any, key: str) -> list[Table]:
+def _tables(value: Any, key: str) -> list[TomlTable]:
+    """Return the value of `train` or `measure` as a list of tables. A measurement may be given by its name alone."""
     items = value if isinstance(value, list) else [value]
     tables = [{"name": item} if isinstance(item, str) and key == "measure" else item for item in items]
     if not all(isinstance(table, dict) for table in tables) or (key == "train" and not tables):
@@ -113,90 +145,100 @@ def _tables(value: Any, key: str) -> list[Table]:
     return tables
 
 
-def _combinations(table: Table) -> Iterator[Table]:
-    """A list stands for each of its values in turn, except in `only` and `skip`."""
-    choices = [
-        value if isinstance(value, list) and key not in ("only", "skip") else [value] for key, value in table.items()
-    ]
-    for key in (key for key, values in zip(table, choices, strict=True) if not values):
-        raise EcocError(f"{key} is an empty list, so there would be nothing to run. Give it a value, or remove it.")
-    return (dict(zip(table, values, strict=True)) for values in product(*choices))
+def _combinations(table: TomlTable) -> list[TomlTable]:
+    """Return a table for each combination of the values in its lists. `only` and `skip` take a list as one value."""
+    choices = []
+    for key, value in table.items():
+        values = value if isinstance(value, list) and key not in ("only", "skip") else [value]
+        if not values:
+            raise EcocError(f"{key} is an empty list, so there would be nothing to run. Give it a value, or remove it.")
+        choices.append(values)
+    return [dict(zip(table, values, strict=True)) for values in product(*choices)]
 
 
-def _located(table: Table, beside: Path) -> Table:
-    """A path is relative to the file, where there is something of that name."""
-    paths = {
-        key: beside / Path(value).expanduser()
-        for key, value in table.items()
-        if key in _PATH_KEYS and isinstance(value, str)
-    }
-    named = ("dataset", "ood", "architecture")
-    found = {k: p for k, p in paths.items() if p.exists() and not (k in named and _is_name(k, table[k]))}
-    return table | {key: str(path.absolute()) for key, path in found.items()}
+def _with_absolute_paths(table: TomlTable, base: Path) -> TomlTable:
+    """Make a path relative to `base` if something of that name is there. A known name wins over a file."""
+    table = dict(table)
+    for key, value in table.items():
+        if key in _PATH_KEYS and isinstance(value, str):
+            path = base / Path(value).expanduser()
+            if path.exists() and not _is_a_known_name(key, value):
+                table[key] = str(path.absolute())
+    return table
 
 
-def _is_name(key: str, value: str) -> bool:
-    return value in (Architecture.known() if key == "architecture" else DATASETS)
-
-
-def _entries(shared: Table, block: Table, measures: list[Table], beside: Path) -> Iterator[Entry]:
-    own = _tables(block.get("measure", []), "measure")
-    tables = [each for table in (*own, *measures) for each in _combinations(table)]
-    steps = tuple(Step.of(each, _located(each, beside), tables) for each in tables)
-    block = {key: value for key, value in block.items() if key != "measure"}
-    # An extended run has its parent's settings.
-    merged = {k: v for k, v in shared.items() if k == "data_dir"} | block if "extend" in block else shared | block
-    for written in _combinations(merged):
-        yield Entry(_name(written), written, _checked(_located(written, beside)), steps)
+def _is_a_known_name(key: str, value: str) -> bool:
+    if key == "architecture":
+        return value in Architecture.known()
+    return key in ("dataset", "ood") and value in DATASETS
 
 
 @cache
-def _adapter() -> pydantic.TypeAdapter[_Options]:
-    return pydantic.TypeAdapter(_Options)
+def _options_validator() -> pydantic.TypeAdapter[_RunOptions]:
+    return pydantic.TypeAdapter(_RunOptions)
 
 
-def _checked(table: Table) -> Table:
-    extending = "extend" in table
-    known = ("extend", "bits", "name", "shrink", "data_dir") if extending else (*_OWN_KEYS, *_Options.__annotations__)
-    for key in (key for key in table if key not in known or (key == "bits" and not extending)):
-        raise unknown("setting", key, known)
-    for key in (key for key in (("extend", "bits") if extending else ("dataset", "model")) if key not in table):
-        raise EcocError(f"Each run needs a {key}. Add it at the top of the file, or to its [[train]] table.")
+def _checked(table: TomlTable) -> TomlTable:
+    """Check one run's settings, and return them with their values converted, such as "8/255" to a number."""
+    is_extension = "extend" in table
+    known = _EXTENSION_KEYS if is_extension else (*_OWN_KEYS, *_RunOptions.__annotations__)
+    for key in table:
+        if key not in known or (key == "bits" and not is_extension):
+            raise unknown("setting", key, known)
+    for key in ("extend", "bits") if is_extension else ("dataset", "model"):
+        if key not in table:
+            raise EcocError(f"Each run needs a {key}. Add it at the top of the file, or to its [[train]] table.")
     if not isinstance(table.get("shrink", False), bool):
         raise EcocError(f"shrink must be true or false; got {table['shrink']!r}.")
-    if extending:
+    if is_extension:
         require_whole("bits", table["bits"])
     else:
         find_model(_text(table["model"], "model"))
-    for key in (key for key in _NAMED if key in table):
-        _NAMED[key].of(table[key])  # type: ignore[attr-defined]
-    if (network := _text(table.get("architecture", "supplement"), "architecture")) and not Path(network).suffix:
-        Architecture.of(network)
+
+    # Looking a name up raises an error if it is unknown.
+    for key, seam in _SEAMS.items():
+        if key in table:
+            seam.of(table[key])
+    architecture = _text(table.get("architecture", ""), "architecture")
+    if architecture and not Path(architecture).suffix:
+        Architecture.of(architecture)
+
+    options = {key: value for key, value in table.items() if key not in _OWN_KEYS}
     try:
-        return table | dict(_adapter().validate_python({k: v for k, v in table.items() if k not in _OWN_KEYS}))
+        return table | dict(_options_validator().validate_python(options))
     except pydantic.ValidationError as error:
         raise explain(error, "A run") from None
 
 
-def _name(written: Table) -> str:
-    """From all that the file says about the run, so that adding to a list renames nothing."""
-    shown = {
-        k: Path(_text(v, k)).name.removesuffix(".keras").removesuffix(".npz") if k in _PATH_KEYS else v
-        for k, v in written.items()
-    }
+def _run_name(written: TomlTable) -> str:
+    """Return the name of a run's folder: the file's `name` with its fields filled in, or else one made of the settings.
+
+    That one shows every setting and not only those that vary, so that adding a value to a list renames no run.
+    """
+    shown = dict(written)
+    for key in _PATH_KEYS:
+        if key in shown:
+            shown[key] = Path(_text(shown[key], key)).name.removesuffix(".keras").removesuffix(".npz")
     if "name" in written:
-        try:
-            name = re.sub(r"\{(\w+)\}", lambda match: str(shown[match[1]]), _text(written["name"], "name"))
-        except KeyError as error:
-            raise unknown("setting in the name", error.args[0], shown) from error
-        if not name.strip(". ") or re.search(r"[/\\\0]", name):
-            raise EcocError(f"The name {name!r} is no folder's name. Leave out slashes; `out` says where runs go.")
-        return name
-    first = [
-        str(shown[key]).lower() if key == "model" else str(shown[key])
-        for key in ("extend", "dataset", "model", "recipe")
-        if key in shown
+        return _filled_in(_text(written["name"], "name"), shown)
+    if "model" in shown:
+        shown["model"] = str(shown["model"]).lower()
+    leading = ("extend", "dataset", "model", "recipe")
+    parts = [str(shown[key]) for key in leading if key in shown]
+    parts += [
+        option_in_name(key, shown[key]) for key in sorted(shown.keys() - {*leading, "seed", "data_dir", "snapshots"})
     ]
-    rest = sorted(set(shown) - {"extend", "dataset", "model", "recipe", "seed", "data_dir", "snapshots"})
-    last = [] if "extend" in shown else [tag("seed", shown.get("seed", 0))]
-    return re.sub(r"[/\\:\0]", "-", "-".join([*first, *(tag(key, shown[key]) for key in rest), *last]))
+    if "extend" not in shown:
+        parts.append(option_in_name("seed", shown.get("seed", 0)))
+    return re.sub(r"[/\\:\0]", "-", "-".join(parts))
+
+
+def _filled_in(pattern: str, settings: TomlTable) -> str:
+    """Return a name such as "{model}-seed{seed}" with the run's settings in place of its fields."""
+    try:
+        name = re.sub(r"\{(\w+)\}", lambda match: str(settings[match[1]]), pattern)
+    except KeyError as error:
+        raise unknown("setting in the name", error.args[0], settings) from error
+    if not name.strip(". ") or re.search(r"[/\\\0]", name):
+        raise EcocError(f"The name {name!r} can't be a folder's name. Leave out slashes; `out` says where runs go.")
+    return name

@@ -1,4 +1,4 @@
-"""Running an experiment file."""
+"""Running an experiment file: training its runs, several at a time, and measuring each."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,24 +7,26 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.data.loading import read_source
 from ecoc_keras.errors import EcocError, unknown
-from ecoc_keras.experiments.grid import Entry, Grid, read_grid
-from ecoc_keras.experiments.outcome import Outcome, Trial
-from ecoc_keras.experiments.steps import Step
+from ecoc_keras.experiments.grid import ExperimentFile, PlannedRun, read_grid
+from ecoc_keras.experiments.measurements import PlannedMeasurement
+from ecoc_keras.experiments.results import ExperimentResults, MeasuredRun
 from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.parallel import deadline
-from ecoc_keras.parallel.executors import Placement, slots
+from ecoc_keras.parallel.executors import Placement, worker_count
 from ecoc_keras.progress import say
 from ecoc_keras.settings import Count, PathLike, Positive, checked
 from ecoc_keras.store.model_file import shrink
 from ecoc_keras.store.runs import Run
-from ecoc_keras.training import session
-from ecoc_keras.training.extend import intend_extension
-from ecoc_keras.training.intents import intend
+from ecoc_keras.training.extend import prepare_extension
+from ecoc_keras.training.train import PreparedRun, prepare_run, train_runs
 
-_BENIGN = Step(Benign.name, "", {})
+# These are runs that are trained side by side.
+type _Group = list[tuple[PlannedRun, PreparedRun]]
+_ALWAYS_MEASURED = PlannedMeasurement(Benign.name, "", {})
 
 
 @checked
@@ -37,106 +39,122 @@ def experiment(
     data_dir: PathLike | None = None,
     workers: Count | None = None,
     scheduler: str | None = None,
-) -> Outcome:
-    """Train and measure a grid of runs. Whatever is finished is kept, so repeating it resumes.
+) -> ExperimentResults:
+    """Train and measure the runs of an experiment file. Finished work is kept, so repeating the call resumes it.
+
+    A run that fails doesn't stop the others.
 
     Args:
-        file: A TOML file. In it, each list of values stands for one run with each.
-        only: The names of some of its runs. By default all.
-        out: The folder for the runs, in place of the file's, which by default is `runs`.
-        minutes: Stop after about this long, with everything kept. Batches that are under way are finished first.
-        data_dir: For the runs that the file gives none.
-        workers: Local processes; or `scheduler`, the address of a Dask cluster.
+        file: A TOML file. A list of values in it stands for one run with each value.
+        only: The names of the runs to make. By default all are made.
+        out: The folder for the runs. By default it is the one that the file gives, or else `runs`.
+        minutes: Stop after about this long. Batches that are under way are finished first, and everything is kept.
+        data_dir: Where the data is, for the runs that have no `data_dir` in the file.
+        workers: The number of local processes.
+        scheduler: The address of a Dask cluster to work on.
 
     Returns:
-        `rows`, with a dictionary for each run; `runs`; `failures`, by name; `unfinished`, the names that the time
-        didn't reach; and `table(format)`, which gives the mean and spread over seeds, or for "csv" the rows.
+        An object with `rows`, which has a dictionary for each run; `summary` and `table(format)`, which give the mean
+        and spread over seeds; the `runs`; the `failures` by name; and the names of the runs that are `unfinished`.
 
     >>> print(experiment("rates.toml").table("markdown"))  # doctest: +SKIP
     """
     placement = Placement(workers=workers, scheduler=scheduler)
-    grid = chosen_runs(read_grid(Path(file).expanduser(), None if out is None else Path(out).expanduser()), only)
+    contents = read_grid(Path(file).expanduser(), None if out is None else Path(out).expanduser())
     with deadline.after(minutes):
-        return _Experiment(grid, data_dir, placement).run()
+        return _ExperimentRunner(chosen_runs(contents, only), data_dir, placement).run()
 
 
-def chosen_runs(grid: Grid, only: Sequence[str]) -> Grid:
-    names = [entry.name for entry in grid.entries]
-    for name in (name for name in only if name not in names):
-        raise unknown("run", name, names)
-    return replace(grid, entries=tuple(entry for entry in grid.entries if entry.name in only or not only))
+def chosen_runs(file: ExperimentFile, only: Sequence[str]) -> ExperimentFile:
+    """Return the experiment with only the runs of these names, or with all of them if no name is given."""
+    names = [planned.name for planned in file.entries]
+    for name in only:
+        if name not in names:
+            raise unknown("run", name, names)
+    return replace(file, entries=tuple(planned for planned in file.entries if planned.name in only or not only))
 
 
-class _Experiment:
-    """A run that fails stops no other."""
+class _ExperimentRunner:
+    """Works through an experiment's runs in order, and collects their figures and failures."""
 
-    def __init__(self, grid: Grid, data_dir: PathLike | None, placement: Placement) -> None:
-        self.grid, self.data_dir, self.placement = grid, data_dir, placement
-        self.read: Any = lru_cache(2)(read_source)
-        self.trials: dict[str, Trial] = {}
+    def __init__(self, file: ExperimentFile, data_dir: PathLike | None, placement: Placement) -> None:
+        self.file, self.data_dir, self.placement = file, data_dir, placement
+        self.read_source: Any = lru_cache(2)(read_source)  # Neighbouring runs mostly use the same data.
+        self.measured: dict[str, MeasuredRun] = {}
         self.failures: dict[str, str] = {}
 
-    def run(self) -> Outcome:
+    def run(self) -> ExperimentResults:
         with suppress(deadline.OutOfTime):
-            for wave in self._waves():
-                for entry, intent, run in self._trained(wave):
-                    self._measure(entry, intent, run)
-        names = [entry.name for entry in self.grid.entries]
-        unfinished = [name for name in names if name not in self.trials and name not in self.failures]
-        return Outcome([self.trials[name] for name in names if name in self.trials], self.failures, unfinished)
+            for group in self._groups():
+                for planned, data, run in self._train(group):
+                    self._measure(planned, data, run)
+        names = [planned.name for planned in self.file.entries]
+        unfinished = [name for name in names if name not in self.measured and name not in self.failures]
+        measured = [self.measured[name] for name in names if name in self.measured]
+        return ExperimentResults(measured, self.failures, unfinished)
 
-    def _fail(self, entry: Entry, error: EcocError) -> None:
-        self.failures[entry.name] = str(error)
-        say(f"{entry.name} failed: {error}")
+    def _groups(self) -> Iterator[_Group]:
+        """Yield the runs in groups that have just enough members to keep every worker busy.
 
-    def _whole(self, options: dict[str, Any]) -> dict[str, Any]:
-        """With the folders of the experiment's own runs in place of their names."""
-        named = (key for key in ("start_from", "extend", "source") if key in options)
-        return options | {key: folder for key in named if (folder := self.grid.out / options[key]).exists()}
-
-    def _waves(self) -> Iterator[dict[str, tuple[Entry, session.Intent]]]:
-        """Enough runs at a time to keep every worker busy. One that builds on another waits for those before it."""
-        wave: dict[str, tuple[Entry, session.Intent]] = {}
-        wanted = slots(self.placement)
-        for entry in self.grid.entries:
-            busy = sum(len(intent.members) for _, intent in wave.values()) >= wanted
-            if wave and (busy or {"start_from", "extend"} & set(entry.options)):
-                yield wave
-                wave = {}
+        A run that builds on another starts a new group, and is prepared only once the groups before it are trained.
+        """
+        group: _Group = []
+        workers = worker_count(self.placement)
+        for planned in self.file.entries:
+            is_full = sum(len(prepared.members_to_train) for _, prepared in group) >= workers
+            builds_on_another = "start_from" in planned.options or "extend" in planned.options
+            if group and (is_full or builds_on_another):
+                yield group
+                group = []
             try:
-                wave[entry.name] = entry, self._intent(entry)
+                group.append((planned, self._prepare(planned)))
             except EcocError as error:
-                self._fail(entry, error)
-        yield wave
+                self._record_failure(planned, error)
+        yield group
 
-    def _intent(self, entry: Entry) -> session.Intent:
-        options: Any = {"data_dir": self.data_dir, "out": self.grid.out / entry.name} | self._whole(entry.options)
+    def _prepare(self, planned: PlannedRun) -> PreparedRun:
+        options: Any = {"data_dir": self.data_dir, "out": self.file.out / planned.name}
+        options |= self._with_run_folders(planned.options)
         if "extend" in options:
-            return intend_extension(options["extend"], options["bits"], options["out"], options["data_dir"], False)
-        return intend(options["dataset"], options["model"], options, self.read)
+            return prepare_extension(options["extend"], options["bits"], options["out"], options["data_dir"])
+        return prepare_run(options["dataset"], options["model"], options, self.read_source)
 
-    def _trained(self, wave: dict[str, tuple[Entry, session.Intent]]) -> Iterator[tuple[Entry, session.Intent, Run]]:
+    def _train(self, group: _Group) -> Iterator[tuple[PlannedRun, Dataset, Run]]:
+        """Train a group, and yield each run that was finished, with its data."""
         try:
-            runs = session.complete([intent for _, intent in wave.values()], self.placement)
+            runs = train_runs([prepared for _, prepared in group], self.placement)
         except EcocError as error:
-            if len(wave) == 1:
-                self._fail(next(iter(wave.values()))[0], error)
+            if len(group) == 1:
+                self._record_failure(group[0][0], error)
                 return
-            for name, pair in wave.items():  # from their checkpoints, to find the one at fault
-                yield from self._trained({name: pair})
+            # To find the run that is at fault, each goes on alone from its checkpoints.
+            for single in group:
+                yield from self._train([single])
         else:
-            yield from ((entry, intent, run) for (entry, intent), run in zip(wave.values(), runs, strict=True))
+            for (planned, prepared), run in zip(group, runs, strict=True):
+                yield planned, prepared.data, run
 
-    def _measure(self, entry: Entry, intent: session.Intent, run: Run) -> None:
-        data_dir = entry.options.get("data_dir", self.data_dir)
-        run = shrink(run) if entry.options.get("shrink") else run
-        subject = replace(as_subject(run), test=lambda: intent.dataset.test)
+    def _measure(self, planned: PlannedRun, data: Dataset, run: Run) -> None:
+        data_dir = planned.options.get("data_dir", self.data_dir)
+        if planned.options.get("shrink"):
+            run = shrink(run)
+        subject = replace(as_subject(run), test=lambda: data.test)
         made = []
-        for step in (replace(each, options=self._whole(each.options)) for each in (_BENIGN, *entry.steps)):
+        for wanted in (_ALWAYS_MEASURED, *planned.steps):
+            measurement = replace(wanted, options=self._with_run_folders(wanted.options))
             try:
-                step.make(subject, self.placement, data_dir)
-                made.append(step)
+                measurement.make(subject, self.placement, data_dir)
+                made.append(measurement)
             except EcocError as error:
-                self._fail(entry, error)
-        figures = {column: figure for step in made for column, figure in step.figures(subject, data_dir).items()}
-        self.trials[entry.name] = Trial(entry, run, figures)
+                self._record_failure(planned, error)
+        figures = {column: figure for each in made for column, figure in each.figures(subject, data_dir).items()}
+        self.measured[planned.name] = MeasuredRun(planned, run, figures)
+
+    def _with_run_folders(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Where an option names another run of this experiment, put that run's folder in place of the name."""
+        folders = {key: self.file.out / options[key] for key in ("start_from", "extend", "source") if key in options}
+        return options | {key: folder for key, folder in folders.items() if folder.exists()}
+
+    def _record_failure(self, planned: PlannedRun, error: EcocError) -> None:
+        self.failures[planned.name] = str(error)
+        say(f"{planned.name} failed: {error}")

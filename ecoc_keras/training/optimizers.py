@@ -1,4 +1,4 @@
-"""The optimisers that a recipe can name."""
+"""The optimisers that `--optimizer` and recipes can name."""
 
 from typing import Any, ClassVar
 
@@ -8,7 +8,10 @@ from ecoc_keras.settings import Positive, Share
 
 
 class Optimizer(Seam):
-    """Makes a Keras optimiser. A subclass needs a `name` and `make`.
+    """A way to make a Keras optimiser. A subclass needs a `name` and `make`, and its fields are stored with the run.
+
+    Attributes:
+        default_decay: The weight decay if neither an option nor the recipe gives one.
 
     >>> class Adagrad(Optimizer):
     ...     name = "adagrad"
@@ -21,11 +24,19 @@ class Optimizer(Seam):
     default_decay: ClassVar[float] = 0.0
 
     def make(self, rate: Any, weight_decay: float | None, member: Model) -> Any:
-        """`rate` is a number or a Keras schedule."""
+        """Return a new Keras optimiser for one member.
+
+        Args:
+            rate: The learning rate, in any form that Keras takes: a number, a schedule or a function.
+            weight_decay: The decoupled weight decay, or None for no decay.
+            member: The network that is to be trained.
+        """
         raise NotImplementedError
 
 
 class Adam(Optimizer):
+    """Adam with the defaults of Keras."""
+
     name = "adam"
 
     def make(self, rate: Any, weight_decay: float | None, member: Model) -> Any:
@@ -33,11 +44,15 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
+    """Adam with weight decay by default."""
+
     name = "adamw"
     default_decay = 0.004
 
 
 class Sgd(Optimizer):
+    """Stochastic gradient descent with a Nesterov momentum of 0.9."""
+
     name = "sgd"
 
     def make(self, rate: Any, weight_decay: float | None, member: Model) -> Any:
@@ -45,6 +60,8 @@ class Sgd(Optimizer):
 
 
 class RmsProp(Optimizer):
+    """RMSprop with the defaults of Keras."""
+
     name = "rmsprop"
 
     def make(self, rate: Any, weight_decay: float | None, member: Model) -> Any:
@@ -52,7 +69,13 @@ class RmsProp(Optimizer):
 
 
 class Muon(Optimizer):
-    """The learning rate is Adam's. The convolutions that Muon moves get a multiple of it."""
+    """Muon for hidden convolutions, and Adam for all other weights. The run's learning rate is Adam's.
+
+    Attributes:
+        ratio: Muon's learning rate, as a multiple of Adam's.
+        normalised_ratio: The same, for convolutions that are followed by batch normalisation.
+        momentum: Muon's Nesterov momentum.
+    """
 
     name = "muon"
 
@@ -61,6 +84,6 @@ class Muon(Optimizer):
     momentum: Share = 0.8
 
     def make(self, rate: Any, weight_decay: float | None, member: Model) -> Any:
-        from ecoc_keras.training import muon
+        from ecoc_keras.training.muon import ConvolutionMuon
 
-        return muon.Muon(member, **dict(self), learning_rate=rate, weight_decay=weight_decay)
+        return ConvolutionMuon(member, **dict(self), learning_rate=rate, weight_decay=weight_decay)

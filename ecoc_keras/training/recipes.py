@@ -1,7 +1,7 @@
-"""Recipes: the optimiser, schedule, augmentation and objective of a way to train."""
+"""Recipes: named defaults for the optimiser, schedule, augmentation and objective of training."""
 
-import inspect
 import math
+from annotationlib import Format, get_annotations
 from typing import Any, ClassVar, Literal, Self
 
 from ecoc_keras.coding.codes import Code
@@ -15,9 +15,13 @@ from ecoc_keras.training.optimizers import Optimizer
 Schedule = Literal["cosine", "linear", "constant"]
 Precision = Literal["mixed", "float32"]
 _MOST_VALIDATION_EXAMPLES = 1000
+# The fast recipe takes at least this many steps.
 _LEAST_FAST_STEPS = 600
-_SPRINT_STEPS = 2500
+# Its learning rate suits runs of up to this many steps, and is lowered for longer ones.
+_MOST_STEPS_AT_FULL_RATE = 2500
+# From this many epochs on, it augments photographs more strongly.
 _LONG_EPOCHS = 20
+# These defaults replace the adversarial recipe's own on colour images.
 _ADVERSARIAL_IN_COLOUR = {
     "epochs": 30,
     "batch_size": 256,
@@ -35,7 +39,24 @@ class Recipe(Seam):
     """Named defaults for `train`. A subclass needs only a `name`.
 
     An option of `train` comes first, then a field that you set on the recipe or in your subclass, and last the
-    defaults, which may depend on the data and the network.
+    defaults, which may depend on the data and the network. Override a method to make a default depend on the data.
+
+    Attributes:
+        epochs: The number of epochs. With None, the profile decides.
+        batch_size: The number of images in a step. A small data set gets smaller batches, unless you set this.
+        learning_rate: The learning rate at its peak.
+        optimizer: An optimiser or its name.
+        weight_decay: The decay of the weights, decoupled from the gradient as in AdamW.
+        schedule: How the learning rate changes over the run.
+        precision: "mixed" or "float32". With None, precision is mixed only on a GPU.
+        objective: What is minimised: "plain", "adversarial" or "certified".
+        loss: A loss or its name. With None, the objective chooses one that suits the code.
+        frozen: Whether only the last layer learns.
+        eps_factor: The budget in robust training, as a multiple of the one that the model is evaluated at.
+        eps_ramp: The share of training over which that budget grows from zero.
+        attack_steps: The number of steps in the attack on each training image.
+        clean_weight: In certified training, the final weight of the loss on the images, beside that on the bounds.
+        weight_averaging: If above 0, a running average of the weights is saved, of which each epoch keeps this share.
 
     >>> class Gentle(Recipe):
     ...     name = "gentle"
@@ -46,7 +67,8 @@ class Recipe(Seam):
 
     kind = "recipe"
     home = __name__
-    is_the_papers: ClassVar[bool] = False  # and so keeps the paper's decoder, on the paper's data sets
+    # The paper's recipe takes the paper's code and defaults from the architecture, and on its data sets its decoder.
+    is_the_papers: ClassVar[bool] = False
 
     epochs: Count | None = None
     batch_size: Count = 100
@@ -54,20 +76,20 @@ class Recipe(Seam):
     optimizer: str | Optimizer = "adam"
     weight_decay: Amount = 0.0
     schedule: Schedule = "cosine"
-    precision: Precision | None = None  # by default mixed on a GPU only
+    precision: Precision | None = None
     objective: str | Objective = "plain"
-    loss: str | Criterion | None = None  # by default the objective's choice for the code
-    frozen: bool = False  # whether only the last layer learns
-    eps_factor: Amount = 0.0  # the training budget, relative to the one that the model is judged at
-    eps_ramp: Share = 0.0  # the share of training over which the budget grows
+    loss: str | Criterion | None = None
+    frozen: bool = False
+    eps_factor: Amount = 0.0
+    eps_ramp: Share = 0.0
     attack_steps: Whole = 0
     clean_weight: Share = 0.0
-    weight_averaging: Share = 0.0  # the share of the running average that each epoch keeps
+    weight_averaging: Share = 0.0
 
     def own_settings(self) -> dict[str, Any]:
         """Return the fields that the user has set, on this object or in a subclass. No default replaces these."""
         subclasses = [cls for cls in type(self).__mro__ if issubclass(cls, Recipe) and cls.__module__ != __name__]
-        names = self.model_fields_set.union(*map(inspect.get_annotations, subclasses))
+        names = self.model_fields_set.union(*(get_annotations(cls, format=Format.FORWARDREF) for cls in subclasses))
         return {name: value for name, value in self if name in names and value is not None}
 
     def suited(self, profile: Profile) -> Self:
@@ -79,30 +101,36 @@ class Recipe(Seam):
         return self.model_construct(self.model_fields_set, **dict(self) | defaults | self.own_settings())
 
     def default_epochs(self, profile: Profile, epoch_steps: int) -> int:
+        """Return the number of epochs, given how many steps each has."""
         return self.epochs or profile.quick_epochs
 
     def default_rate(self, steps: int) -> float:
+        """Return the peak learning rate for a run of this many steps in all."""
         return self.learning_rate
 
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
+        """Return the augmentation for a run of this many epochs. Options such as `--noise` are applied on top."""
         return profile.augmentation
 
     def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
-        """`whole` says whether one network outputs all of the bits."""
+        """Return the loss, or None to let the objective choose. `whole` says whether a member has all of the bits."""
         return self.loss
 
     def validation(self, examples: int) -> float:
-        """The share of the training images to hold out: for calibration, and for a robust recipe's best epoch."""
+        """Return the share of the training images to hold out, for calibration and to choose a robust epoch."""
         return min(0.1, _MOST_VALIDATION_EXAMPLES / examples)
 
 
-def _smoothed(code: Code, whole: bool) -> str | None:
+def _smoothed_if_possible(code: Code, whole: bool) -> str | None:
+    """Return the name of the smoothed loss if it suits the model, which takes a member that can score each class."""
     return "smoothed" if whole and (code.decoding.signed or code.decoding.joint) else None
 
 
 class Paper(Recipe):
+    """The paper's training: Adam at a constant learning rate, for hundreds of epochs."""
+
     name = "paper"
-    description = "the paper's: hours to days on a CPU"
+    description = "the paper's own training, which takes hours to days on a CPU"
     is_the_papers = True
 
     batch_size: Count = 200
@@ -114,11 +142,15 @@ class Paper(Recipe):
 
 
 class Quick(Recipe):
+    """A few epochs of Adam with the paper's augmentation."""
+
     name = "quick"
     description = "a few epochs with warm-up and cosine decay"
 
 
 class Fast(Recipe):
+    """Good accuracy in very few epochs, with the Muon optimiser and little augmentation."""
+
     name = "fast"
     description = "the fewest epochs: Muon, linear decay, and only shifts and flips"
 
@@ -129,24 +161,27 @@ class Fast(Recipe):
     precision: Precision | None = "mixed"
 
     def default_epochs(self, profile: Profile, epoch_steps: int) -> int:
-        """A small data set needs more epochs, to get as many steps."""
+        """A small data set gets more epochs, so that it has enough steps."""
         return self.epochs or max(profile.fast_epochs, math.ceil(_LEAST_FAST_STEPS / epoch_steps))
 
     def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
-        return self.loss or _smoothed(code, whole)
+        return self.loss or _smoothed_if_possible(code, whole)
 
     def default_rate(self, steps: int) -> float:
-        """A rate that suits a sprint keeps a long run from settling."""
-        return round(self.learning_rate * min(1.0, _SPRINT_STEPS / steps) ** (1 / 3), 6)
+        """A long run gets a lower rate, since the rate that suits a short one would keep it from settling."""
+        return round(self.learning_rate * min(1.0, _MOST_STEPS_AT_FULL_RATE / steps) ** (1 / 3), 6)
 
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
-        """A short run has no time to overfit, and more would only slow it."""
-        own, long = profile.augmentation, epochs >= _LONG_EPOCHS and profile.augmentation.shift >= 1 / 16
-        shift = own.shift if long else max(own.shift / 2, 1 / 28)
-        return Augmentation(shift=shift, flip=own.flip, flips_alternate=True, erase=0.25 * long)
+        """A short run gets little augmentation. It has no time to overfit, and more would only slow its learning."""
+        usual = profile.augmentation
+        if epochs >= _LONG_EPOCHS and usual.shift >= 1 / 16:  # Only the profiles for photographs shift so far.
+            return Augmentation(shift=usual.shift, flip=usual.flip, flips_alternate=True, erase=0.25)
+        return Augmentation(shift=max(usual.shift / 2, 1 / 28), flip=usual.flip, flips_alternate=True)
 
 
 class Transfer(Recipe):
+    """Transfer learning: a pretrained network stays as it is, and only a new last layer learns."""
+
     name = "transfer"
     description = "only the last layer, on a pretrained network's features"
 
@@ -156,15 +191,17 @@ class Transfer(Recipe):
     frozen: bool = True
 
     def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
-        return self.loss or _smoothed(code, whole) or "cross-entropy"
+        return self.loss or _smoothed_if_possible(code, whole) or "cross-entropy"
 
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
         return Augmentation(flip=profile.augmentation.flip)
 
 
 class FineTune(Transfer):
+    """Further training of all layers of a pretrained network, in a few epochs at a low learning rate."""
+
     name = "fine-tune"
-    description = "all of a pretrained network, gently"
+    description = "all layers of a pretrained network, at a low learning rate"
 
     epochs: Count | None = 5
     batch_size: Count = 32
@@ -177,8 +214,10 @@ class FineTune(Transfer):
 
 
 class Adversarial(Recipe):
+    """Adversarial training: each batch is attacked before the network learns from it."""
+
     name = "adversarial"
-    description = "on attacks against the model's own bit logits"
+    description = "trains on images that are attacked through the model's own logits"
 
     epochs: Count | None = 12
     learning_rate: Positive = 2e-3
@@ -188,20 +227,22 @@ class Adversarial(Recipe):
     attack_steps: Whole = 6
 
     def suited(self, profile: Profile) -> Self:
-        """Photographs take far more steps to learn, so each is made cheap."""
+        """Photographs take far more training steps to learn, so they get a one-step attack that keeps each cheap."""
         return self.with_defaults(**_ADVERSARIAL_IN_COLOUR) if profile.sizes == "cifar10" else self
 
     def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
         return self.loss if whole else None
 
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
-        """The budget takes the place of noise and blending, and shifts curb overfitting to the attack."""
+        """The attack takes the place of noise and blending. Shifts keep the network from overfitting to it."""
         return Augmentation(shift=max(profile.augmentation.shift, 1 / 28), flip=profile.augmentation.flip)
 
 
 class Certified(Recipe):
+    """Certified training: the network learns to keep its interval bounds tight enough for proofs."""
+
     name = "certified"
-    description = "on interval bounds, for `certify`"
+    description = "trains on interval bounds, so that `certify` can prove more"
 
     epochs: Count | None = 22
     learning_rate: Positive = 8e-3
@@ -211,5 +252,5 @@ class Certified(Recipe):
     clean_weight: Share = 0.6
 
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
-        """Bounds underfit already."""
+        """Training on bounds underfits even without augmentation, so there are only flips."""
         return Augmentation(flip=profile.augmentation.flip)
