@@ -16,10 +16,10 @@ from ecoc_keras.measurement.subject import as_subject
 from recording import record
 
 
-def peer(
+def run_autoattack(
     classifier: ecoc_keras.Classifier, images: np.ndarray, labels: np.ndarray, eps: float
 ) -> tuple[np.ndarray, float]:
-    """Which examples survive it, by the real decoder, and its seconds."""
+    """Return which examples survive AutoAttack, as judged by the real decoder, and the seconds that it took."""
     import pyautoattack
     import torch
 
@@ -53,23 +53,21 @@ def main(runs: tuple[str, ...], examples: int, data_dir: str | None, out: Path) 
         )
         our_seconds = time.perf_counter() - started
         ours = result.outcomes["correct"][np.argsort(result.outcomes["indices"])]
-        theirs, peer_seconds = peer(classifier, images, labels, subject.eps)
+        theirs, peer_seconds = run_autoattack(classifier, images, labels, subject.eps)
         figures = {
             "run": Path(run).name,
             "eps": subject.eps,
             "examples": len(labels),
             "seed": 0,
             "survive_ours": int(ours.sum()),
-        }
-        figures |= {"survive_peer": int(theirs.sum()), "only_peer_breaks": int((ours & ~theirs).sum())}
-        figures |= {
+            "survive_peer": int(theirs.sum()),
+            "only_peer_breaks": int((ours & ~theirs).sum()),
             "only_we_break": int((theirs & ~ours).sum()),
             "our_seconds": our_seconds,
             "peer_seconds": peer_seconds,
+            "peer": f"pyautoattack {metadata.version('pyautoattack')}",
         }
-        record(
-            f"autoattack-{Path(run).name}", figures | {"peer": f"pyautoattack {metadata.version('pyautoattack')}"}, out
-        )
+        record(f"autoattack-{Path(run).name}", figures, out)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Timing the command, as it is now and as it was at the first release."""
+"""Timing Python code and commands in a new process, with this checkout or with the first release."""
 
 import json
 import os
@@ -28,7 +28,7 @@ def _released_source() -> tempfile.TemporaryDirectory[str]:
 def python(
     *arguments: object, released: bool = False, one_core: bool = False, folder: str | None = None
 ) -> tuple[float, str]:
-    """The seconds that a new process takes, from start to end, and what it prints. By default in an empty folder."""
+    """Run Python with these arguments, by default in an empty folder. Return the seconds taken and what it printed."""
     source = _released_source().name if released else str(ROOT)
     pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if one_core else []
     with tempfile.TemporaryDirectory() as empty:
@@ -42,6 +42,7 @@ def python(
 
 
 def command(*arguments: object, **where: Any) -> tuple[float, Any]:
+    """Run an ecoc-keras command. Return the seconds taken and the JSON that it printed."""
     seconds, printed = python("-m", "ecoc_keras", *arguments, "--json", **where)
     return seconds, json.loads(printed)
 

@@ -14,7 +14,7 @@ from ecoc_keras.data.pictures.decoding import CACHE_VARIABLE
 from recording import record
 
 FAST = {"architecture": "compact", "epochs": 1}
-# By title: the command's words, and the same call in Python.
+# Each title has the arguments of a command, and the same work as a Python call. Either may be missing.
 CASES: dict[str, tuple[list[object], str | None]] = {
     "Start-up (--version)": (["--version"], None),
     "table, 13 shipped models": (["table"], "e.table(e.shipped_models())"),
@@ -56,6 +56,7 @@ print(time.perf_counter() - started)
 
 
 def make_inputs(folder: Path) -> None:
+    """Write the image folder, the two .npz files and the model that the cases read."""
     rng, digits = np.random.default_rng(0), ecoc_keras.load_dataset("mnist-sample").train
     for label in range(10):
         (folder / f"digits/{label}").mkdir(parents=True)

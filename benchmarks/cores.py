@@ -14,6 +14,7 @@ RUN = "mnist-tanhens16"
 
 
 def attack(arguments: list[object], released: bool) -> tuple[float, np.ndarray]:
+    """Return the seconds that an `attack` command takes, and which examples survive it."""
     with tempfile.TemporaryDirectory() as folder:
         seconds, result = command("attack", RUN, *arguments, released=released, folder=folder)
         return seconds, np.load(result["arrays"].replace(".images", ""))["correct"]
@@ -25,7 +26,7 @@ def attack(arguments: list[object], released: bool) -> tuple[float, np.ndarray]:
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
 def main(parts: tuple[str, ...], examples: int, data_dir: str | None, out: Path) -> None:
-    # Seed 1, so that no shipped result serves.
+    # The shipped results have seed 0, so with seed 1 none of them is reused.
     shared: list[Any] = ["--examples", examples, "--seed", 1, *data_options(data_dir)]
     for part in parts:
         if part == "evaluate":

@@ -1,6 +1,6 @@
 """Our batched CW against CleverHans at its default batch of one, with the paper's settings.
 
-At a batch of one each example is attacked on its own, so fewer of them give its time for each example.
+CleverHans then attacks each example separately, so a few examples are enough to measure its time per example.
 """
 
 import shutil
@@ -37,7 +37,8 @@ def main(run: str, examples: int, alone: int, keep: bool, data_dir: str | None, 
 
     subject = as_subject(run, data_dir=data_dir)
     classifier, empty = subject.model.classifier, tempfile.TemporaryDirectory()
-    subject = replace(subject, store=replace(subject.store, folders=[Path(empty.name)]))  # so that nothing is reused
+    # Results are looked for in an empty folder, so that none is reused.
+    subject = replace(subject, store=replace(subject.store, folders=[Path(empty.name)]))
     started = time.perf_counter()
     ours = ecoc_keras.attack(subject, "cw", examples=examples, workers=1)
     our_seconds = (time.perf_counter() - started) / ours.examples

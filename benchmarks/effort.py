@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 import ecoc_keras
-from autoattack import peer
+from autoattack import run_autoattack
 from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.measurement.subject import as_subject
 from recording import record
@@ -39,21 +39,22 @@ def main(runs: tuple[str, ...], peer_examples: int, data_dir: str | None, out: P
             ours = ecoc_keras.attack(fresh, "adaptive", examples=thorough.examples, workers=1)
             seconds, survived, arrays = time.perf_counter() - started, ours.outcomes["correct"], ours.arrays
         rows = np.flatnonzero(survived)[:peer_examples]
-        held = (
-            peer(subject.model.classifier, arrays["images"][rows], arrays["labels"][rows], subject.eps)[0]
-            if len(rows)
-            else rows
-        )
-        figures = {"run": Path(run).name, "examples": ours.examples, "seed": 0, "seconds": seconds}
-        figures |= {
+        peer_breaks = 0
+        if len(rows):
+            images, labels = arrays["images"][rows], arrays["labels"][rows]
+            still_survive, _ = run_autoattack(subject.model.classifier, images, labels, subject.eps)
+            peer_breaks = len(rows) - int(still_survive.sum())
+        figures = {
+            "run": Path(run).name,
+            "examples": ours.examples,
+            "seed": 0,
+            "seconds": seconds,
             "survive_standard": int(survived.sum()),
             "survive_thorough": int(thorough.outcomes["correct"].sum()),
+            "given_to_peer": len(rows),
+            "peer_breaks": peer_breaks,
         }
-        record(
-            f"effort-{Path(run).name}",
-            figures | {"given_to_peer": len(rows), "peer_breaks": len(rows) - int(held.sum())},
-            out,
-        )
+        record(f"effort-{Path(run).name}", figures, out)
 
 
 if __name__ == "__main__":

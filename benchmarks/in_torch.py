@@ -1,4 +1,4 @@
-"""A classifier as native PyTorch operations, so that a peer runs it at full speed. It covers our own networks."""
+"""A classifier as native PyTorch operations, so that AutoAttack runs it at full speed. It covers only our layers."""
 
 import math
 from collections.abc import Callable
@@ -64,7 +64,7 @@ def _operation(step: Step) -> Callable[[Any], Any]:
 
 
 class Scores(torch.nn.Module):
-    """From channels-first images to a score for each class, in the order in which the real decoder ranks them."""
+    """Maps channels-first images to a score for each class. The scores rank classes as the real decoder does."""
 
     def __init__(self, classifier: ecoc_keras.Classifier) -> None:
         super().__init__()

@@ -21,7 +21,7 @@ from reference_models import dataset_of, reference_model
 METHODS: dict[str, dict[str, Any]] = {"plain": {"method": "linear", "steps": 0}, "auto": {}}
 
 
-def peer(python: str, model: Path, **task: Any) -> dict[str, Any]:
+def run_auto_lirpa(python: str, model: Path, **task: Any) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         np.savez(file := Path(folder, "task.npz"), **task)
         printed = subprocess.check_output([python, Path(__file__).with_name("lirpa_peer.py"), model, file], text=True)
@@ -30,7 +30,7 @@ def peer(python: str, model: Path, **task: Any) -> dict[str, Any]:
 
 @click.command(help=__doc__)
 @click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--python", required=True, help="One that has auto_LiRPA and tqdm.")
+@click.option("--python", required=True, help="The path of a Python interpreter that has auto_LiRPA and tqdm.")
 @click.option("--eps", type=NUMBER, required=True)
 @click.option("--examples", default=100, show_default=True)
 @click.option("--data-dir")
@@ -47,10 +47,10 @@ def main(model: Path, python: str, eps: float, examples: int, data_dir: str | No
         outcomes = ecoc_keras.certify(classifier, images, labels, eps=eps, workers=1, **options).outcomes
         seconds[name] = time.perf_counter() - started
         ours[name] = outcomes["indices"][outcomes["correct"]]
-    # The peer has no attack, so it is spared the examples that ours broke, at no cost to its time.
+    # auto_LiRPA has no attack of its own. To be fair to its time, it isn't given the examples that our attack broke.
     unbroken = ~np.isin(np.arange(len(labels)), outcomes["indices"][outcomes["verdict"] == "broken"])
     right = classifier.predict(images) == labels
-    theirs = peer(python, model, images=images, labels=labels, eps=eps, right=right, unbroken=unbroken)
+    theirs = run_auto_lirpa(python, model, images=images, labels=labels, eps=eps, right=right, unbroken=unbroken)
     theirs["auto"] = {key: theirs["plain"][key] + theirs["optimised"][key] for key in ("proved", "seconds")}
     figures = {"model": model.stem, "eps": eps, "examples": len(labels), "seed": 0, "peer": theirs["name"]}
     for name, proved in ours.items():

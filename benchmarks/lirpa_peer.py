@@ -1,6 +1,7 @@
 """auto_LiRPA's side of lirpa.py. It needs an old PyTorch, so this runs in a Python of its own.
 
-Arguments: a reference model's weights, and an .npz of `images`, `labels`, `eps`, and which are `right` and `unbroken`.
+Its arguments are two .npz files. The first has a reference model's weights. The second has `images`, `labels` and `eps`,
+and says which images the model gets `right` and which our attack left `unbroken`.
 """
 
 import json
@@ -15,7 +16,8 @@ from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
 from torch import nn
 
 CLASSES = 10
-# The fastest that we found. Its optimiser keeps slopes for one example's neurons in doubt, so each starts anew.
+# These batch sizes were the fastest that we found. The optimised method keeps slopes for one example's unstable
+# neurons, so each example needs a new BoundedModule.
 BATCHES = {"CROWN": 4, "CROWN-Optimized": 1}
 
 
@@ -76,7 +78,7 @@ def main(weights_file: str, task_file: str) -> None:
             part = rows[start : start + BATCHES[method]]
             try:
                 found.append(timed(shared if method == "CROWN" else wrapped(), part, method))
-            except AssertionError:  # its sparse slopes fail on a few examples, and that time isn't counted
+            except AssertionError:  # Its sparse slopes fail on a few examples. The failed attempt isn't timed.
                 found.append(timed(wrapped(sparse_spec_alpha=False), part, method))
         return {"proved": [row for rows, _ in found for row in rows], "seconds": sum(each for _, each in found)}
 

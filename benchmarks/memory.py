@@ -17,24 +17,11 @@ from recording import record
 
 
 def peak_megabytes(arguments: list[str], seconds: float) -> list[int]:
-    """Resident memory of the command and its workers, largest first, sampled until it ends or time is up."""
+    """Run `train` until it ends or the time is up. Return the peak memory of it and of each worker, largest first."""
     peaks: dict[int, int] = {}
     with tempfile.TemporaryDirectory() as folder:
-        command = psutil.Popen(
-            [
-                sys.executable,
-                "-m",
-                "ecoc_keras",
-                "train",
-                *arguments,
-                "--epochs",
-                "1",
-                "--workers",
-                "2",
-                "--out",
-                folder,
-            ]
-        )
+        options = ["--epochs", "1", "--workers", "2", "--out", folder]
+        command = psutil.Popen([sys.executable, "-m", "ecoc_keras", "train", *arguments, *options])
         deadline = time.monotonic() + seconds
         while command.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -1,4 +1,5 @@
-"""The way from a folder of photographs to probabilities, with `train`'s defaults and seed 0."""
+"""Benchmarks of training on photographs: calibration, abstention, rare classes, time and memory. They use
+`train`'s defaults and seed 0."""
 
 import contextlib
 import os
@@ -18,6 +19,7 @@ from ecoc_keras.data.pictures.decoding import CACHE_VARIABLE
 from memory import peak_megabytes
 from recording import record
 
+# A model declines this share of images like its own.
 RATE = 0.05
 data_dir = click.option("--data-dir", type=os.path.abspath)
 
@@ -28,8 +30,8 @@ def main(out: str) -> None:
     pass
 
 
-def part(measure: Callable[..., dict[str, Any]]) -> Callable[..., None]:
-    """Runs it in an empty folder with an empty cache, and records what it returns."""
+def recorded(measure: Callable[..., dict[str, Any]]) -> Callable[..., None]:
+    """Make a benchmark run in an empty folder with an empty cache, and record the figures that it returns."""
 
     def run(**options: Any) -> None:
         out = Path(click.get_current_context().find_root().params["out"])
@@ -44,7 +46,7 @@ def part(measure: Callable[..., dict[str, Any]]) -> Callable[..., None]:
 @main.command()
 @click.argument("others", type=os.path.abspath)
 @data_dir
-@part
+@recorded
 def calibration(others: str, data_dir: str | None) -> dict[str, Any]:
     """`compact` on CIFAR-10, and its softmax control. OTHERS is a data set of other photographs."""
     rows = []
@@ -57,7 +59,7 @@ def calibration(others: str, data_dir: str | None) -> dict[str, Any]:
 
 @main.command()
 @data_dir
-@part
+@recorded
 def abstention(data_dir: str | None) -> dict[str, Any]:
     """A model of MNIST's 4 and 9, shown the other digits of the test set."""
     data, rows = ecoc_keras.load_dataset("mnist", data_dir=data_dir), []
@@ -80,7 +82,7 @@ def abstention(data_dir: str | None) -> dict[str, Any]:
 
 @main.command()
 @data_dir
-@part
+@recorded
 def rare(data_dir: str | None) -> dict[str, Any]:
     """320 ships, 120 horses and 16 dogs from CIFAR-10, tested on 1,000 of each."""
     data, counts, rows = ecoc_keras.load_dataset("cifar10", data_dir=data_dir), {8: 320, 7: 120, 5: 16}, []
@@ -98,7 +100,7 @@ def rare(data_dir: str | None) -> dict[str, Any]:
 
 @main.command()
 @click.argument("dataset", type=os.path.abspath)
-@part
+@recorded
 def pretrained(dataset: str) -> dict[str, Any]:
     """The whole command with `resnet18`, once its weights are downloaded."""
     seconds, done = command("train", dataset, "tanh", "--architecture", "resnet18")
@@ -107,7 +109,7 @@ def pretrained(dataset: str) -> dict[str, Any]:
 
 @main.command()
 @click.argument("folder", type=os.path.abspath)
-@part
+@recorded
 def large(folder: str) -> dict[str, Any]:
     """One epoch of `compact` on FOLDER at 224 pixels, from the first decoded file to the test accuracy."""
     started = time.perf_counter()

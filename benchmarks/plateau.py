@@ -29,12 +29,15 @@ EXAMPLES, STEPS = 100, 30
 
 
 def up_to_each_depth(classifier: Classifier) -> dict[str, keras.Model]:
-    """The layers of all branches side by side: what their dense layers read, and then each of those, by its width."""
+    """Return a model for each depth, which outputs that layer of all branches side by side.
+
+    The first depth is the output of the convolutions. The others are the dense layers, named by their width.
+    """
     found, graph, images = defaultdict(list), flat_graph(classifier.network), keras.Input(classifier.image_shape)
     assert graph is not None
 
     def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if step.kind == "Identity":  # it has the same name in every member
+        if step.kind == "Identity":  # It has the same name in every member, which one Keras model doesn't allow.
             return args[0]
         outputs = call_operation(step, args, kwargs)
         if step.kind in ("Flatten", "Dense"):
@@ -45,8 +48,11 @@ def up_to_each_depth(classifier: Classifier) -> dict[str, keras.Model]:
     return {name: keras.Model(images, keras.ops.concatenate(parts, axis=1)) for name, parts in found.items()}
 
 
-def through(layers: keras.Model, batch: Batch, train: Split, eps: float) -> dict[str, float]:
-    """Pushes these layers from the centre of the true class towards that of the next. The whole model is judged."""
+def attack_through(layers: keras.Model, batch: Batch, train: Split, eps: float) -> dict[str, float]:
+    """Attack only these layers, by pushing their output from the true class's mean towards the next class's.
+
+    Return the whole model's accuracy on the attacked images, and the share of these layers' outputs that are saturated.
+    """
     features = np.asarray(layers(as_floats(train.images)))
     centres = np.stack([features[train.labels == label].mean(axis=0) for label in range(batch.classifier.code.classes)])
     readout = keras.layers.Dense(len(centres), use_bias=False)
@@ -82,7 +88,9 @@ def main(run: str, data_dir: str | None, out: Path) -> None:
         sizes = np.abs(batch.classifier.forward(batch.images).logits)
         rows.append(row | {"median_logit": float(np.median(sizes)), "plateau": plateau_share(batch)})
     train, eps = data.train.take(np.arange(500)), opened.facts.settings.eps
-    depths = {name: through(layers, batch, train, eps) for name, layers in up_to_each_depth(batch.classifier).items()}
+    depths = {
+        name: attack_through(layers, batch, train, eps) for name, layers in up_to_each_depth(batch.classifier).items()
+    }
     figures = {"run": opened.name, "examples": EXAMPLES, "steps": STEPS, "seed": 0, "epochs": rows, "layers": depths}
     record(f"plateau-{opened.name}", figures, out)
 

@@ -21,6 +21,7 @@ METHODS: dict[str, dict[str, Any]] = {
 
 
 def without_results(model: str, data_dir: str | None, folder: Path) -> Run:
+    """Save a shipped or reference model as a new run, so that no stored result is reused."""
     if not model.endswith(".npz"):
         return ecoc_keras.save_run(ecoc_keras.load(model), model.split("-")[0], folder, data_dir=data_dir)
     from reference_models import dataset_of, reference_model

@@ -13,17 +13,16 @@ CASES = {"mnist": ("tanhens16", ["--recipe", "fast"]), "cifar10": ("tanh16", ["-
 
 @click.command(help=__doc__)
 @click.argument("dataset", type=click.Choice(list(CASES)))
-@click.option("--epochs", type=int, help="Train this long on one core instead, with nothing to compare.")
+@click.option("--epochs", type=int, help="Train for this many epochs on one core, and don't compare with the release.")
 @click.option("--data-dir")
 @click.option("--out", type=Path, default="results/benchmarks", show_default=True)
 def main(dataset: str, epochs: int | None, data_dir: str | None, out: Path) -> None:
     model, options = CASES[dataset]
-    train, options = (
-        ["train", dataset, model, *data_options(data_dir)],
-        options + (["--epochs", str(epochs)] if epochs else []),
-    )
+    train = ["train", dataset, model, *data_options(data_dir)]
+    if epochs:
+        options = [*options, "--epochs", str(epochs)]
     seconds, ours = command(*train, *options, one_core=bool(epochs))
-    if epochs:  # the core's own time, so that a run of hours can be paused
+    if epochs:  # Count processor time, so that a run of several hours can be paused.
         seconds = os.times().children_user + os.times().children_system
     figures = {"command": " ".join([dataset, model, *options]), "epochs": ours["settings"]["epochs"], "seed": 0}
     figures |= {"seconds": seconds, "accuracy": ours["accuracy"], "examples": ours["examples"]}

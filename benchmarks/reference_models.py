@@ -45,7 +45,7 @@ def _resnet2b(weights: dict[str, np.ndarray]) -> keras.Model:
 
 
 def reference_model(path: Path) -> ecoc_keras.Classifier:
-    """wk17a_mipverify or wong2020_fgsm for MNIST, or resnet2b for CIFAR-10."""
+    """Load an .npz of weights: those of wk17a_mipverify or wong2020_fgsm for MNIST, or of resnet2b for CIFAR-10."""
     weights = dict(np.load(path))
     return ecoc_keras.Classifier((_resnet2b if "conv1.weight" in weights else _small_mnist)(weights), pixel_scale=1)
 

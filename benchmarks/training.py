@@ -16,17 +16,18 @@ from ecoc_keras import backend
 from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.pixels import as_floats
-from ecoc_keras.training import coordinator
+from ecoc_keras.training import members
+from ecoc_keras.training.checkpoints import TrainingState
 from ecoc_keras.training.recipes import Paper
-from ecoc_keras.training.state import MemberState
 from recording import record
 
 BATCH = Paper().batch_size
+# Each model has its number of bits, and whether it is an ensemble.
 MODELS = {"tanh16": (16, False), "tanhens16": (16, True)}
 
 
 def plain_model(bits: int, ensemble: bool) -> Any:
-    """One model with a stack of layers for each branch."""
+    """Return the paper's network as one ordinary Keras model, with a separate stack of layers for each branch."""
     keras = backend.start()
     layers = keras.layers
     images = keras.Input((28, 28, 1))
@@ -55,19 +56,19 @@ def time_plain(name: str, data: Split) -> dict[str, float]:
     marks = []
     timer = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter()))
     model.fit(images, targets, BATCH, verbose=0, callbacks=[timer])
-    rate = (len(marks) - 3) * BATCH / (marks[-1] - marks[2])  # from the third step, so that no tracing counts
+    rate = (len(marks) - 3) * BATCH / (marks[-1] - marks[2])  # The first steps include tracing, and are left out.
     return {"images_per_second": rate}
 
 
 def time_ours(name: str, data: Split) -> float:
-    """Images a second in a second epoch of `train`: augmentation, transfers and checkpoints included."""
-    finished, save = {}, coordinator.save_checkpoint
+    """Return the images per second in the second epoch of `train`, with augmentation and checkpoints included."""
+    finished, save = {}, members.save_checkpoint
 
-    def note(path: Path, state: MemberState) -> None:
+    def note(path: Path, state: TrainingState) -> None:
         save(path, state)
         finished[len(state.history)] = time.perf_counter()
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(coordinator, "save_checkpoint", note):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(members, "save_checkpoint", note):
         np.savez(
             f"{folder}/d.npz",
             x_train=data.images,
@@ -79,7 +80,7 @@ def time_ours(name: str, data: Split) -> float:
     return len(data) / (finished[2] - finished[1])
 
 
-def fresh(function: Callable[..., Any], *arguments: Any) -> Any:
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with loky.ProcessPoolExecutor(1) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -94,7 +95,7 @@ def main(images: int, names: tuple[str, ...], data_dir: str | None, out: Path) -
     data = ecoc_keras.load_dataset("mnist", data_dir=data_dir).train.take(np.arange(images))
     softmax_rate = time_ours("softmax", data)
     for name in names:
-        plain, rate = fresh(time_plain, name, data), time_ours(name, data)
+        plain, rate = in_new_process(time_plain, name, data), time_ours(name, data)
         figures = {"model": name, "images": images, "batch": BATCH, "images_per_second": rate, "plain": plain}
         figures["time_against_softmax"] = softmax_rate / rate
         record(f"training-{name}", figures, out)

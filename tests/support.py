@@ -14,7 +14,7 @@ import ecoc_keras
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "ecoc_keras"]
-# What `reference_run` was trained with.
+# The `reference_run` fixture is trained with these settings, given here for Python and for the command.
 REFERENCE = {"recipe": "quick", "epochs": 2, "members": 2}
 REFERENCE_OPTIONS = ["tanhens16", "--recipe", "quick", "--epochs", "2", "--members", "2"]
 needs_tensorflow = pytest.mark.skipif(os.environ.get("KERAS_BACKEND") == "jax", reason="needs TensorFlow")
@@ -32,12 +32,14 @@ def bar_images(count, seed=0, channels=1):
 
 
 def save_bars(path, channels=1, **extra):
+    """Save 120 bar images to train on and 30 to test on as an .npz file, with any `extra` arrays."""
     (x_train, y_train), (x_test, y_test) = bar_images(120, 0, channels), bar_images(30, 1, channels)
     np.savez(path, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, **extra)
     return path
 
 
 def save_folder(root, images, labels, names=("a", "b", "c"), save=None):
+    """Write the images into a subfolder for each class, as PNG files or by calling `save(picture, path_stem)`."""
     for index, (image, label) in enumerate(zip(images, labels, strict=True)):
         folder = root / names[label]
         folder.mkdir(parents=True, exist_ok=True)
@@ -47,10 +49,12 @@ def save_folder(root, images, labels, names=("a", "b", "c"), save=None):
 
 
 def weights_of(run):
+    """All of a run's weights, as one flat array."""
     return np.concatenate([weight.ravel() for weight in ecoc_keras.load(run).network.get_weights()])
 
 
 def linear_classifier(kernel, bias, code, shape=(4, 4, 1)):
+    """A classifier that is one dense layer with these weights, so that its robustness can be worked out exactly."""
     import keras
 
     network = keras.Sequential([keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(kernel.shape[1])])
@@ -58,26 +62,50 @@ def linear_classifier(kernel, bias, code, shape=(4, 4, 1)):
     return ecoc_keras.Classifier(network, code)
 
 
-def job_for(model="tanhens4", recipe="quick", profile="grey", examples=5000, image_shape=(8, 8, 1), **options):
-    """For one member on 200 bars, planned as if there were `examples` of them."""
-    from ecoc_keras.data.dataset import Split
+def config_for(model="tanhens4", recipe="quick", profile="grey", examples=5000, image_shape=(8, 8, 1), **options):
+    """The config of a three-class model with one member, as if its data had this many examples of this shape."""
     from ecoc_keras.data.profiles import PROFILES
     from ecoc_keras.models.catalog import find_model
-    from ecoc_keras.training.job import Job
-    from ecoc_keras.training.plan import Method, make_plan
+    from ecoc_keras.training.config import resolve_config
 
-    spec, profile, options = find_model(model), PROFILES[profile], {"epochs": 3} | options
-    code = spec.code(3)
-    network = ecoc_keras.Architecture.of(options.get("architecture", spec.architecture))
-    network = network.suited(profile, ensemble=spec.ensemble)
-    shapes = {"member_bits": [code.bits], "counts": np.array([examples]), "image_shape": image_shape}
-    plan = make_plan(
-        ecoc_keras.Recipe.of(recipe), profile, options, model=model, code=code, architecture=network, **shapes
+    named = find_model(model)
+    code = named.code(3)
+    return resolve_config(
+        {"epochs": 3} | options,
+        ecoc_keras.Recipe.of(recipe),
+        PROFILES[profile],
+        model=named,
+        code=code,
+        member_bits=[code.bits],
+        architecture=ecoc_keras.Architecture.of(options.get("architecture", named.architecture)),
+        class_counts=np.array([examples]),
+        image_shape=image_shape,
     )
-    return Job(plan, Method.of(plan, code, network), code, 0, Split(*bar_images(200)))
+
+
+def inputs_for(config):
+    """What a worker needs to train this config on 200 bar images."""
+    from ecoc_keras.data.dataset import Split
+    from ecoc_keras.training.inputs import TrainingInputs
+
+    return TrainingInputs(config, Split(*bar_images(200)))
+
+
+def after_each_checkpoint(monkeypatch, action):
+    """Make training call `action` whenever it has written a checkpoint."""
+    from ecoc_keras.training.members import MemberInTraining
+
+    save = MemberInTraining.save
+
+    def save_and_act(member):
+        save(member)
+        action()
+
+    monkeypatch.setattr(MemberInTraining, "save", save_and_act)
 
 
 def python(code, *arguments, **environment):
+    """Run code in a new Python process, require that it succeeds, and return what it printed."""
     done = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment
     )
@@ -90,6 +118,7 @@ def interrupt():
 
 
 def wait_for(condition, seconds=180):
+    """Call `condition` until it returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"

@@ -1,3 +1,5 @@
+"""The runs behind the published results are exactly those that the experiment files ask for."""
+
 import subprocess
 import sys
 from pathlib import Path
@@ -16,14 +18,15 @@ from ecoc_keras.models.catalog import find_model, member_widths
 from ecoc_keras.store.model_file import shrink
 from ecoc_keras.store.results import Store
 from ecoc_keras.store.runs import open_run
-from ecoc_keras.training.plan import Plan, make_plan
+from ecoc_keras.training.config import TrainingConfig, resolve_config
 from kept import kept_runs
 from support import ROOT
 
 FILES = set(ROOT.glob("results/experiments/*.toml")) - {ROOT / "results/experiments/full-budget.toml"}
-ENTRIES = {entry.name: entry for path in FILES for entry in read_grid(path).entries}
+PLANNED_RUNS = {run.name: run for path in FILES for run in read_grid(path).entries}
 
 
+@pytest.mark.slow
 def test_shrinking_rounds_the_kernels_once_and_nothing_else(run):
     before, size = ecoc_keras.load(run).network.get_weights(), (run / "model.keras").stat().st_size
     shrink(open_run(run))
@@ -37,6 +40,7 @@ def test_shrinking_rounds_the_kernels_once_and_nothing_else(run):
         )
 
 
+@pytest.mark.slow
 def test_a_published_run_keeps_only_the_images_that_the_figures_show(run):
     pgd = ecoc_keras.attack(run, "pgd", steps=3)
     ecoc_keras.share(run, "kept")
@@ -44,40 +48,43 @@ def test_a_published_run_keeps_only_the_images_that_the_figures_show(run):
     assert [path.name for path in Path("kept").rglob("*.*.npz")] == [pgd.shown_path.name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", ["results/scripts/publish.py", "benchmarks/cw.py"])
 def test_a_script_given_no_run_says_so_in_one_line(script):
     Path("empty").mkdir()
     done = subprocess.run([sys.executable, ROOT / script, "empty"], capture_output=True, text=True)
     [line] = done.stderr.splitlines()
-    assert (done.returncode, "empty is not a run" in line) == (1, True)
+    assert done.returncode == 1
+    assert "empty is not a run" in line
 
 
 @pytest.mark.parametrize("name", kept_runs())
 def test_an_experiment_file_asks_for_exactly_this_run_and_these_results(name):
-    run, entry = open_run(kept_runs()[name]), ENTRIES[name]
-    options, data = entry.options, run.facts.data
-    spec, profile = find_model(options["model"]), find_profile(options.get("profile", run.profile.name))
-    network = ecoc_keras.Architecture.of(options.get("architecture", spec.architecture))
-    recipe = ecoc_keras.Recipe.of(options.get("recipe", network.recipe))
-    code = network.papers_code(spec.code(10)) if recipe.is_the_papers else spec.code(10)
-    network = network.suited(profile, ensemble=spec.ensemble)
-    plan = make_plan(
-        recipe.suited(profile),
-        profile,
+    run, planned = open_run(kept_runs()[name]), PLANNED_RUNS[name]
+    options, data = planned.options, run.facts.data
+    model = find_model(options["model"])
+    architecture = ecoc_keras.Architecture.of(options.get("architecture", model.architecture))
+    code = model.code(10)
+    config = resolve_config(
         options,
-        model=spec.name(code),
-        architecture=network.widened(options["width"]) if "width" in options else network,
-        member_bits=member_widths(code, options.get("members"), ensemble=spec.ensemble),
+        ecoc_keras.Recipe.of(options.get("recipe", architecture.recipe)),
+        find_profile(options.get("profile", run.profile.name)),
+        model=model,
         code=code,
-        counts=np.array([data.train_examples]),
-        papers_data=is_the_papers(data.source),
+        member_bits=member_widths(code, options.get("members"), ensemble=model.ensemble),
+        architecture=architecture,
+        class_counts=np.array([data.train_examples]),
         image_shape=data.image_shape,
+        is_papers_data=is_the_papers(data.source),
     )
-    assert (plan, code, options["dataset"]) == (Plan.of(run), run.code, data.name)
-    assert (options.get("seed", 0), options.get("shrink")) == (run.facts.seed, run.facts.shrunk)
+    assert config.stored_settings() == TrainingConfig.of(run).stored_settings()
+    assert config.code == run.code
+    assert config.seed == run.facts.seed
+    assert options["dataset"] == data.name
+    assert options.get("shrink") == run.facts.shrunk
 
     subject, stored = as_subject(run), Store.of(run).all()
-    requests = [step.request() for step in entry.steps if step.name != "ood"]
+    requests = [each.request() for each in planned.steps if each.name != "ood"]
     suited = [(each.measurement.suited(subject), each) for each in requests]
     found = [subject.store.find(made.key(made.selection(subject, each.examples, each.seed))) for made, each in suited]
     assert sorted(r.path for r in found) == sorted(r.path for r in stored if r.kind not in ("benign", "ood"))

@@ -1,3 +1,5 @@
+"""The models inside the package open, and give the figures that are recorded for them."""
+
 import csv
 import io
 import os
@@ -16,13 +18,13 @@ from ecoc_keras.data.dataset import draw
 from ecoc_keras.report import grids
 from ecoc_keras.store.results import Store
 from ecoc_keras.store.runs import SHIPPED, open_run
-from ecoc_keras.training.recipes import Recipe
 from kept import kept_runs, stored
 from support import ROOT, python
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", kept_runs().values(), ids=list(kept_runs()))
-def test_stored_runs_of_format_one_open_whole(folder):
+def test_each_published_run_opens_with_its_model_and_results(folder):
     run = open_run(folder)
     assert ecoc_keras.load(folder).network.count_params() == run.record["parameters"]
     assert workflows.rows(folder)[0]["benign"]["examples"] == 10_000
@@ -33,6 +35,7 @@ def images_of(dataset, folder):
     return ecoc_keras.load_dataset(dataset, data_dir=folder).test
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in kept_runs() if name.startswith(("mnist", "cifar10"))])
 def test_benign_outcomes_are_as_recorded(name, request):
     run = open_run(kept_runs()[name])
@@ -45,6 +48,7 @@ def test_benign_outcomes_are_as_recorded(name, request):
     assert recorded.accuracy == recorded.outcomes["correct"].mean()
 
 
+@pytest.mark.slow
 def test_without_runs_table_and_figures_show_the_shipped_ones_with_no_data_and_no_tensorflow():
     script = """
 import contextlib, sys
@@ -65,6 +69,7 @@ assert "tensorflow" not in sys.modules
     assert os.listdir() == ["figures"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mnist-tanhens16", "mnist-tanhens16-released", "cifar10-tanhens16-short"])
 def test_the_shipped_figures_show_what_the_shipped_model_says(name):
     [pgd] = (result for result in Store.of(open_run(name)).all() if result.has_pictures)
@@ -75,6 +80,7 @@ def test_the_shipped_figures_show_what_the_shipped_model_says(name):
     np.testing.assert_array_equal(probabilities.argmax(axis=1), pgd.outcomes["predicted"][rows])
 
 
+@pytest.mark.slow
 def test_published_figures_stand_only_beside_the_same_model_data_and_budget(cli, run):
     def published(*arguments):
         rows = csv.DictReader(io.StringIO(cli("table", *arguments, "--published", "--format", "csv").out))
@@ -92,7 +98,8 @@ def test_published_figures_stand_only_beside_the_same_model_data_and_budget(cli,
 def test_the_main_model_has_the_papers_training_and_protocol():
     run, [row] = open_run("mnist-tanhens16"), workflows.rows("mnist-tanhens16")
     assert [len(member["epochs"]) for member in run.record["history"]] == [150] * 4
-    assert (row["recipe"], row["notes"]) == ("paper", [])
+    assert row["recipe"] == "paper"
+    assert row["notes"] == []
     assert row["benign"]["accuracy"] >= 0.993
     assert [row[name]["examples"] for name in ("pgd", "cw", "bsa", "random", "noise")] == [2000, 100, 100, 2000, 2000]
 
@@ -100,11 +107,15 @@ def test_the_main_model_has_the_papers_training_and_protocol():
 @pytest.mark.parametrize("name", SHORT_BUDGET.values())
 def test_each_of_the_papers_models_has_its_whole_recipe_and_every_column(name):
     run, [row] = open_run(name), workflows.rows(name)
-    assert len(run.record["history"][0]["epochs"]) == Recipe.of(row["recipe"]).default_epochs(run.profile, 600)
+    assert len(run.record["history"][0]["epochs"]) == ecoc_keras.Recipe.of(row["recipe"]).default_epochs(
+        run.profile, 600
+    )
     sizes = {"robust": 500, "pgd": 500, "cw": 100, "bsa": 100, "random": 2000, "noise": 2000}
-    assert ({column: row[column]["examples"] for column in sizes}, row["notes"]) == (sizes, [])
+    assert {column: row[column]["examples"] for column in sizes} == sizes
+    assert row["notes"] == []
 
 
+@pytest.mark.slow
 def test_the_certified_figure_is_as_recorded(mnist_dir):
     test = ecoc_keras.load_dataset("mnist", data_dir=mnist_dir).test
     recorded = ecoc_keras.certify("mnist-certified").outcomes
@@ -119,15 +130,20 @@ def test_the_certified_figure_is_as_recorded(mnist_dir):
     assert workflows.rows("mnist-certified")[0]["benign"]["accuracy"] >= 0.98
 
 
+@pytest.mark.slow
 def test_no_proof_of_the_certified_model_is_broken():
     test, classifier = ecoc_keras.load_dataset("mnist-sample").test, ecoc_keras.load("mnist-certified")
     sample = test.take(draw(len(test), 100, 0))
     proved = ecoc_keras.certify(classifier, sample.images, sample.labels, eps=0.3, method="branch").outcomes["correct"]
-    options = {"eps": 0.3, "steps": 20, "queries": 300, "pgd_steps": 0, "effort": "thorough"}  # which skips no proof
+    # With any less effort, the attack would skip the examples that are proved.
+    options = {"eps": 0.3, "steps": 20, "queries": 300, "pgd_steps": 0, "effort": "thorough"}
     survived = ecoc_keras.attack(classifier, "adaptive", sample.images, sample.labels, **options).outcomes["correct"]
-    assert (proved.sum() > 80, survived.sum() < 100, (proved & ~survived).sum()) == (True, True, 0)
+    assert proved.sum() > 80
+    assert survived.sum() < 100
+    assert not (proved & ~survived).any()
 
 
+@pytest.mark.slow
 def test_work_on_a_shipped_model_stays_in_the_users_folder(mnist_dir):
     before = sorted(SHIPPED.rglob("*"))
     result = ecoc_keras.attack("mnist-adversarial", "noise", examples=5, data_dir=mnist_dir)
@@ -135,6 +151,7 @@ def test_work_on_a_shipped_model_stays_in_the_users_folder(mnist_dir):
     assert sorted(SHIPPED.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_attack_says_when_it_computes_a_shipped_figure_again(mnist_dir, capsys):
     recorded = workflows.rows("mnist-adversarial")[0]["noise"]["accuracy"]
     assert ecoc_keras.attack("mnist-adversarial", "noise", data_dir=mnist_dir).accuracy == pytest.approx(
@@ -143,6 +160,7 @@ def test_attack_says_when_it_computes_a_shipped_figure_again(mnist_dir, capsys):
     assert f"The shipped noise result ({recorded:.2%} of 2,000) has no images" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_built_wheel_works_outside_the_checkout(tmp_path):
     shutil.copytree(ROOT / "ecoc_keras", "source/ecoc_keras")
     for name in ("pyproject.toml", "setup.cfg", "setup.py", "README.md", "LICENSE"):

@@ -1,4 +1,4 @@
-"""A run or a figure that a user's code made is not served once that code has changed."""
+"""A run or a figure that a user's code made is not reused once that code has changed."""
 
 import json
 import sys
@@ -67,11 +67,13 @@ def plugin(cli, monkeypatch):
 
 
 def forget_the_plugin():
+    """Make the plug-in's classes unknown again, as they are in a new process."""
     for key in [key for key, part in seams._known.items() if part.__module__ == "ecoc_plugin_parts"]:
         del seams._known[key]
 
 
-def test_an_edited_network_or_decoder_is_not_served_the_old_run_or_figure(plugin, bars):
+@pytest.mark.slow
+def test_an_edited_network_or_decoder_does_not_reuse_the_old_run_or_figure(plugin, bars):
     train = ["train", bars, "tanh4", "--architecture", "flat", "--activation", "scaled", "--epochs", 1, "--out", "run"]
     train += ["--learning-rate", 0.05, "--workers", 1]
     assert plugin(*train)["accuracy"] == 1
@@ -83,6 +85,7 @@ def test_an_edited_network_or_decoder_is_not_served_the_old_run_or_figure(plugin
     assert plugin("attack", "run", "noise", "--sigma", 0, sign=-1)["accuracy"] == 0
 
 
+@pytest.mark.slow
 def test_an_edited_attack_or_certifier_is_measured_again(plugin, run, cli):
     attack, certify = ["attack", run, "blank", "--eps", 1], ["certify", run, "--method", "claim", "--eps", 0]
     assert [plugin(*attack, brightness=each)["accuracy"] for each in (1, 0)] == [1, pytest.approx(1 / 3)]
@@ -120,6 +123,7 @@ def test_a_failing_plugin_is_reported_by_its_line():
         seams.load_plugin(Path("broken.py"))
 
 
+@pytest.mark.slow
 def test_a_worker_reports_the_error_that_it_met_while_unpickling():
     class Unloadable:
         def __reduce__(self):

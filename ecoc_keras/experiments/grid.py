@@ -225,9 +225,8 @@ def _run_name(written: TomlTable) -> str:
         shown["model"] = str(shown["model"]).lower()
     leading = ("extend", "dataset", "model", "recipe")
     parts = [str(shown[key]) for key in leading if key in shown]
-    parts += [
-        option_in_name(key, shown[key]) for key in sorted(shown.keys() - {*leading, "seed", "data_dir", "snapshots"})
-    ]
+    others = sorted(shown.keys() - {*leading, "seed", "data_dir", "snapshots"})
+    parts += [option_in_name(key, shown[key]) for key in others]
     if "extend" not in shown:
         parts.append(option_in_name("seed", shown.get("seed", 0)))
     return re.sub(r"[/\\:\0]", "-", "-".join(parts))

@@ -14,9 +14,7 @@ from ecoc_keras.store.runs import Run
 
 # Runs that differ only in these keys are averaged together.
 _IGNORED_IN_AVERAGES = ("seed", "name", "data_dir")
-_LEGEND = (
-    "Figures are per cent: the mean over seeds ± the standard deviation. --format csv has each run and sample size."
-)
+_LEGEND = "Figures are in per cent: the mean over seeds ± the standard deviation. --format csv lists each run."
 
 
 @dataclass(frozen=True)

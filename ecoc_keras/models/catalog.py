@@ -75,11 +75,10 @@ def member_widths(code: Code, members: int | None, *, ensemble: bool) -> list[in
         members: The number of members. By default an ensemble has four, or two if four don't divide the bits evenly.
         ensemble: Whether the model has several members by default.
     """
-    if members is None:
-        if not ensemble or code.decoding.joint:
-            members = 1
-        else:
-            members = 4 if code.bits % 4 == 0 else min(2, code.bits)  # A code can have a single bit.
+    if members is None and (code.decoding.joint or not ensemble):
+        members = 1
+    elif members is None:
+        members = 4 if code.bits % 4 == 0 else min(2, code.bits)  # A code can have a single bit.
     if code.decoding.joint:
         require_whole("members", members)
         if members > _MOST_AVERAGED_MEMBERS:

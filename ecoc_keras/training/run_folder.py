@@ -23,14 +23,14 @@ from ecoc_keras.training.config import TrainingConfig
 _USER_CODE, _FINGERPRINT, _CLASS_NAMES = "the code of your own parts", "data fingerprint", "class names"
 
 # A folder's name shows each of these options that was given. Runs are found again by name, so the order must stay.
-_ALWAYS_IN_NAME = (
+ALWAYS_IN_NAME = (
     *("architecture", "width", "weights", "pixel_scale", "start_from", "activation", "decoder"),
     *("learning_rate", "batch_size", "optimizer", "weight_decay", "schedule", "loss"),
     *("augment", "noise", "smoothing", "blend", "rotate", "shift", "flip", "erase", "balance", "precision"),
     *("validation", "training_eps", "eps_ramp", "attack_steps", "clean_weight", "weight_averaging"),
 )
 # Users' scripts rely on names without these options, so they are added only if that name belongs to another run.
-_IN_NAME_IF_TAKEN = ("members", "code", "profile", "image_size", "groups", "eps", "epochs")
+IN_NAME_IF_TAKEN = ("members", "code", "profile", "image_size", "groups", "eps", "epochs")
 # In a name, these options are abbreviated, or shown by their value alone.
 _PREFIXES = {"learning_rate": "lr", "batch_size": "batch", "start_from": "from-", "image_size": "size"}
 _PREFIXES |= dict.fromkeys(("architecture", "activation", "optimizer", "schedule", "loss", "profile"), "")
@@ -179,8 +179,8 @@ def _folder_names(model: str, options: Mapping[str, Any], record: RunRecord) -> 
     def parts(names: tuple[str, ...]) -> list[str]:
         return [option_in_name(name, shown[name]) for name in names if options.get(name) is not None]
 
-    usual = "-".join([_short_name(record.data.name, model, record.settings.recipe), *parts(_ALWAYS_IN_NAME)])
-    return usual, "-".join([usual, *parts(_IN_NAME_IF_TAKEN), option_in_name("seed", record.seed)])
+    usual = "-".join([_short_name(record.data.name, model, record.settings.recipe), *parts(ALWAYS_IN_NAME)])
+    return usual, "-".join([usual, *parts(IN_NAME_IF_TAKEN), option_in_name("seed", record.seed)])
 
 
 def _is_a_default_folder(folder: Path, model: str, options: Mapping[str, Any], record: RunRecord) -> bool:

@@ -32,9 +32,11 @@ def jpegs(root, count=60):
 
 
 def cached():
+    """The files of decoded pixels that are in the cache."""
     return sorted(Path(os.environ["ECOC_KERAS_CACHE_DIR"]).rglob("*.bytes"))
 
 
+@pytest.mark.slow
 def test_a_phones_files_are_read_like_the_plain_picture():
     pillow_heif.register_heif_opener()
     wanted, turned = np.asarray(SCENE.resize((32, 24), Image.Resampling.BILINEAR)), SCENE.rotate(90, expand=True)
@@ -44,7 +46,7 @@ def test_a_phones_files_are_read_like_the_plain_picture():
     turned.reduce(8).save("turned.HEIC", exif=exif.tobytes(), quality=90)
     SCENE.reduce(8).save("burst.heic", save_all=True, append_images=[turned.reduce(8)], quality=90)
     SCENE.save("portrait.jpg", "MPO", save_all=True, append_images=[turned.reduce(8)], quality=95)
-    # A colour space in which the first channel is blue and the last is red.
+    # This profile describes a colour space in which the first channel is blue and the last is red.
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = profile.replace(b"rXYZ", b"tmp!").replace(b"bXYZ", b"rXYZ").replace(b"tmp!", b"bXYZ")
     Image.fromarray(np.asarray(SCENE)[..., ::-1]).save("wide.jpg", icc_profile=swapped, quality=95)
@@ -62,7 +64,8 @@ def test_a_second_command_decodes_nothing_until_a_file_changes(monkeypatch):
     first = load_dataset(root)
     monkeypatch.setattr(Image, "open", lambda *given, **options: opened.append(1) or open_(*given, **options))
     assert {load_dataset(root, image_size=size).fingerprint for size in (None, 8)} == {first.fingerprint}
-    assert (opened, cached()[0].parents[2].stat().st_mode & 0o077) == ([], 0)
+    assert opened == []
+    assert cached()[0].parents[2].stat().st_mode & 0o077 == 0  # Other users can't read the cache.
 
     times = (root / "a/0.jpg").stat()
     Image.new("RGB", (8, 8), "red").save(root / "a/0.jpg")
@@ -74,10 +77,11 @@ def test_a_second_command_decodes_nothing_until_a_file_changes(monkeypatch):
 
     shutil.rmtree(root)
     load_dataset(jpegs("others"))
-    assert (len(cached()), pixels.exists()) == (1, False)
+    assert len(cached()) == 1
+    assert not pixels.exists()
 
 
-def test_a_cache_that_cant_be_written_or_is_full(monkeypatch):
+def test_an_unwritable_cache_is_bypassed_and_a_full_disk_is_explained(monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("ECOC_KERAS_CACHE_DIR", "file/cache")
     assert len(load_dataset(jpegs("photos")).examples) == 60
@@ -86,6 +90,7 @@ def test_a_cache_that_cant_be_written_or_is_full(monkeypatch):
         load_dataset("photos")
 
 
+@pytest.mark.slow
 def test_a_moved_run_works_where_the_decoder_rounds_differently(monkeypatch):
     root = jpegs("here/photos")
     shutil.copy(root / "a/0.jpg", root / "a/copy.jpg")
@@ -94,7 +99,7 @@ def test_a_moved_run_works_where_the_decoder_rounds_differently(monkeypatch):
     Path("here").rename("there")
     prepare = image_files.prepare
     monkeypatch.setattr(image_files, "prepare", lambda *given, **options: prepare(*given, **options) ^ 1)
-    # A photo manager's comment, too.
+    # A photo manager also adds a comment to one file, which leaves its pixels as they are.
     tagged = Path("there/photos/b/1.jpg")
     tagged.write_bytes(b"\xff\xd8\xff\xfe\x00\x05cat" + tagged.read_bytes()[2:])
     result = ecoc_keras.attack("there/run", "noise", sigma=0)
@@ -105,12 +110,13 @@ def test_a_moved_run_works_where_the_decoder_rounds_differently(monkeypatch):
         ecoc_keras.attack("there/run", "noise")
 
 
+@pytest.mark.slow
 def test_a_folder_that_stays_on_disk_gives_the_same_data_and_run(monkeypatch):
     root = save_folder(Path("photos"), *bar_images(60, channels=3))
     save_folder(root, *bar_images(4, 2), ("a", "a", "a"), lambda image, path: image.save(f"{path}-grey.png"))
     options = {"architecture": ecoc_keras.Architecture.named("compact")(widths=(8,)), "epochs": 1}
-    monkeypatch.setattr("ecoc_keras.training.job._RESIDENT_BYTES", 0)
-    monkeypatch.setattr("ecoc_keras.training.feeding._BLOCK_BYTES", 50_000)
+    monkeypatch.setattr("ecoc_keras.training.inputs._RESIDENT_BYTES", 0)
+    monkeypatch.setattr("ecoc_keras.training.inputs._BLOCK_BYTES", 50_000)
     in_memory, first = load_dataset(root), ecoc_keras.train(root, "tanh", **options, out="first")
     monkeypatch.setattr(decoding, "_IN_MEMORY_BYTES", 0)
     on_disk, second = load_dataset(root), ecoc_keras.train(root, "tanh", **options, out="second")

@@ -1,3 +1,5 @@
+"""Experiment files: what they ask for, what they refuse, and resuming them."""
+
 import csv
 import io
 import json
@@ -13,7 +15,7 @@ from hypothesis import strategies as st
 import ecoc_keras
 from ecoc_keras import EcocError
 from ecoc_keras.experiments.grid import read_grid
-from ecoc_keras.training.state import checkpoint_path, load_checkpoint
+from ecoc_keras.training.checkpoints import checkpoint_path, load_checkpoint
 from support import weights_of
 
 GRID = """
@@ -38,7 +40,7 @@ eps = "8/255"
 
 @pytest.fixture
 def write(bars):
-    """The files lie in a folder of their own, so paths in the experiment must be relative to it."""
+    """A function that writes an experiment file. It lies in a subfolder with its data, to test relative paths."""
     Path("study").mkdir()
     shutil.copy(bars, "study")
     keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten()]).save("study/tiny.keras")
@@ -50,6 +52,7 @@ def write(bars):
     return write
 
 
+@pytest.mark.slow
 def test_a_grid_gives_tidy_rows_and_their_spread_and_resumes(write, cli):
     printed = cli("experiment", write("\ufeff" + GRID.replace("\n", "\r\n")), "--format", "csv").out
     rows = list(csv.DictReader(io.StringIO(printed)))
@@ -71,6 +74,7 @@ def test_a_grid_gives_tidy_rows_and_their_spread_and_resumes(write, cli):
     ]
 
 
+@pytest.mark.slow
 def test_runs_build_on_each_other_and_a_failure_stops_no_other(write, cli):
     text = """
         dataset = "bars.npz"
@@ -85,8 +89,12 @@ def test_runs_build_on_each_other_and_a_failure_stops_no_other(write, cli):
     printed = cli("experiment", write(text), "--json", status=1)
     document = json.loads(printed.out)
     short, long, further = document["runs"]
-    assert (list(document["failures"]), "These failed" in printed.err) == (["broken"], True)
-    assert (short["benign"], long["bits"], further["parent"], further["robust eps=0.9"]) == (1, 8, "short", 0)
+    assert list(document["failures"]) == ["broken"]
+    assert "These failed" in printed.err
+    assert short["benign"] == 1
+    assert long["bits"] == 8
+    assert further["parent"] == "short"
+    assert further["robust eps=0.9"] == 0
     assert long["transfer source=short eps=0.9"] < 0.5
 
 
@@ -102,7 +110,7 @@ def test_runs_build_on_each_other_and_a_failure_stops_no_other(write, cli):
         ('"noise"', '"nose"', "Did you mean noise"),
         ('"8/255"', "8/255", "not valid TOML.*line 17"),
         ('dataset = "bars.npz"', "", "needs a dataset"),
-        ("epochs = 1", 'name = "../x{seed}"', "no folder's name"),
+        ("epochs = 1", 'name = "../x{seed}"', "can't be a folder's name"),
         ("epochs = 1", 'recipe = "nonsense"', "Unknown recipe"),
     ],
 )
@@ -116,25 +124,29 @@ def test_a_faulty_file_is_refused_before_anything_runs(write, old, new, message)
 def test_adding_to_a_list_renames_no_run(seeds, epochs):
     def names(seeds, epochs):
         Path("grid.toml").write_text(f'dataset = "mnist"\nmodel = "tanh"\nseed = {seeds}\nepochs = {epochs}')
-        return {entry.name for entry in read_grid(Path("grid.toml")).entries}
+        return {run.name for run in read_grid(Path("grid.toml")).entries}
 
     assert len(names(seeds, epochs)) == len(seeds) * len(epochs)
     assert names(seeds[0], epochs[0]) <= names(seeds, epochs)
 
 
-def test_slices_reach_what_one_go_does(write, cli, monkeypatch):
-    monkeypatch.setattr("ecoc_keras.training.coordinator._FIRST_STRETCH_PIXELS", 20 * 16 * 64)
+@pytest.mark.slow
+def test_an_experiment_that_keeps_running_out_of_time_ends_like_an_uninterrupted_one(write, cli, monkeypatch):
+    monkeypatch.setattr("ecoc_keras.training.members._FIRST_TASK_PIXELS", 20 * 16 * 64)
     file = write('dataset = "bars.npz"\nmodel = "tanh4"\narchitecture = "tiny.keras"\nepochs = 1\nmeasure = ["noise"]')
     stopped = cli("experiment", file, "--minutes", 1e-9, "--json", status=75)
     [name] = json.loads(stopped.out)["unfinished"]
     assert 0 < load_checkpoint(checkpoint_path(Path("runs", name), 0)).step < 50
     slices = [ecoc_keras.experiment(file, minutes=1e-9) for _ in range(5)]
     whole = ecoc_keras.experiment(file, out="whole")
-    assert ([bool(each.unfinished) for each in slices[::4]], slices[-1].rows) == ([True, False], whole.rows)
+    assert slices[0].unfinished
+    assert not slices[-1].unfinished
+    assert slices[-1].rows == whole.rows
     assert (weights_of(slices[-1].runs[0]) == weights_of(whole.runs[0])).all()
     assert slices[-1].runs[0].facts.history[0].epochs[0].loss == whole.runs[0].facts.history[0].epochs[0].loss
 
 
+@pytest.mark.slow
 def test_measurements_that_differ_only_in_seed_or_sample_each_get_a_column(write):
     text = GRID.split("learning-rate")[0] + '[[measure]]\nname = "noise"\nexamples = 10\nseed = [0, 1, 2]'
     outcome = ecoc_keras.experiment(write(text))

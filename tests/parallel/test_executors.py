@@ -1,3 +1,5 @@
+"""Training and measuring on local processes and on a Dask cluster, including workers that die."""
+
 import os
 import signal
 import subprocess
@@ -17,8 +19,7 @@ from ecoc_keras.measurement.batches import Pending
 from ecoc_keras.parallel.local import LocalProcesses
 from ecoc_keras.parallel.tasks import Shared, Task
 from ecoc_keras.seams import load_plugin
-from ecoc_keras.training import coordinator
-from support import COMMAND, REFERENCE, REFERENCE_OPTIONS, ROOT, wait_for, weights_of
+from support import COMMAND, REFERENCE, REFERENCE_OPTIONS, ROOT, after_each_checkpoint, wait_for, weights_of
 
 
 def alive(process):
@@ -29,14 +30,9 @@ def alive(process):
 
 
 def after_first_checkpoint(monkeypatch, action):
-    save, pending = coordinator.save_checkpoint, [action]
-
-    def save_then_act(path, state):
-        save(path, state)
-        while pending:
-            pending.pop()()
-
-    monkeypatch.setattr(coordinator, "save_checkpoint", save_then_act)
+    """Make training call `action` once. The returned list is empty once that has happened."""
+    pending = [action]
+    after_each_checkpoint(monkeypatch, lambda: pending and pending.pop()())
     return pending
 
 
@@ -44,6 +40,7 @@ def local_workers():
     return [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_local_workers_give_the_same_model_though_one_is_killed(bars, reference_run, monkeypatch, capsys):
     after_first_checkpoint(monkeypatch, lambda: [worker.kill() for worker in local_workers()])
     run = ecoc_keras.train(bars, "tanhens16", **REFERENCE, workers=2)
@@ -52,6 +49,7 @@ def test_local_workers_give_the_same_model_though_one_is_killed(bars, reference_
     assert not local_workers()
 
 
+@pytest.mark.slow
 def test_an_evaluation_on_workers_has_the_same_outcomes_though_one_is_killed(run, bars, monkeypatch, capsys):
     monkeypatch.setattr(Confident, "batch_size", 5)
     options = {"eps": 0.3, "skip": "certify,adaptive,pgd,cw,bsa", "data_dir": bars}
@@ -66,13 +64,15 @@ def test_an_evaluation_on_workers_has_the_same_outcomes_though_one_is_killed(run
 
     monkeypatch.setattr(Pending, "accept", accept_then_kill)
     assert ecoc_keras.evaluate(run, **options, workers=2) == expected
-    assert ("worker died" in capsys.readouterr().err, len(accepted)) == (True, 1 + 1 + 6)
+    assert "worker died" in capsys.readouterr().err
+    assert len(accepted) == 1 + 1 + 6  # Random pixels and noise have a batch each, and the confident attack has six.
 
 
+@pytest.mark.slow
 def test_a_worker_that_grows_keeps_what_it_holds():
     def grow(shared, megabytes):
         shared.cache[len(shared.cache)] = b"x" * (megabytes * 2**20)
-        time.sleep(1.1)  # loky looks at memory once a second
+        time.sleep(1.1)  # loky looks at a worker's memory once a second.
         return os.getpid(), len(shared.cache)
 
     shared, outcomes = Shared(), []
@@ -83,6 +83,7 @@ def test_a_worker_that_grows_keeps_what_it_holds():
     assert outcomes == [(outcomes[0][0], count) for count in (1, 2, 3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_no_process_outlives_the_command(bars, stop):
     command = [*COMMAND, "train", bars, *REFERENCE_OPTIONS, "--epochs", "500", "--workers", "2", "--out", "run"]
@@ -100,6 +101,7 @@ def test_no_process_outlives_the_command(bars, stop):
     assert "Traceback" not in Path("errors").read_text()
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_with_no_shared_folder_survives_a_killed_worker(bars, reference_run, monkeypatch, tmp_path):
     from distributed import LocalCluster
 
@@ -114,7 +116,7 @@ def test_a_dask_cluster_with_no_shared_folder_survives_a_killed_worker(bars, ref
             stack.callback(workers[-1].kill)
         wait_for(lambda: len(cluster.scheduler.workers) == 2)
         pending = after_first_checkpoint(monkeypatch, workers[0].kill)
-        monkeypatch.setattr("ecoc_keras.parallel.cluster._PIECE_BYTES", 5000)
+        monkeypatch.setattr("ecoc_keras.parallel.cluster._MESSAGE_BYTES", 5000)
         run = ecoc_keras.train(bars, "tanhens16", **REFERENCE, scheduler=cluster.scheduler_address)
         monkeypatch.setattr(Confident, "batch_size", 10)
         there = ecoc_keras.attack(run, "confident", eps=0.3, steps=3, scheduler=cluster.scheduler_address)
@@ -130,11 +132,13 @@ def test_a_dask_cluster_with_no_shared_folder_survives_a_killed_worker(bars, ref
     assert not list(tmp_path.glob("node*/*"))
 
 
-def test_a_wrong_scheduler_address(bars):
+@pytest.mark.slow
+def test_a_wrong_scheduler_address_is_explained(bars):
     with pytest.raises(EcocError, match="No Dask scheduler answers"):
         ecoc_keras.train(bars, "tanhens16", scheduler="nonsense://127.0.0.1:9")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resident_bytes", [0, 2**29], ids=["in blocks", "in pieces"])
 def test_no_message_to_a_cluster_holds_the_whole_data_set(monkeypatch, resident_bytes):
     from distributed import LocalCluster
@@ -150,15 +154,16 @@ def test_no_message_to_a_cluster_holds_the_whole_data_set(monkeypatch, resident_
         return frames
 
     monkeypatch.setattr(tcp, "to_frames", noted)
-    monkeypatch.setattr("ecoc_keras.parallel.cluster._PIECE_BYTES", 2**20)
-    monkeypatch.setattr("ecoc_keras.training.feeding._BLOCK_BYTES", 2**20)
-    monkeypatch.setattr("ecoc_keras.training.job._RESIDENT_BYTES", resident_bytes)
+    monkeypatch.setattr("ecoc_keras.parallel.cluster._MESSAGE_BYTES", 2**20)
+    monkeypatch.setattr("ecoc_keras.training.inputs._BLOCK_BYTES", 2**20)
+    monkeypatch.setattr("ecoc_keras.training.inputs._RESIDENT_BYTES", resident_bytes)
     load_plugin(ROOT / "tests/own_parts.py")
     options = {"architecture": "linear", "epochs": 1}
     place = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
     with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **place) as cluster:
         there = ecoc_keras.train("noise.npz", "tanh4", **options, scheduler=cluster.scheduler_address, out="there")
-    assert max(sizes) < images.nbytes / 6 < sum(sizes) / 6
+    assert max(sizes) < images.nbytes / 6
+    assert sum(sizes) > images.nbytes
     np.testing.assert_allclose(
         weights_of(there), weights_of(ecoc_keras.train("noise.npz", "tanh4", **options)), atol=1e-6
     )

@@ -1,3 +1,5 @@
+"""The random changes to training images."""
+
 import keras
 import numpy as np
 import pytest
@@ -18,25 +20,32 @@ def test_noise_comes_before_blending_and_clipping_last():
     grey_then_white = np.concatenate([np.full((1, 8, 8, 1), 77, np.uint8), np.full((9999, 8, 8, 1), 255, np.uint8)])
     batch = augmented(grey_then_white, [0] * 400, PROFILES["mnist"].augmentation)
     low, middle, high = np.percentile(batch, [15.87, 50, 84.13])
-    assert (middle, (high - low) / 2) == pytest.approx((0.7 * 0.3 + 0.3, 0.7 * 0.3), abs=0.006)
-    assert (batch.min(), batch.max()) == (0, 1)
+    assert middle == pytest.approx(0.7 * 0.3 + 0.3, abs=0.006)
+    assert (high - low) / 2 == pytest.approx(0.7 * 0.3, abs=0.006)
+    assert batch.min() == 0
+    assert batch.max() == 1
 
 
 def dot_positions(settings, row, column, turns=None):
+    """The rows and the columns that one white dot is moved to, in 300 augmented copies of its image."""
     image = np.zeros((1, 32, 32, 1), np.uint8)
     image[:, row, column] = 255
     moved = augmented(image, [0] * 300, settings, turns)[..., 0]
     return [(moved * axis).sum(axis=(1, 2)) / moved.sum(axis=(1, 2)) for axis in np.indices((32, 32))]
 
 
-def test_alternating_flips_and_erasing():
+def test_alternating_flips_mirror_an_image_every_second_time():
     columns = dot_positions(Augmentation(flip=True, flips_alternate=True), 5, 3, np.arange(300))[1]
     assert columns.tolist() == [3, 28] * 150
+
+
+def test_an_erased_patch_has_a_fixed_size_and_can_lie_anywhere():
     erased = augmented(np.zeros((1, 8, 12, 1), np.uint8), [0] * 2000, Augmentation(erase=0.25)) == 0.5
-    assert (set(erased.sum(axis=(1, 2, 3))), erased.any(axis=0).all()) == ({2 * 3}, True)
+    assert set(erased.sum(axis=(1, 2, 3))) == {2 * 3}
+    assert erased.any(axis=0).all()
 
 
-def test_cifar_shifts_rotations_and_flips():
+def test_the_cifar_profile_shifts_rotates_and_flips_as_the_paper_does():
     paper = PROFILES["cifar10"].augmentation
     for positions in dot_positions(Augmentation(shift=paper.shift), 16, 16):
         assert set(positions.round(3)) == set(range(12, 21))
@@ -44,9 +53,11 @@ def test_cifar_shifts_rotations_and_flips():
     angles = np.degrees(np.arctan2(rows - 15.5, columns - 15.5)) - 45
     assert (angles.min(), angles.max()) == pytest.approx((-15, 15), abs=0.7)
     rows, columns = dot_positions(Augmentation(flip=paper.flip), 5, 3)
-    assert (set(rows), set(columns)) == ({5}, {3, 28})
+    assert set(rows) == {5}
+    assert set(columns) == {3, 28}
 
 
+@pytest.mark.slow
 def test_nothing_random_is_left_at_inference(reference_run):
     model, images = ecoc_keras.load(reference_run).model, bar_images(4)[0] / 255
     np.testing.assert_array_equal(model(images), model(images))

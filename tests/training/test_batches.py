@@ -7,7 +7,7 @@ import pytest
 import ecoc_keras
 from ecoc_keras import limits
 from ecoc_keras.graphs import batch_size
-from support import job_for, weights_of
+from support import config_for, weights_of
 
 
 def linear():
@@ -15,13 +15,14 @@ def linear():
 
 
 def overlapping(counts, seed):
-    """Each class has one bright pixel, faint enough that a rare class never wins on the odds."""
+    """Each class has one bright pixel, so faint that without balancing a rare class is seldom the likeliest."""
     rng, labels = np.random.default_rng(seed), np.arange(3).repeat(counts)
     images = rng.normal(0.5, 0.02, (len(labels), 64))
     images[:, :3] += rng.normal(0, 0.1, (len(labels), 3)) + 0.15 * np.eye(3)[labels]
     return images.clip(0, 1).reshape(-1, 8, 8, 1), labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "means"), [("quick", "sampling"), ("fast", "loss")])
 def test_the_defaults_learn_a_rare_class(recipe, means):
     (x_train, y_train), (x_test, y_test) = overlapping((800, 300, 40), 0), overlapping(200, 1)
@@ -30,18 +31,22 @@ def test_the_defaults_learn_a_rare_class(recipe, means):
     default, plain = (ecoc_keras.train("rare.npz", "tanh", **options, balance=each) for each in (None, False))
     recalls = [(ecoc_keras.load(run).predict(x_test[-200:]) == 2).mean() for run in (default, plain)]
     assert default.settings["balance"] == means
-    assert recalls[0] > 0.55 > 0.35 > recalls[1]
+    assert recalls[0] > 0.55
+    assert recalls[1] < 0.35
 
 
+@pytest.mark.slow
 def test_large_images_keep_the_recipes_batch():
-    assert job_for(recipe="paper", examples=50_000, image_shape=(224, 224, 3)).plan.batch_size == 200
+    assert config_for(recipe="paper", examples=50_000, image_shape=(224, 224, 3)).batch_size == 200
     parts = {
         name: batch_size.training_parts(ecoc_keras.build_model("tanh", (224, 224, 3), architecture=name).network, 200)
         for name in ("supplement", "compact")
     }
-    assert parts["compact"] <= 2 < 20 == parts["supplement"]
+    assert parts["compact"] <= 2
+    assert parts["supplement"] == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_a_batch_in_uneven_parts_takes_the_step_of_the_whole(bars, monkeypatch, optimizer):
     def backbone():

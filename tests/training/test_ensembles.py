@@ -17,6 +17,7 @@ from support import linear_classifier, weights_of
 SMALL = {"width": 0.25, "eps": 0.05, "epochs": 2, "workers": 1}
 
 
+@pytest.mark.slow
 def test_a_softmax_averages_members_that_each_learnt_every_class(bars):
     run = ecoc_keras.train(bars, "softmaxsteps", members=2, decoder="paper", **SMALL)
     alone = ecoc_keras.train(bars, "softmaxsteps", decoder="paper", **SMALL)
@@ -24,7 +25,9 @@ def test_a_softmax_averages_members_that_each_learnt_every_class(bars):
     members = split_members(classifier.network)
     np.testing.assert_array_equal(np.concatenate([w.ravel() for w in members[0].get_weights()]), weights_of(alone))
     logits = [np.asarray(member(as_floats(test.images))) for member in members]
-    assert [(each.argmax(axis=1) == test.labels).mean() > 0.9 for each in logits] == [True, True]
+    assert len(logits) == 2
+    for each in logits:
+        assert (each.argmax(axis=1) == test.labels).mean() > 0.9
     assert np.abs(logits[0] - logits[1]).max() > 0.01
     expected = softmax((logits[0] + logits[1]) / 2, axis=1)
     np.testing.assert_allclose(classifier.decide(test.images).probabilities, expected, atol=1e-6)
@@ -32,14 +35,17 @@ def test_a_softmax_averages_members_that_each_learnt_every_class(bars):
     assert "bit-errors.png" in [path.name for path in ecoc_keras.figures(run, examples=2, sweep=False)]
 
 
+@pytest.mark.slow
 def test_width_scales_every_hidden_layer(bars):
     run = ecoc_keras.train(bars, "tanhramp4", architecture="deep-ramp", **SMALL)
     kernels = [weight.shape[-1] for weight in ecoc_keras.load(run).network.weights if len(weight.shape) > 1]
-    assert (kernels, run.name) == ([8, 8, 16, 16, 64, 4], "bars-tanhramp4-adversarial-deep-ramp-width0.25")
+    assert kernels == [8, 8, 16, 16, 64, 4]
+    assert run.name == "bars-tanhramp4-adversarial-deep-ramp-width0.25"
     with pytest.raises(EcocError, match="supplement architecture has no --width"):
         ecoc_keras.train(bars, "tanh4", width=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tanh8", "softmax"])
 def test_a_lost_member_is_one_whose_last_layer_is_zero(model):
     classifier = ecoc_keras.build_model(model, (8, 8, 1), 3, members=2, architecture="ramp")
@@ -54,16 +60,18 @@ def test_a_lost_member_is_one_whose_last_layer_is_zero(model):
         member.layers[-1].set_weights(kept)
 
 
+@pytest.mark.slow
 def test_weight_noise_flips_a_linear_model_as_often_as_the_normal_law_says():
     kernel = np.tile(np.float32([0.5, -0.5]), (16, 1))
     classifier = linear_classifier(kernel, np.zeros(2), ecoc_keras.Code.identity(2))
     batch = Batch(classifier, np.ones((1, 4, 4, 1), np.float32), np.zeros(1, int), np.random.default_rng(0))
-    # The lead is 16, and its noise is that of 32 weights: one standard deviation.
+    # The right class leads by 16. This noise on the 32 weights gives that lead a standard deviation of 16 too.
     noise = WeightNoise(noise=16 / (0.5 * 32**0.5))
     assert np.mean([noise.run(batch)["correct"] for _ in range(600)]) == pytest.approx(0.841, abs=0.04)
     np.testing.assert_array_equal(classifier.network.get_weights()[0], kernel)
 
 
+@pytest.mark.slow
 def test_an_experiment_measures_damage_and_names_the_run_that_has_no_member_to_lose(bars):
     Path("damage.toml").write_text(
         f"dataset = '{bars}'\nmodel = 'tanhramp4'\nrecipe = 'quick'\nepochs = 1\nwidth = 0.25\nmembers = [1, 2]\n"

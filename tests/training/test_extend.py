@@ -1,3 +1,5 @@
+"""Lengthening a run's code with further members."""
+
 from itertools import combinations
 
 import numpy as np
@@ -8,10 +10,12 @@ from ecoc_keras import EcocError
 from support import bar_images, weights_of
 
 
+@pytest.mark.slow
 def test_extending_trains_only_new_members(run, cli):
     before = (run / "model.keras").read_bytes()
     progress = cli("extend", run, "--bits", 24, "--out", "longer").err
-    assert ("member 2," in progress, "member 0," in progress) == (True, False)
+    assert "member 2," in progress
+    assert "member 0," not in progress
     assert (run / "model.keras").read_bytes() == before
     old = weights_of(run)
     assert weights_of("longer")[: len(old)].tobytes() == old.tobytes()
@@ -27,7 +31,8 @@ def test_extending_trains_only_new_members(run, cli):
     assert ecoc_keras.extend("longer", 32, "longest").settings["member_bits"] == [8, 8, 8, 8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bits", "out", "message"), [(16, "x", "20, 24"), (32, "runs/bars", "another --out")])
-def test_refusals(run, bits, out, message):
+def test_a_code_that_is_no_longer_or_the_same_folder_is_refused(run, bits, out, message):
     with pytest.raises(EcocError, match=message):
         ecoc_keras.extend(run, bits, out)

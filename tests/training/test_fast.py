@@ -1,3 +1,5 @@
+"""The fast recipe, with the Muon optimiser and the compact architecture."""
+
 import pickle
 
 import keras
@@ -9,10 +11,9 @@ from hypothesis import strategies as st
 import ecoc_keras
 from ecoc_keras.models.architecture import Member
 from ecoc_keras.models.architectures.compact import Compact
-from ecoc_keras.training import feeding
-from ecoc_keras.training.muon import Muon, orthogonalised
-from ecoc_keras.training.state import MemberState
-from support import bar_images, job_for, save_bars
+from ecoc_keras.training.checkpoints import TrainingState
+from ecoc_keras.training.muon import ConvolutionMuon, orthogonalised
+from support import bar_images, config_for, inputs_for, save_bars
 
 
 @settings(max_examples=10)
@@ -33,7 +34,7 @@ def test_muon_moves_hidden_convolutions_and_leaves_the_rest_to_adam():
     kernels = [layer.kernel for layer in (first, hidden, normalised)]
     before = [kernel.numpy() for kernel in kernels]
     gradients = [np.random.default_rng(0).normal(size=kernel.shape).astype(np.float32) for kernel in kernels]
-    Muon(model, 5, 20, 0.8, learning_rate=1e-3).apply(list(map(keras.ops.array, gradients)), kernels)
+    ConvolutionMuon(model, 5, 20, 0.8, learning_rate=1e-3).apply(list(map(keras.ops.array, gradients)), kernels)
     steps = [1e-3 * np.sign(gradients[0]), *(rate * np.asarray(orthogonalised(gradients[1])) for rate in (5e-3, 2e-2))]
     before[2] *= np.sqrt(8) / np.linalg.norm(before[2])
     for kernel, start, step in zip(kernels, before, steps, strict=True):
@@ -51,34 +52,45 @@ def test_compact_fits_any_image_and_its_first_layer_whitens(shape):
     np.testing.assert_allclose(np.cov(whitened, rowvar=False), np.eye(plus.shape[-1]), atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tanhens4", "softmax"])
 def test_compact_learns_with_the_fast_recipe_by_default(model):
     options = {"architecture": Compact(widths=(8, 8, 8)), "epochs": 1, "members": 2 if "ens" in model else None}
     run = ecoc_keras.train(save_bars("colour.npz", channels=3), model, **options)
     images, labels = bar_images(30, 1, channels=3)
-    assert (run.settings["recipe"], (ecoc_keras.load(run).predict(images) == labels).mean()) == ("fast", 1)
+    assert run.settings["recipe"] == "fast"
+    assert (ecoc_keras.load(run).predict(images) == labels).all()
     assert {layer.compute_dtype for layer in ecoc_keras.load(run).network.layers} == {"float32"}
 
 
-def test_a_small_data_set_gets_enough_fast_steps_and_a_long_run_more_augmentation():
-    assert job_for(recipe="fast", examples=200, epochs=None).plan.steps >= 600
-    short, long = (job_for(recipe="fast", profile="cifar10", epochs=epochs).plan.augmentation for epochs in (6, 40))
-    assert [(each.shift * 32, each.erase * 32, each.noise) for each in (short, long)] == [(2, 0, 0), (4, 8, 0)]
+def test_a_small_data_set_gets_enough_fast_steps():
+    assert config_for(recipe="fast", examples=200, epochs=None).steps >= 600
+
+
+@pytest.mark.parametrize(("epochs", "shift_pixels", "erased_pixels"), [(6, 2, 0), (40, 4, 8)])
+def test_a_long_fast_run_gets_more_augmentation(epochs, shift_pixels, erased_pixels):
+    augmentation = config_for(recipe="fast", profile="cifar10", epochs=epochs).augmentation
+    assert augmentation.shift * 32 == shift_pixels
+    assert augmentation.erase * 32 == erased_pixels
+    assert augmentation.noise == 0
 
 
 def test_data_too_large_to_stay_on_the_device_gives_the_same_batches(monkeypatch):
-    def batches(step, last):
-        job, found = job_for(examples=200), []
+    def batches_by_task(step, last):
+        """The images of each step, as a worker that is sent its inputs and its tasks would get them."""
+        inputs, tasks = inputs_for(config_for(examples=200)), []
         while step < last:
-            stretch = feeding.stretch_towards(job, 0, MemberState(step=step), last)
-            data, steps = feeding.feed(*pickle.loads(pickle.dumps((job, stretch))))
-            found.append(np.asarray(data["images"])[steps["rows"]])
-            step = stretch.until
-        return np.concatenate(found), len(found)
+            sent = (inputs, inputs.step_range(0, TrainingState(step=step), last))
+            workers_inputs, steps = pickle.loads(pickle.dumps(sent))
+            data, schedule = workers_inputs.feed(steps)
+            tasks.append(np.asarray(data["images"])[schedule["rows"]])
+            step = steps.until
+        return tasks
 
-    whole, _ = batches(50, 100)
-    monkeypatch.setattr("ecoc_keras.training.job._RESIDENT_BYTES", 0)
-    monkeypatch.setattr(feeding, "_BLOCK_BYTES", 7 * 16 * 64)
-    (first, stretches), (second, _) = batches(50, 61), batches(61, 100)
-    np.testing.assert_array_equal(np.concatenate([first, second]), whole)
-    assert (stretches, pickle.loads(pickle.dumps(job_for())).train) == (2, None)
+    [whole] = batches_by_task(50, 100)
+    monkeypatch.setattr("ecoc_keras.training.inputs._RESIDENT_BYTES", 0)
+    monkeypatch.setattr("ecoc_keras.training.inputs._BLOCK_BYTES", 7 * 16 * 64)  # A block has 7 steps.
+    first, second = batches_by_task(50, 61), batches_by_task(61, 100)
+    np.testing.assert_array_equal(np.concatenate(first + second), whole)
+    assert len(first) == 2
+    assert pickle.loads(pickle.dumps(inputs_for(config_for()))).train is None

@@ -1,3 +1,5 @@
+"""The networks, code and augmentation of the scripts that the paper's authors released."""
+
 import keras
 import numpy as np
 import pytest
@@ -14,7 +16,8 @@ from support import save_bars, weights_of
 SMALL = Released(convolutions=1, filters=(6,), branch_filters=2, normalised=False)
 
 
-def test_the_parameter_counts_are_the_scripts():
+@pytest.mark.slow
+def test_the_parameter_counts_match_the_authors_scripts():
     counts = [
         ecoc_keras.build_model(name, architecture="released").network.count_params()
         for name in ("softmax", "tanhens16")
@@ -39,7 +42,8 @@ def augmented(value, **settings):
 
 def test_what_is_blended_in_is_noised_and_turned_on_mid_grey():
     black = augmented(0, blend=0.5)
-    assert (set(np.unique(black)), black[:, 12:16, 12:16].max()) == ({0, 0.25}, 0)
+    assert set(np.unique(black)) == {0, 0.25}
+    assert black[:, 12:16, 12:16].max() == 0
     assert 0.7 < (black[:, 0, 0] > 0).mean() < 1
     assert augmented(128, blend=0.5, noise=0.1)[:, 12:16, 12:16].std() == pytest.approx(0.1 / 2**0.5, rel=0.05)
     # The noise comes before the move, so the corners have none.
@@ -54,13 +58,15 @@ def test_the_side_path_trains_on_a_grey_view_of_its_own():
     assert np.abs(both([images, 1 - grey]) - member(images)).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_brings_its_code_and_a_snapshot_is_the_shorter_run():
     data = save_bars("colour.npz", channels=3)
     options = {"architecture": SMALL, "members": 2, "decoder": "paper", "workers": 1}
     long = ecoc_keras.train(data, "tanhens4", **options, epochs=3, snapshots=2, out="long")
     short = ecoc_keras.train(data, "tanhens4", **options, epochs=2, out="short")
     np.testing.assert_array_equal(long.code.matrix, released_matrix(4)[:3])
-    assert (long.settings["learning_rate"], long.settings["augmentation"]["as_released"]) == (2e-4, True)
+    assert long.settings["learning_rate"] == 2e-4
+    assert long.settings["augmentation"]["as_released"]
     [snapshot] = (long.path / "snapshots").iterdir()
     np.testing.assert_array_equal(weights_of(snapshot), weights_of(short))
     assert ecoc_keras.attack(snapshot, "noise").accuracy == ecoc_keras.attack(short, "noise").accuracy

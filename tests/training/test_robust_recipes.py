@@ -1,3 +1,5 @@
+"""Adversarial and certified training."""
+
 import keras
 import numpy as np
 import pytest
@@ -5,12 +7,13 @@ from scipy.special import softmax
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.training.member import MemberTrainer
-from support import job_for, save_bars, weights_of
+from ecoc_keras.training.loop import Trainer
+from support import config_for, inputs_for, save_bars, weights_of
 
 EPS = 0.3
 
 
+@pytest.mark.slow
 def test_adversarial_members_beat_plain_ones(bars, run):
     robust = ecoc_keras.train(bars, "tanhens16", recipe="adversarial", members=2, epochs=4, eps=EPS)
     plain, hardened = (
@@ -20,13 +23,16 @@ def test_adversarial_members_beat_plain_ones(bars, run):
     assert hardened.accuracy > plain.accuracy + 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True])
 def test_colour_images_get_one_noisy_step_and_it_makes_them_robust(own):
     layers = [keras.Input((8, 8, 3)), keras.layers.Conv2D(8, 3, activation="relu"), keras.layers.Flatten()]
     network = {"architecture": keras.Sequential(layers)} if own else {"architecture": "compact", "width": 0.25}
     data = save_bars("colour.npz", channels=3)
     run = ecoc_keras.train(data, "tanh4", recipe="adversarial", epochs=6, eps=0.1, **network)
-    assert [run.settings[name] for name in ("attack_steps", "optimizer", "loss")] == [1, "muon", "decoded"]
+    assert run.settings["attack_steps"] == 1
+    assert run.settings["optimizer"] == "muon"
+    assert run.settings["loss"] == "decoded"
     assert ecoc_keras.attack(run, "adaptive", steps=10, queries=50, pgd_steps=0).accuracy > 0.8
 
 
@@ -37,14 +43,16 @@ def test_the_certified_recipe_with_attack_steps_mixes_the_attacked_loss_with_the
         def logits(self, images, member):
             return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
 
-    job = job_for("softmax", "certified", architecture=Linear(), attack_steps=1, clean_weight=0.7, training_eps=0.1)
-    learner, rng = MemberTrainer(job, 0).learner, np.random.default_rng(0)
-    (kernel, bias), labels = learner.member.get_weights(), np.arange(6) % 3
+    config = config_for(
+        "softmax", "certified", architecture=Linear(), attack_steps=1, clean_weight=0.7, training_eps=0.1
+    )
+    context, rng = Trainer(inputs_for(config), 0).context, np.random.default_rng(0)
+    (kernel, bias), labels = context.network.get_weights(), np.arange(6) % 3
     images, own = rng.uniform(0.1, 0.9, (6, 64)).astype(np.float32), np.eye(3)[labels]
-    batch = {"images": images.reshape(6, 8, 8, 1), "labels": labels, "signs": job.signs(0)[labels]}
+    batch = {"images": images.reshape(6, 8, 8, 1), "labels": labels, "signs": config.member_signs(0)[labels]}
     batch |= {"start": np.full((6, 8, 8, 1), 0.5, np.float32), "eps": np.full((6, 1, 1, 1), 0.1, np.float32)}
-    objective = job.method.objective
-    losses = objective.losses(learner, objective.prepared(learner, batch), True)
+    objective = config.objective
+    losses = objective.losses(context, objective.prepared(context, batch), True)
 
     logits = images @ kernel + bias
     attacked = (images + 0.1 * np.sign((softmax(logits, axis=1) - own) @ kernel.T)) @ kernel + bias
@@ -60,23 +68,26 @@ def test_the_noisy_step_starts_twice_as_far_and_goes_uphill():
         def logits(self, images, member):
             return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
 
-    job = job_for("softmax", "adversarial", architecture=Linear(), attack_steps=1)
-    learner, rng = MemberTrainer(job, 0).learner, np.random.default_rng(0)
-    (kernel, bias), (images, start) = learner.member.get_weights(), rng.random((2, 6, 8, 8, 1), np.float32)
-    signs = job.signs(0)[np.arange(6) % 3]
+    config = config_for("softmax", "adversarial", architecture=Linear(), attack_steps=1)
+    context, rng = Trainer(inputs_for(config), 0).context, np.random.default_rng(0)
+    (kernel, bias), (images, start) = context.network.get_weights(), rng.random((2, 6, 8, 8, 1), np.float32)
+    signs = config.member_signs(0)[np.arange(6) % 3]
     batch = {"images": images, "start": start, "signs": signs, "eps": np.full((6, 1, 1, 1), 0.1, np.float32)}
     noisy = np.clip(images + 0.4 * (start - 0.5), 0, 1)
     gradient = (softmax(noisy.reshape(6, -1) @ kernel + bias, axis=1) - (signs > 0)) @ kernel.T
     expected = np.clip(noisy + 0.1 * np.sign(gradient).reshape(images.shape), 0, 1)
-    np.testing.assert_allclose(job.method.objective.prepared(learner, batch)["images"], expected, atol=1e-6)
+    np.testing.assert_allclose(config.objective.prepared(context, batch)["images"], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_madry_is_trained_adversarially_by_default(bars):
     run = ecoc_keras.train(bars, "madry", epochs=1)
-    assert (run.path.name, run.settings["objective"]) == ("bars-madry-adversarial", "adversarial")
+    assert run.path.name == "bars-madry-adversarial"
+    assert run.settings["objective"] == "adversarial"
     assert run.record["history"][0]["epochs"][0]["validation"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "members"), [("tanhsteps16", 1), ("tanhsteps16", 2), ("softmaxsteps", 1)])
 def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, members):
     run = ecoc_keras.train(bars, model, members=members, epochs=3, eps=EPS)
@@ -90,28 +101,34 @@ def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, memb
         for at in (eps, 0.6)
     )
     survived, beyond = (result.outcomes["correct"] for result in attacked)
-    assert (proved.sum() >= 5, (proved & ~survived).sum(), (proved & ~beyond).any()) == (True, 0, True)
+    assert proved.sum() >= 5
+    assert not (proved & ~survived).any()
+    assert (proved & ~beyond).any()  # The attack does break proved examples once it has a larger budget.
 
 
 def scripted_validation(monkeypatch, scores):
+    """Make validation return these scores in turn. The returned list gets the weights after each epoch."""
     seen, scores = [], iter(scores)
 
     def validate(trainer, *_):
-        seen.append(np.concatenate([weight.ravel() for weight in trainer.member.get_weights()]))
+        seen.append(np.concatenate([weight.ravel() for weight in trainer.network.get_weights()]))
         return next(scores), None
 
-    monkeypatch.setattr(MemberTrainer, "_validate", validate)
+    monkeypatch.setattr(Trainer, "validate", validate)
     return seen
 
 
+@pytest.mark.slow
 def test_a_collapse_stops_training_and_keeps_the_best_epoch(bars, monkeypatch, capsys):
     seen = scripted_validation(monkeypatch, [0.5, 0.9, 0.1, 0.0])
     run = ecoc_keras.train(bars, "madry", epochs=8)
     assert "fell from 90.0% to 0.0%" in capsys.readouterr().err
-    assert (len(seen), run.record["history"][0]["kept_epoch"]) == (4, 2)
+    assert len(seen) == 4
+    assert run.record["history"][0]["kept_epoch"] == 2
     assert (weights_of(run) == seen[1]).all()
 
 
+@pytest.mark.slow
 def test_an_impossible_budget_is_explained(bars):
     with pytest.raises(EcocError, match=r"collapsed.*ignores the image.*smaller --eps"):
         ecoc_keras.train(bars, "softmaxsteps", epochs=8, eps=1)

@@ -1,3 +1,5 @@
+"""Training from start to finish: what decides the weights, and what survives interruptions and failures."""
+
 import errno
 import json
 import os
@@ -13,15 +15,17 @@ import pytest
 import ecoc_keras
 from ecoc_keras import EcocError, progress, workflows
 from ecoc_keras.interrupts import pressed
-from ecoc_keras.training import coordinator, member
-from ecoc_keras.training.state import load_checkpoint
+from ecoc_keras.training import loop, members
+from ecoc_keras.training.checkpoints import load_checkpoint
 from support import (
     COMMAND,
     REFERENCE,
     REFERENCE_OPTIONS,
+    after_each_checkpoint,
     bar_images,
+    config_for,
+    inputs_for,
     interrupt,
-    job_for,
     python,
     save_bars,
     wait_for,
@@ -36,17 +40,16 @@ def train(data, **changes):
 
 
 @pytest.mark.parametrize(("profile", "shape", "epochs"), [("mnist", (28, 28, 1), 150), ("cifar10", (32, 32, 3), 400)])
-def test_the_paper_recipe(profile, shape, epochs):
-    plan = job_for(recipe="paper", profile=profile, examples=50_000, image_shape=shape, epochs=None).plan
-    assert (plan.epochs, plan.batch_size, plan.epoch_steps, plan.learning_rate, plan.schedule) == (
-        epochs,
-        200,
-        250,
-        3e-4,
-        "constant",
-    )
+def test_the_paper_recipe_has_the_papers_settings(profile, shape, epochs):
+    config = config_for(recipe="paper", profile=profile, examples=50_000, image_shape=shape, epochs=None)
+    assert config.epochs == epochs
+    assert config.batch_size == 200
+    assert config.epoch_steps == 250
+    assert config.learning_rate == 3e-4
+    assert config.schedule == "constant"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["softmax", "logisticens"])
 def test_a_small_colour_set_is_learned(model):
     run = ecoc_keras.train(save_bars("colour.npz", channels=3), model, recipe="quick", epochs=2)
@@ -55,13 +58,16 @@ def test_a_small_colour_set_is_learned(model):
     assert (ecoc_keras.load(run).predict(images) == labels).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_the_seed_alone_decides_the_weights(bars, reference_run, monkeypatch):
-    monkeypatch.setattr(coordinator, "_FIRST_STRETCH_PIXELS", 7 * 16 * 64)  # not how the work is cut up
-    monkeypatch.setattr(coordinator, "_STRETCH_SECONDS", 0.05)
+    # The reference run took whole epochs as tasks. This one takes a few steps at a time.
+    monkeypatch.setattr(members, "_FIRST_TASK_PIXELS", 7 * 16 * 64)
+    monkeypatch.setattr(members, "_TASK_SECONDS", 0.05)
     assert (weights_of(train(bars)) == weights_of(reference_run)).all()
     assert (weights_of(train(bars, seed=1, out="other")) != weights_of(reference_run)).mean() > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_resumes_to_the_same_weights(bars, reference_run, stop, capsys):
     command = [*COMMAND, "train", bars, *REFERENCE_OPTIONS, "--out", "run"]
@@ -79,6 +85,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(bars, reference_run, stop, ca
     assert "member 0, epoch 1/2" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing_write", [7, 10, 11], ids=["checkpoint", "model", "record"])
 def test_a_full_disk_loses_nothing(bars, reference_run, monkeypatch, failing_write):
     writes = []
@@ -97,14 +104,16 @@ def test_a_full_disk_loses_nothing(bars, reference_run, monkeypatch, failing_wri
     assert (weights_of(train(bars)) == weights_of(reference_run)).all()
 
 
+@pytest.mark.slow
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_epoch(bars, monkeypatch):
-    augment = member.augment
-    # An image's turn is its row, plus 6 for each epoch.
-    monkeypatch.setattr(
-        member,
-        "augment",
-        lambda *given: augment(*given) / keras.ops.cast(keras.ops.max(given[2] - given[1]) < 10, "float32") ** 2,
-    )
+    augment = loop.augment
+
+    def infinite_after_the_first_epoch(images, rows, turns, *others):
+        # An image's turn is its row plus the number of passes over the data so far, and an epoch has about 7 passes.
+        is_early = keras.ops.max(turns - rows) < 10
+        return augment(images, rows, turns, *others) / keras.ops.cast(is_early, "float32") ** 2
+
+    monkeypatch.setattr(loop, "augment", infinite_after_the_first_epoch)
     with pytest.raises(EcocError, match=r"NaN or infinite in epoch 2.*epoch 1 is kept"):
         train(bars)
     kept = load_checkpoint(FIRST_CHECKPOINT)
@@ -115,6 +124,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_epoch(bars, monkeypatc
         train(bars)
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_replaced_only_when_asked(bars, run):
     before = (run / "model.keras").read_bytes()
     ecoc_keras.attack(run, "noise")
@@ -128,6 +138,7 @@ def test_a_finished_run_is_replaced_only_when_asked(bars, run):
     assert not list(run.glob("results/noise*"))
 
 
+@pytest.mark.slow
 def test_overwrite_keeps_the_old_model_until_the_new_one_is_finished(bars, run, monkeypatch, capsys):
     (run / "notes.txt").write_text("mine")
     (run / "results/plot.png").write_text("mine")
@@ -135,10 +146,10 @@ def test_overwrite_keeps_the_old_model_until_the_new_one_is_finished(bars, run, 
     with pytest.raises(EcocError, match="No Dask scheduler"):
         train(bars, out=run, seed=1, overwrite=True, workers=None, scheduler="nonsense://127.0.0.1:9")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        save = coordinator.save_checkpoint
-        patch.setattr(coordinator, "save_checkpoint", lambda *given: (save(*given), interrupt()))
+        after_each_checkpoint(patch, interrupt)
         train(bars, out=run, seed=1, overwrite=True)
-    assert ((run / "model.keras").read_bytes(), workflows.rows(run)[0]["benign"]["examples"]) == (before, 30)
+    assert (run / "model.keras").read_bytes() == before
+    assert workflows.rows(run)[0]["benign"]["examples"] == 30
 
     assert train(bars, out=run, seed=1, overwrite=True).record["seed"] == 1
     assert "Resuming" in capsys.readouterr().err
@@ -164,30 +175,31 @@ def test_overwrite_never_touches_another_tools_folder(bars, record):
     assert {str(path): path.read_text() for path in Path("run").rglob("*.*")} == content
 
 
+@pytest.mark.slow
 def test_a_long_paper_run_points_to_quick_and_its_estimate_leaves_out_starting_up(bars, monkeypatch, capsys):
-    hours, run = [], member.MemberTrainer.run
+    hours, run = [], loop.Trainer.run
 
-    def slowly(trainer, stretch):
+    def slowly(trainer, steps):
         hours.append(2 if hours else 100)
-        return run(trainer, stretch)
+        return run(trainer, steps)
 
-    monkeypatch.setattr(member.MemberTrainer, "run", slowly)
+    monkeypatch.setattr(loop.Trainer, "run", slowly)
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: 3600 * sum(hours)))
     train(bars, recipe="paper")
     hints = [line for line in capsys.readouterr().err.splitlines() if "--recipe quick" in line]
-    assert (hours, hints) == (
-        [100, 2, 2, 2],
-        ["At this pace it takes 4.0 h. `--recipe quick` or `fast` suits a laptop."],
-    )
+    assert hours == [100, 2, 2, 2]
+    assert hints == ["At this pace it takes 4.0 h. `--recipe quick` or `fast` suits a laptop."]
 
 
-def test_a_code_of_ones_own(bars, cli):
+@pytest.mark.slow
+def test_a_code_can_be_read_from_a_spreadsheets_csv(bars, cli):
     Path("code.csv").write_text("\ufeff0;0;1\r\n1;1;1\r\n\r\n0;1;0\r\n", encoding="utf-8")
     printed = cli("train", bars, "tanh", "--recipe", "quick", "--epochs", 1, "--code", "code.csv", "--json").out
     assert json.loads(printed)["min_distance"] == 2
     assert ecoc_keras.load("runs/bars-tanh-quick").code.matrix.tolist() == [[-1, -1, 1], [1, 1, 1], [-1, 1, -1]]
 
 
+@pytest.mark.slow
 def test_jax_trains_without_tensorflow_and_tensorflow_attacks_the_run(bars):
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['tensorflow', 'tensorflow_datasets', 'cleverhans']));"
@@ -203,6 +215,7 @@ def test_jax_trains_without_tensorflow_and_tensorflow_attacks_the_run(bars):
     assert ecoc_keras.attack("run", "pgd", eps=0.6, steps=20).accuracy < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", ["ecoc_keras.load(run)", "save_model(build_model('tanh').model, Path('a.keras'))"])
 def test_under_jax_model_files_bring_no_messages_from_tensorflow(reference_run, work):
     script = f"""
@@ -216,24 +229,26 @@ from ecoc_keras.models.keras_files import save_model
     assert python(script, reference_run, KERAS_BACKEND="jax") == ""
 
 
+@pytest.mark.slow
 def test_a_batch_in_pieces_with_the_fast_elu_has_the_plain_gradient():
     import tensorflow as tf
 
     from ecoc_keras.graphs.activation_swaps import quick_elu
-    from ecoc_keras.training.learner import Learner
 
-    job, (images, labels) = job_for("tanh4"), bar_images(100)
-    network, images = job.new_member(0), (images / 255).astype(np.float32)
-    learner = Learner(network, job)
-    assert learner.pieces == 4
+    config, (images, labels) = config_for("tanh4"), bar_images(100)
+    trainer, images = loop.Trainer(inputs_for(config), 0), (images / 255).astype(np.float32)
+    network, batch = trainer.network, {"images": images, "signs": config.code.signs[labels]}
+    assert trainer.context.pieces == 4
     with tf.GradientTape(persistent=True) as tape:
-        whole = ecoc_keras.BitHinge(job.code, reduction=None)(labels, network(images))
+        whole = ecoc_keras.BitHinge(config.code, reduction=None)(labels, network(images))
         with quick_elu(network):
-            pieces = job.method.objective.losses(learner, {"images": images, "signs": job.code.signs[labels]}, True)
+            pieces = config.objective.losses(trainer.context, batch, True)
     np.testing.assert_allclose(*(tape.gradient(loss, network.weights[0]) for loss in (pieces, whole)), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_ctrl_c_that_a_library_swallows_still_stops_training(bars, cli):
     pressed.set()
     cli("train", bars, *REFERENCE_OPTIONS, "--out", "run", "--workers", 1, status=130)
-    assert (pressed.is_set(), Path("run/model.keras").exists()) == (False, False)
+    assert not pressed.is_set()
+    assert not Path("run/model.keras").exists()
