@@ -1,7 +1,7 @@
 """auto_LiRPA's side of lirpa.py. It needs an old PyTorch, so this runs in a Python of its own.
 
-Its arguments are two .npz files. The first has a reference model's weights. The second has `images`, `labels` and `eps`,
-and says which images the model gets `right` and which our attack left `unbroken`.
+Its arguments are two .npz files. The first has a reference model's weights. The second has `images`, `labels` and
+`eps`, and says which images the model gets `right` and which our attack left `unbroken`.
 """
 
 import json

@@ -4,6 +4,7 @@ import math
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import PrivateAttr
 
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.criteria import Criterion
@@ -75,7 +76,7 @@ class TrainingConfig(Settings):
     clean_weight: Share
     weight_averaging: Share | None = None
 
-    _loss_function: Criterion
+    _loss_function: Criterion = PrivateAttr()
 
     def model_post_init(self, _context: Any) -> None:
         loss = self.loss or Criterion.of(self.objective.default_loss(self.code, whole=self.members_have_all_bits))
@@ -90,7 +91,7 @@ class TrainingConfig(Settings):
     @classmethod
     def of(cls, run: Run) -> TrainingConfig:
         """Return the config that a run was trained with."""
-        settings = run.settings | {"architecture": stored_architecture(run)}
+        settings: dict[str, Any] = run.settings | {"architecture": stored_architecture(run)}
         for name, seam in (("objective", Objective), ("optimizer", Optimizer), ("loss", Criterion)):
             if name in settings:
                 settings[name] = seam.of(settings[name], **settings.pop(f"{name}_settings", {}))
