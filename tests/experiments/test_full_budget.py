@@ -41,7 +41,7 @@ def reduced(mnist_dir, cifar10_dir, monkeypatch):
         return Pending(subject, replace(request, measurement=shortened))
 
     monkeypatch.setattr("ecoc_keras.experiments.running.read_source", read_few_images)
-    monkeypatch.setattr("ecoc_keras.measurement.running.Pending", with_few_steps)
+    monkeypatch.setattr(f"ecoc_keras.measurement.running.{Pending.__name__}", with_few_steps)
     Path("reduced.toml").write_text("epochs = 1\n" + FILE.read_text(encoding="utf-8"), encoding="utf-8")
     return "reduced.toml"
 
