@@ -10,7 +10,7 @@ import numpy as np
 import ecoc_keras
 from ecoc_keras.attacks.region import Region
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.data.dataset import draw
+from ecoc_keras.data.dataset import sample_indices
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.measurement.subject import as_subject
 from recording import record
@@ -45,7 +45,10 @@ def run_autoattack(
 def main(runs: tuple[str, ...], examples: int, data_dir: str | None, out: Path) -> None:
     for run in runs:
         subject = as_subject(run, data_dir=data_dir)
-        classifier, sample = subject.model.classifier, subject.test().take(draw(subject.test_examples, examples, 0))
+        classifier, sample = (
+            subject.model.classifier,
+            subject.test().take(sample_indices(subject.test_examples, examples, 0)),
+        )
         images, labels = as_floats(sample.images), sample.labels
         started = time.perf_counter()
         result = ecoc_keras.attack(

@@ -10,7 +10,7 @@ from PIL import Image
 
 import ecoc_keras
 from baseline import python
-from ecoc_keras.data.pictures.decoding import CACHE_VARIABLE
+from ecoc_keras.data.images.cache import CACHE_VARIABLE
 from recording import record
 
 FAST = {"architecture": "compact", "epochs": 1}

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import ecoc_keras
-from ecoc_keras.graphs.graph import Step, flat_graph
+from ecoc_keras.graphs.graph import GraphStep, flat_graph
 
 _ACTIVATIONS: dict[str, Any] = {"linear": lambda x: x, "relu": torch.relu, "elu": functional.elu}
 _DECODERS: dict[str, Any] = {"tanh": torch.tanh, "sigmoid": lambda x: x, "softmax": lambda x: x}
@@ -35,7 +35,7 @@ def _convolution(layer: Any, shape: tuple[Any, ...]) -> Callable[[Any], Any]:
     return convolve
 
 
-def _operation(step: Step) -> Callable[[Any], Any]:
+def _operation(step: GraphStep) -> Callable[[Any], Any]:
     layer, kind = step.layer, step.kind
     if kind == "Conv2D":
         return _convolution(layer, step.sources[0].shape)

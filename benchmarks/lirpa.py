@@ -12,8 +12,8 @@ import numpy as np
 
 import ecoc_keras
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.cli.typed import NUMBER
-from ecoc_keras.data.dataset import draw
+from ecoc_keras.cli.typed_options import NUMBER
+from ecoc_keras.data.dataset import sample_indices
 from ecoc_keras.data.pixels import as_floats
 from recording import record
 from reference_models import dataset_of, reference_model
@@ -39,7 +39,7 @@ def run_auto_lirpa(python: str, model: Path, **task: Any) -> dict[str, Any]:
 def main(model: Path, python: str, eps: float, examples: int, data_dir: str | None, out: Path) -> None:
     classifier = reference_model(model)
     test = ecoc_keras.load_dataset(dataset_of(classifier), data_dir=data_dir).test
-    sample = test.take(draw(len(test), examples, 0))
+    sample = test.take(sample_indices(len(test), examples, 0))
     images, labels = as_floats(sample.images), sample.labels
     ours, seconds = {}, {}
     for name, options in METHODS.items():

@@ -15,7 +15,7 @@ import numpy as np
 
 import ecoc_keras
 from baseline import command, python
-from ecoc_keras.data.pictures.decoding import CACHE_VARIABLE
+from ecoc_keras.data.images.cache import CACHE_VARIABLE
 from memory import peak_megabytes
 from recording import record
 

@@ -9,19 +9,19 @@ import keras
 import numpy as np
 
 import ecoc_keras
-from ecoc_keras.attacks.adaptive.momentum_attack import coast
+from ecoc_keras.attacks.adaptive.momentum_attack import momentum_attack
 from ecoc_keras.attacks.hidden_gradients import plateau_share
 from ecoc_keras.attacks.losses import one_hot
 from ecoc_keras.attacks.region import Region
 from ecoc_keras.attacks.search_loop import Goal
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.data.dataset import Split, draw
+from ecoc_keras.data.dataset import Split, sample_indices
 from ecoc_keras.data.pixels import as_floats
-from ecoc_keras.graphs.graph import Step, call_operation, flat_graph
+from ecoc_keras.graphs.graph import GraphStep, call_operation, flat_graph
 from ecoc_keras.measurement.base import Batch
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.models.classifier import Classifier
-from ecoc_keras.report.plot_data import PGD, WORST_CASE, PlotData
+from ecoc_keras.report.figures.plot_data import PGD, WORST_CASE, PlotData
 from ecoc_keras.store.runs import open_run
 from recording import record
 
@@ -36,7 +36,7 @@ def up_to_each_depth(classifier: Classifier) -> dict[str, keras.Model]:
     found, graph, images = defaultdict(list), flat_graph(classifier.network), keras.Input(classifier.image_shape)
     assert graph is not None
 
-    def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(step: GraphStep, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if step.kind == "Identity":  # It has the same name in every member, which one Keras model doesn't allow.
             return args[0]
         outputs = call_operation(step, args, kwargs)
@@ -60,7 +60,7 @@ def attack_through(layers: keras.Model, batch: Batch, train: Split, eps: float) 
     readout.set_weights([centres.T])
     true, aims = (one_hot(labels % len(centres), probe.code) for labels in (batch.labels, batch.labels + 1))
     region = Region.around(batch.images, "linf", eps)
-    points = coast(probe, Goal(lead_of_aim, true, aims, 0), region, region.sample(batch.rng), STEPS).points
+    points = momentum_attack(probe, Goal(lead_of_aim, true, aims, 0), region, region.sample(batch.rng), STEPS).points
     correct = batch.classifier.forward(points).correct(batch.labels)
     return {"accuracy": float(correct.mean()), "saturated": float((np.abs(features + 1) < 1e-3).mean())}
 
@@ -78,7 +78,7 @@ def lead_of_aim(_code: Any, logits: Any, true: Any, aims: Any, _: Any) -> tuple[
 def main(run: str, data_dir: str | None, out: Path) -> None:
     opened, rows = open_run(run), []
     data, curves = opened.load_data(data_dir), PlotData(opened.name, as_subject(opened)).by_epoch
-    test = data.test.take(draw(len(data.test), EXAMPLES, 0))
+    test = data.test.take(sample_indices(len(data.test), EXAMPLES, 0))
     for each in (*opened.snapshots(), opened):
         batch = Batch(ecoc_keras.load(each), as_floats(test.images), test.labels, np.random.default_rng(0))
         row: dict[str, Any] = {"epoch": each.facts.snapshot_of_epoch or opened.settings["epochs"]}

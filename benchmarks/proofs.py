@@ -9,7 +9,7 @@ import click
 
 import ecoc_keras
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.cli.typed import NUMBER
+from ecoc_keras.cli.typed_options import NUMBER
 from ecoc_keras.store.runs import Run
 from recording import record
 

@@ -33,6 +33,7 @@ def _register_with_keras(_keras: object) -> None:
     """Import the modules that register our layers and losses, so that `keras.saving.load_model` finds them."""
     import_module("ecoc_keras.coding.layers")
     import_module("ecoc_keras.coding.losses")
+    import_module("ecoc_keras.graphs.layers")
 
 
 _set_backend_defaults()

@@ -19,9 +19,10 @@ from .deployment.exporting import export as export
 from .deployment.prediction import predict as predict
 from .deployment.sharing import share as share
 from .errors import EcocError as EcocError
+from .evaluation.attack_and_certify import attack as attack
+from .evaluation.attack_and_certify import certify as certify
 from .evaluation.evaluating import evaluate as evaluate
-from .evaluation.measuring import attack as attack
-from .evaluation.measuring import certify as certify
+from .experiments.figures import figures as figures
 from .experiments.running import experiment as experiment
 from .measurement.base import Batch as Batch
 from .measurement.base import Measurement as Measurement
@@ -31,6 +32,7 @@ from .models.building import code_ensemble as code_ensemble
 from .models.building import code_head as code_head
 from .models.classifier import Classifier as Classifier
 from .proofs.base import Certifier as Certifier
+from .report.table import table as table
 from .store.loading import load as load
 from .store.results import Result as Result
 from .store.runs import Run as Run
@@ -40,5 +42,3 @@ from .training.optimizers import Optimizer as Optimizer
 from .training.recipes import Recipe as Recipe
 from .training.train import train as train
 from .version import __version__ as __version__
-from .workflows import figures as figures
-from .workflows import table as table

@@ -14,7 +14,7 @@ MAX_DATA_BYTES = 32 * 2**30
 # The most pixels in one batch. The widest network's activations take about 3 kB a pixel, so a batch needs about 1.5 GB.
 BATCH_PIXELS = 2**19
 # The most neurons of undecided sign that linear bounds track for one example. Memory grows with the square of this.
-MOST_NEURONS = 6500
+MAX_NEURONS = 6500
 
 
 def check_classes(classes: int) -> None:

@@ -146,7 +146,7 @@ class Settings(pydantic.BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
-def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+def check_arguments[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a public function, so that its arguments are checked against their annotations and converted."""
 
     @cache  # The validator is built on the first call, since building it takes longer than importing the function.

@@ -12,8 +12,8 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras.cli import cli
-from ecoc_keras.evaluation.measuring import find_attack
-from ecoc_keras.experiments.grid import read_grid
+from ecoc_keras.evaluation.attack_and_certify import find_attack
+from ecoc_keras.experiments.experiment_file import read_experiment
 from ecoc_keras.models.catalog import find_model
 from pages import PAGES, with_current_tables
 from support import ROOT
@@ -94,7 +94,7 @@ def test_the_worked_example_for_contributors_runs(run):
 def test_an_experiment_file_has_as_many_runs_as_its_page_says(page, runs):
     [text] = code_blocks(page, "toml")
     Path("grid.toml").write_text(text)
-    assert len(read_grid(Path("grid.toml")).entries) == runs
+    assert len(read_experiment(Path("grid.toml")).planned_runs) == runs
 
 
 @pytest.mark.slow

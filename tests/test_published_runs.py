@@ -9,21 +9,21 @@ import pytest
 
 import ecoc_keras
 import publish
-from ecoc_keras.data.named.catalog import is_the_papers
+from ecoc_keras.data.named.catalog import is_paper_dataset
 from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.evaluation.run_results import is_outdated
-from ecoc_keras.experiments.grid import read_grid
+from ecoc_keras.experiments.experiment_file import read_experiment
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.models.catalog import find_model, member_widths
 from ecoc_keras.store.model_file import shrink
-from ecoc_keras.store.results import Store
+from ecoc_keras.store.results import ResultStore
 from ecoc_keras.store.runs import open_run
 from ecoc_keras.training.config import TrainingConfig, resolve_config
 from kept import kept_runs
 from support import ROOT
 
 FILES = set(ROOT.glob("results/experiments/*.toml")) - {ROOT / "results/experiments/full-budget.toml"}
-PLANNED_RUNS = {run.name: run for path in FILES for run in read_grid(path).entries}
+PLANNED_RUNS = {run.name: run for path in FILES for run in read_experiment(path).planned_runs}
 
 
 @pytest.mark.slow
@@ -75,7 +75,7 @@ def test_an_experiment_file_asks_for_exactly_this_run_and_these_results(name):
         architecture=architecture,
         class_counts=np.array([data.train_examples]),
         image_shape=data.image_shape,
-        is_papers_data=is_the_papers(data.source),
+        is_papers_data=is_paper_dataset(data.source),
     )
     assert config.stored_settings() == TrainingConfig.of(run).stored_settings()
     assert config.code == run.code
@@ -83,8 +83,8 @@ def test_an_experiment_file_asks_for_exactly_this_run_and_these_results(name):
     assert options["dataset"] == data.name
     assert options.get("shrink") == run.facts.shrunk
 
-    subject, stored = as_subject(run), Store.of(run).all()
-    requests = [each.request() for each in planned.steps if each.name != "ood"]
+    subject, stored = as_subject(run), ResultStore.of(run).all()
+    requests = [each.request() for each in planned.measurements if each.name != "ood"]
     suited = [(each.measurement.suited(subject), each) for each in requests]
     found = [subject.store.find(made.key(made.selection(subject, each.examples, each.seed))) for made, each in suited]
     assert sorted(r.path for r in found) == sorted(r.path for r in stored if r.kind not in ("benign", "ood"))

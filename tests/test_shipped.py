@@ -13,10 +13,10 @@ import pytest
 
 import ecoc_keras
 from claims import SHORT_BUDGET
-from ecoc_keras import workflows
-from ecoc_keras.data.dataset import draw
-from ecoc_keras.report import grids
-from ecoc_keras.store.results import Store
+from ecoc_keras.data.dataset import sample_indices
+from ecoc_keras.report.figures.examples import CONFIDENCE_RANGES, pick_examples
+from ecoc_keras.report.table import table_rows
+from ecoc_keras.store.results import ResultStore
 from ecoc_keras.store.runs import SHIPPED, open_run
 from kept import kept_runs, stored
 from support import ROOT, python
@@ -27,7 +27,7 @@ from support import ROOT, python
 def test_each_published_run_opens_with_its_model_and_results(folder):
     run = open_run(folder)
     assert ecoc_keras.load(folder).network.count_params() == run.record["parameters"]
-    assert workflows.rows(folder)[0]["benign"]["examples"] == 10_000
+    assert table_rows(folder)[0]["benign"]["examples"] == 10_000
 
 
 @cache
@@ -72,8 +72,8 @@ assert "tensorflow" not in sys.modules
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["mnist-tanhens16", "mnist-tanhens16-released", "cifar10-tanhens16-short"])
 def test_the_shipped_figures_show_what_the_shipped_model_says(name):
-    [pgd] = (result for result in Store.of(open_run(name)).all() if result.has_pictures)
-    rows = [row for grid in grids.GRIDS.values() for row in grids.pick_examples(pgd, grid).values()]
+    [pgd] = (result for result in ResultStore.of(open_run(name)).all() if result.has_pictures)
+    rows = [row for grid in CONFIDENCE_RANGES.values() for row in pick_examples(pgd, grid).values()]
     assert sorted(rows) == sorted(pgd.pictures)
     probabilities = np.asarray(ecoc_keras.load(name).model(np.stack([pgd.pictures[r] for r in rows])))
     np.testing.assert_allclose(probabilities.max(axis=1), pgd.outcomes["confidence"][rows], atol=1e-3)
@@ -96,7 +96,7 @@ def test_published_figures_stand_only_beside_the_same_model_data_and_budget(cli,
 
 
 def test_the_main_model_has_the_papers_training_and_protocol():
-    run, [row] = open_run("mnist-tanhens16"), workflows.rows("mnist-tanhens16")
+    run, [row] = open_run("mnist-tanhens16"), table_rows("mnist-tanhens16")
     assert [len(member["epochs"]) for member in run.record["history"]] == [150] * 4
     assert row["recipe"] == "paper"
     assert row["notes"] == []
@@ -106,7 +106,7 @@ def test_the_main_model_has_the_papers_training_and_protocol():
 
 @pytest.mark.parametrize("name", SHORT_BUDGET.values())
 def test_each_of_the_papers_models_has_its_whole_recipe_and_every_column(name):
-    run, [row] = open_run(name), workflows.rows(name)
+    run, [row] = open_run(name), table_rows(name)
     assert len(run.record["history"][0]["epochs"]) == ecoc_keras.Recipe.of(row["recipe"]).default_epochs(
         run.profile, 600
     )
@@ -127,13 +127,13 @@ def test_the_certified_figure_is_as_recorded(mnist_dir):
     measured = ecoc_keras.certify(model, test.images, test.labels, eps=0.3, method="interval").accuracy
     assert measured == pytest.approx((recorded["verdict"] == "interval").mean(), abs=2e-4)
     assert measured >= 0.91
-    assert workflows.rows("mnist-certified")[0]["benign"]["accuracy"] >= 0.98
+    assert table_rows("mnist-certified")[0]["benign"]["accuracy"] >= 0.98
 
 
 @pytest.mark.slow
 def test_no_proof_of_the_certified_model_is_broken():
     test, classifier = ecoc_keras.load_dataset("mnist-sample").test, ecoc_keras.load("mnist-certified")
-    sample = test.take(draw(len(test), 100, 0))
+    sample = test.take(sample_indices(len(test), 100, 0))
     proved = ecoc_keras.certify(classifier, sample.images, sample.labels, eps=0.3, method="branch").outcomes["correct"]
     # With any less effort, the attack would skip the examples that are proved.
     options = {"eps": 0.3, "steps": 20, "queries": 300, "pgd_steps": 0, "effort": "thorough"}
@@ -153,7 +153,7 @@ def test_work_on_a_shipped_model_stays_in_the_users_folder(mnist_dir):
 
 @pytest.mark.slow
 def test_attack_says_when_it_computes_a_shipped_figure_again(mnist_dir, capsys):
-    recorded = workflows.rows("mnist-adversarial")[0]["noise"]["accuracy"]
+    recorded = table_rows("mnist-adversarial")[0]["noise"]["accuracy"]
     assert ecoc_keras.attack("mnist-adversarial", "noise", data_dir=mnist_dir).accuracy == pytest.approx(
         recorded, abs=2e-3
     )

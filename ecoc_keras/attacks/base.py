@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from ecoc_keras.attacks.region import Norm, Region, norm_of, per_example
-from ecoc_keras.data.labels import composed
+from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.data.pixels import as_array
 from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.measurement.base import Batch, Measurement, Summary
@@ -23,7 +23,7 @@ from ecoc_keras.store.results import Arrays
 
 # These are the types of fields that several attacks have.
 TargetClassSetting = Annotated[
-    Annotated[str, BeforeValidator(composed)] | None,
+    Annotated[str, BeforeValidator(normalised_name)] | None,
     Field(description="Aim at this class, given by its name or number, and not at just any mistake."),
 ]
 StepsSetting = Annotated[Count, Field(description="The number of iterations in each search.")]
@@ -43,7 +43,7 @@ class Candidates:
     outcomes: Arrays = field(default_factory=dict)
 
 
-class Perturbation(Measurement):
+class BaseAttack(Measurement):
     """Anything that makes one new image from each test image, and measures the accuracy on those.
 
     Most attacks have a budget, and subclass `Attack`. Carlini-Wagner and the paper's noise have none. A subclass
@@ -146,7 +146,7 @@ class Perturbation(Measurement):
         return []
 
 
-class Attack(Perturbation):
+class Attack(BaseAttack):
     """A search for mistakes within a budget. A subclass needs a `name` and `search`, and its fields are its settings.
 
     Whatever `search` returns is clipped to the budget and classified again by the real model, and the mistakes that it

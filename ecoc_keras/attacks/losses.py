@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from ecoc_keras.backend import Tensor, ops
-from ecoc_keras.coding.calibration import Choice, decoded
 from ecoc_keras.coding.codes import Code
+from ecoc_keras.coding.probabilities import DecoderChoice, class_probabilities
 from ecoc_keras.measurement.base import Batch
 
 type LossOutputs = tuple[Tensor, Tensor, Tensor]
@@ -76,12 +76,12 @@ def codeword_nearness(code: Code, logits: Tensor, _true: Tensor, targets: Tensor
 class ConfidenceLoss:
     """The loss is that of `codeword_nearness`, and a mistake's merit is the probability that `decoder` gives it."""
 
-    decoder: Choice
+    decoder: DecoderChoice
 
     def __call__(
         self, code: Code, logits: Tensor, true_classes: Tensor, targets: Tensor, _counting: Tensor
     ) -> LossOutputs:
-        top_probability = ops.max(decoded(logits, code, self.decoder), axis=1)
+        top_probability = ops.max(class_probabilities(logits, code, self.decoder), axis=1)
         merit = ops.where(_deficit(code, logits, true_classes)[0] >= 0, top_probability, -1.0)
         return code.decoding.nearness(_codewords(code, targets), logits), merit, merit >= 1
 

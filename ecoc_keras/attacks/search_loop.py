@@ -172,7 +172,7 @@ def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> C
 
 def _loss_of_images(classifier: Classifier, loss: Loss, *, gradient: bool) -> Callable[..., LossValues]:
     """Return a function of (points, true_classes, targets, counting) that runs the network and then the loss."""
-    from ecoc_keras.graphs.activation_swaps import bypassed, quick_elu
+    from ecoc_keras.graphs.activation_swaps import leaky_gradients, quick_elu
 
     leaking_layers = classifier.hidden_dense_layers if isinstance(loss, BypassingLoss) else []
 
@@ -180,7 +180,7 @@ def _loss_of_images(classifier: Classifier, loss: Loss, *, gradient: bool) -> Ca
         def outputs(images: Tensor) -> LossOutputs:
             return loss(classifier.code, classifier.logits(images), *arguments)
 
-        with quick_elu(classifier.network), bypassed(leaking_layers):
+        with quick_elu(classifier.network), leaky_gradients(leaking_layers):
             return LossValues(*(backend.with_gradient(outputs, points) if gradient else outputs(points)))
 
     return loss_at

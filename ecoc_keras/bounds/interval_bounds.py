@@ -17,10 +17,10 @@ from ecoc_keras.bounds.rules.moving import IdentityRule
 from ecoc_keras.bounds.rules.weighted import BatchNormalizationRule, DenseRule
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Softmax
-from ecoc_keras.graphs.graph import Graph, Step, Value, call_operation
+from ecoc_keras.graphs.graph import Graph, GraphStep, Value, call_operation
 
 # These are the mean and the variance of a training batch, at each batch normalisation.
-type Moments = dict[Step, tuple[Tensor, Tensor]]
+type Moments = dict[GraphStep, tuple[Tensor, Tensor]]
 
 
 class IntervalBounds:
@@ -35,7 +35,7 @@ class IntervalBounds:
         self.last = self._last_change(self.graph.output)
         self.heads = self._heads()
 
-    def _last_change(self, value: Value) -> Step | None:
+    def _last_change(self, value: Value) -> GraphStep | None:
         """Return the step that computes this value, looking back past those that only pass it on."""
         step = self.graph.maker(value)
         return self._last_change(step.sources[0]) if step and isinstance(self.rules[step], IdentityRule) else step
@@ -54,7 +54,7 @@ class IntervalBounds:
         return self._propagate(self.graph, box, moments or {})
 
     def _propagate(self, graph: Graph, box: Interval, moments: Moments) -> Interval:
-        def bound(step: Step, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
+        def bound(step: GraphStep, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
             return self.rules[step].interval(*args, *([moments[step]] if step in moments else []))
 
         return graph.run(self.arithmetic.widened(box), bound)
@@ -66,7 +66,7 @@ class IntervalBounds:
         """
         moments: Moments = {}
 
-        def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def call(step: GraphStep, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             rule = self.rules[step]
             if isinstance(rule, BatchNormalizationRule) and step.layer.trainable:
                 moments[step] = rule.batch_moments(args[0])

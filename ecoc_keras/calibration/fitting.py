@@ -6,7 +6,7 @@ import numpy as np
 
 from ecoc_keras.calibration.temperature import fit_temperature
 from ecoc_keras.calibration.unfamiliar_images import fit_familiarity
-from ecoc_keras.data.dataset import Split, draw
+from ecoc_keras.data.dataset import Split, sample_indices
 from ecoc_keras.data.groups import independent_count
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.decisions import Decisions
@@ -29,7 +29,7 @@ def calibrate_classifier(classifier: Classifier, held: Split, training: Split | 
         training: The model's training images, which show what its classes look like. Without them, half of `held` is
             used for that.
     """
-    held = held.take(np.sort(draw(len(held), _MAX_HELD_OUT, 0)))
+    held = held.take(np.sort(sample_indices(len(held), _MAX_HELD_OUT, 0)))
     groups = np.arange(len(held)) if held.groups is None else held.groups
     outputs = _run(classifier, held, "Calibrating on held-out images")
     calibration = fit_temperature(outputs.evidence, held.labels, independent_count(len(held), groups))
@@ -67,19 +67,6 @@ def _every_other_group(groups: np.ndarray) -> np.ndarray:
 
 def _sample_of_each_class(labels: np.ndarray) -> np.ndarray:
     """Return the indices of a random sample that has equally many images of each class, as far as there are enough."""
-    order, classes = draw(len(labels), len(labels), 0), np.unique(labels)
+    order, classes = sample_indices(len(labels), len(labels), 0), np.unique(labels)
     per_class = max(_MIN_PER_CLASS, _TRAINING_SAMPLE // len(classes))
     return np.sort(np.concatenate([order[labels[order] == label][:per_class] for label in classes]))
-
-
-# Former names, for files that still import them.
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {
-        "calibrated": "calibration.fitting:calibrate_classifier",
-        "covers_the_classes": "calibration.held_out:covers_the_classes",
-    }
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

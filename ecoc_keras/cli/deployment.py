@@ -9,8 +9,8 @@ import cloup
 
 from ecoc_keras.cli import options
 from ecoc_keras.cli.options import print_result
-from ecoc_keras.cli.typed import NUMBER, click_type
-from ecoc_keras.coding.calibration import Calibration
+from ecoc_keras.cli.typed_options import NUMBER, click_type
+from ecoc_keras.coding.probabilities import Calibration
 from ecoc_keras.deployment.calibration import calibrate
 from ecoc_keras.deployment.exporting import Format, export
 from ecoc_keras.deployment.prediction import Prediction, predict
@@ -24,7 +24,7 @@ from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.progress import printable, say
 from ecoc_keras.report.formats import as_csv, as_text
-from ecoc_keras.report.quality import quality_table
+from ecoc_keras.report.probability_tables import quality_table
 
 
 @cloup.command("predict")

@@ -5,18 +5,18 @@ from typing import Any
 import click
 import cloup
 
-from ecoc_keras.attacks.adaptive.attack import Level
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.adaptive.attack import EffortLevel
+from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.cli import options
 from ecoc_keras.cli.options import print_result
-from ecoc_keras.cli.typed import PartNameType, SeamCommand, click_type
+from ecoc_keras.cli.typed_options import PartNameType, SeamCommand, click_type
+from ecoc_keras.evaluation.attack_and_certify import attack, certify
 from ecoc_keras.evaluation.evaluating import evaluate
-from ecoc_keras.evaluation.measuring import attack, certify
 from ecoc_keras.measurement.base import Measurement
 from ecoc_keras.progress import printable
 from ecoc_keras.proofs.base import DEFAULT_METHOD, Certifier
-from ecoc_keras.report.classes import describe_classes
-from ecoc_keras.report.table import describe, render
+from ecoc_keras.report.accuracy_tables import describe, describe_classes
+from ecoc_keras.report.table import render
 
 
 @cloup.command("evaluate", cls=SeamCommand, seam=Measurement)
@@ -52,7 +52,7 @@ from ecoc_keras.report.table import describe, render
     options.seed,
     click.option(
         "--effort",
-        type=click_type(Level),
+        type=click_type(EffortLevel),
         default="standard",
         help="Choose how hard the adaptive attack tries. With `thorough`, every image that it hasn't broken yet gets "
         "the full search. Default: standard.",
@@ -72,9 +72,9 @@ def evaluate_command(run: str, as_json: bool, **settings: Any) -> None:
     print_result(as_json, row, f"{render([row], quality=True)}\n\n{describe_classes(row)}".rstrip())
 
 
-@cloup.command("attack", cls=SeamCommand, seam=Perturbation)
+@cloup.command("attack", cls=SeamCommand, seam=BaseAttack)
 @click.argument("run")
-@click.argument("name", metavar="ATTACK", type=PartNameType(Perturbation))
+@click.argument("name", metavar="ATTACK", type=PartNameType(BaseAttack))
 @cloup.option_group(
     "Budget and sample",
     options.eps,
@@ -92,7 +92,7 @@ def attack_command(run: str, name: str, norm: str, as_json: bool, **settings: An
     """
     # The default norm is passed as "not given", because some attacks have no such setting and would refuse it.
     result = attack(run, name, norm=None if norm == "linf" else norm, **settings)
-    attack_class = Perturbation.named(name)
+    attack_class = BaseAttack.named(name)
     warnings = attack_class.hidden_gradient_signs(result.record)
     lines = [
         f"{name}: {result.record['measure']} {describe(result.record)}",

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from ecoc_keras.attacks.region import Norm
-from ecoc_keras.cli.typed import NUMBER, Decorator, IntegerType, click_type, options_of
-from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.cli.typed_options import NUMBER, Decorator, IntegerType, click_type, options_of
+from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.report.formats import FORMATS
 from ecoc_keras.settings import Count, Whole
 from ecoc_keras.training.options import PlaceOptions
@@ -36,7 +36,7 @@ norm = click.option(
 )
 protocol = click.option(
     "--protocol",
-    type=click_type(Protocol),
+    type=click_type(PaperProtocol),
     default="supplement",
     help="Choose the version of the paper's attacks: as its supplement describes them, or as the authors' released "
     "script runs them. Default: supplement.",

@@ -5,20 +5,22 @@ from typing import Any
 import click
 import cloup
 
-from ecoc_keras import workflows
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.cli import options
 from ecoc_keras.cli.options import print_result
 from ecoc_keras.coding.criteria import Criterion
 from ecoc_keras.coding.decodings import Decoding
 from ecoc_keras.data.named.catalog import DATASETS
-from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.experiments.demo import demo
+from ecoc_keras.experiments.figures import figures
+from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.catalog import LISTED_MODELS, find_model
 from ecoc_keras.progress import printable
+from ecoc_keras.report.accuracy_tables import describe
 from ecoc_keras.report.formats import as_text
-from ecoc_keras.report.table import describe, render
+from ecoc_keras.report.table import render, table_rows
 from ecoc_keras.seams import Seam
 from ecoc_keras.settings import without_none
 from ecoc_keras.store.runs import SHIPPED, describe_run, run_folders, shipped_models
@@ -46,7 +48,7 @@ def demo_command(out: str, as_json: bool) -> None:
 
     The demo uses a sample of MNIST that ships with the package, so it works offline.
     """
-    row, paths = workflows.demo(out)
+    row, paths = demo(out)
     text = (
         f"{render([row])}\n\n"
         f"Accuracy under the paper's attack (PGD):     {describe(row['pgd'])}\n"
@@ -70,7 +72,7 @@ def list_command(as_json: bool) -> None:
         "activations": _descriptions(Decoding),
         "losses": _descriptions(Criterion),
         "datasets": {name: dataset.description for name, dataset in DATASETS.items()},
-        "attacks": _descriptions(Perturbation),
+        "attacks": _descriptions(BaseAttack),
         "shipped": {name: describe_run(SHIPPED / name) for name in shipped_models()},
         "runs": {str(folder): describe_run(folder) for folder in run_folders()},
     }
@@ -106,7 +108,7 @@ def table_command(
     table_format: str,
     eps: float | None,
     norm: Norm,
-    protocol: Protocol,
+    protocol: PaperProtocol,
     as_json: bool,
     **layout: Any,
 ) -> None:
@@ -114,7 +116,7 @@ def table_command(
 
     Nothing is measured. Without a RUN, the table has all runs under runs/, or the shipped models if there are none.
     """
-    rows = workflows.rows(runs, eps=eps, norm=norm, protocol=protocol)
+    rows = table_rows(runs, eps=eps, norm=norm, protocol=protocol)
     print_result(as_json, rows, render(rows, table_format, **layout))
 
 
@@ -153,5 +155,5 @@ def figures_command(runs: tuple[str, ...], only: str | None, as_json: bool, **se
     Some figures need attacks. Those that aren't stored yet are run, which can take minutes. Use --only to avoid that.
     """
     settings["only"] = (only or "").lower().replace(",", " ").split() or None
-    paths = [str(path) for path in workflows.figures(runs, **without_none(settings))]
+    paths = [str(path) for path in figures(runs, **without_none(settings))]
     print_result(as_json, {"figures": paths}, "\n".join(map(printable, paths)))

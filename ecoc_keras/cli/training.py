@@ -11,21 +11,20 @@ import cloup
 from ecoc_keras.cli import options
 from ecoc_keras.cli.failures import TRY_AGAIN_STATUS, stop
 from ecoc_keras.cli.options import print_result
-from ecoc_keras.cli.typed import NUMBER, options_of
+from ecoc_keras.cli.typed_options import NUMBER, options_of
 from ecoc_keras.deployment.adoption import save_run
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.evaluation.notes import caveats
 from ecoc_keras.evaluation.probabilities import by_class
-from ecoc_keras.experiments.grid import read_grid
+from ecoc_keras.experiments.experiment_file import read_experiment
 from ecoc_keras.experiments.running import chosen_runs, experiment
 from ecoc_keras.measurement.base import Request
 from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.progress import printable, say
-from ecoc_keras.report.classes import describe_classes
+from ecoc_keras.report.accuracy_tables import describe, describe_classes
 from ecoc_keras.report.formats import as_text
-from ecoc_keras.report.table import describe
 from ecoc_keras.settings import without_none
 from ecoc_keras.store.runs import Run
 from ecoc_keras.training.extend import extend
@@ -153,7 +152,7 @@ def experiment_command(
         _print_planned_runs(file, only, as_json)
         return
     outcome = experiment(file, only=only, **settings)
-    if outcome.trials or (as_json and outcome.unfinished):
+    if outcome.measured_runs or (as_json and outcome.unfinished):
         document = {
             "runs": outcome.rows,
             "summary": outcome.summary,
@@ -169,7 +168,7 @@ def experiment_command(
 
 def _print_planned_runs(file: Path, only: Sequence[str], as_json: bool) -> None:
     """Print the name of each run in an experiment file, with the measurements that it is to get."""
-    entries = chosen_runs(read_grid(file), only).entries
-    runs = {entry.name: [f"{step.name}{step.suffix}" for step in entry.steps] for entry in entries}
+    entries = chosen_runs(read_experiment(file), only).planned_runs
+    runs = {entry.name: [f"{step.name}{step.suffix}" for step in entry.measurements] for entry in entries}
     rows = [[[name], [", ".join(measurements)]] for name, measurements in runs.items()]
     print_result(as_json, runs, as_text([[["Run"], ["Measurements"]], *rows]))

@@ -10,7 +10,7 @@ from ecoc_keras import files, limits
 from ecoc_keras.backend import Tensor, ops
 from ecoc_keras.coding import hadamard
 from ecoc_keras.coding.decodings import Decoding, Sigmoid, Tanh
-from ecoc_keras.data.csv_files import number, read_rows
+from ecoc_keras.data.csv_files import number_in_cell, read_rows
 from ecoc_keras.errors import EcocError, first_line, require_whole
 
 _FILE_LAYOUT = "Give one row of 0/1 or -1/+1 for each class, in the order of the classes."
@@ -206,7 +206,7 @@ def read_code(path: Path) -> np.ndarray:
             raise EcocError(f"Can't read {path} ({first_line(error)}). {_FILE_LAYOUT}") from error
     matrix: list[list[float]] = []
     for line, cells in read_rows(path):
-        values = [value for value in map(number, cells) if value is not None]
+        values = [value for value in map(number_in_cell, cells) if value is not None]
         if not matrix and _is_header(values):
             continue
         if len(values) < len(cells) or (matrix and len(values) != len(matrix[0])):
@@ -220,16 +220,3 @@ def read_code(path: Path) -> np.ndarray:
 def _is_header(values: list[float]) -> bool:
     """Return whether a line with these numbers is a header: it has none, or it numbers the columns as 0, 1, 2..."""
     return not values or (len(values) > 2 and bool((np.diff(values) == 1).all()) and max(values) > 1)
-
-
-# Former names, for files that still import them.
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {
-        "released_matrix": "models.architectures.released:released_matrix",
-        "spare_rows": "models.architectures.released:spare_rows",
-    }
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

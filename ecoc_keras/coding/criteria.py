@@ -143,13 +143,3 @@ class SmoothedCrossEntropy(Criterion):
 def _labels(signs: Tensor, code: Code) -> Tensor:
     """Return the class that each of these codewords belongs to."""
     return ops.argmax(ops.matmul(signs, code.signs.T.copy()), axis=1)
-
-
-# Former names, for files that still import them.
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {"Decoded": "coding.criteria:DecodedCrossEntropy", "RAREST": "coding.criteria:MAX_IMBALANCE"}
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

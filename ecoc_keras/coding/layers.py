@@ -107,21 +107,3 @@ class Decoder(_CodeLayer):
         if self.weights:
             config["familiarity"] = {weight.name: list(weight.shape) for weight in self.weights}
         return config
-
-
-# Former names, for files that still import them.
-__import__("ecoc_keras.graphs.layers")
-
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {
-        "PixelRamp": "graphs.layers:PixelRamp",
-        "Enlarge": "graphs.layers:Enlarge",
-        "WithoutActivation": "graphs.layers:WithoutActivation",
-        "InferenceByDefault": "graphs.layers:InferenceByDefault",
-    }
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

@@ -15,7 +15,7 @@ _REMEDY = "Pass --class-names with a file of the model's class names, one on eac
 _HEADER_WITHIN_ROWS = 4  # A spreadsheet may have a title and a few notes above its header.
 
 
-def composed(name: object) -> str:
+def normalised_name(name: object) -> str:
     """Return a name in Unicode's composed form, because macOS stores accents differently from other systems."""
     return unicodedata.normalize("NFC", str(name))
 
@@ -39,10 +39,10 @@ def read_class_names(path: Path) -> list[str]:
         return _names_in_json(path)
     lines = [line.strip() for line in files.read_text(path).splitlines() if line.strip()]
     if len(lines) > 1 and path.suffix.lower() not in SUFFIXES:
-        return list(map(composed, lines))
+        return list(map(normalised_name, lines))
     rows = [row.cells for row in read_rows(path, spaces=len(lines) == 1)]
     if len(rows) == 1:
-        return [composed(label_text(cell)) for cell in rows[0]]
+        return [normalised_name(label_text(cell)) for cell in rows[0]]
     return _names_in_columns(path, rows)
 
 
@@ -51,12 +51,12 @@ def _names_in_json(path: Path) -> list[str]:
     try:
         content = json.loads(files.read_text(path))
         if not isinstance(content, dict):
-            return [composed(name) for name in content]
+            return [normalised_name(name) for name in content]
         if all(isinstance(value, str) for value in content.values()):
             by_number = {int(number): name for number, name in content.items()}
         else:
             by_number = {int(number): name for name, number in content.items()}
-        return [composed(by_number[number]) for number in sorted(by_number)]
+        return [normalised_name(by_number[number]) for number in sorted(by_number)]
     except (ValueError, TypeError) as error:
         raise EcocError(f"Can't read {path} ({first_line(error)}). {_REMEDY}") from error
 
@@ -68,7 +68,7 @@ def _names_in_columns(path: Path, rows: list[list[str]]) -> list[str]:
         if any(map(_is_title_of_names, cells)):
             header, rows = cells, rows[position + 1 :]
             break
-    columns = [[composed(label_text(cell)) for cell in column] for column in zip_longest(*rows, fillvalue="")]
+    columns = [[normalised_name(label_text(cell)) for cell in column] for column in zip_longest(*rows, fillvalue="")]
     all_numbers = set(map(str, range(len(rows))))
     numberings = [column for column in columns if set(column) == all_numbers] if len(columns) > 1 else []
     titled = [column for column, title in zip(columns, header, strict=False) if _is_title_of_names(title)]
@@ -101,7 +101,7 @@ def match_classes(data: Dataset, given: Sequence[str] | None, outputs: int) -> t
         Two lists with a name for each output: what the data calls that class, and what to call it in reports.
     """
     data_names, numbers = data.class_names, list(map(str, range(outputs)))
-    model_names = numbers if given is None else list(map(composed, given))
+    model_names = numbers if given is None else list(map(normalised_name, given))
     if len(model_names) != outputs or len(set(model_names)) != outputs:
         raise EcocError(
             f"The model has {outputs} classes; got {len(model_names)} class names: {listed(model_names)}. "

@@ -82,7 +82,7 @@ def column_titled(header: list[str], title: str | None) -> int | None:
     return titles.index(title.casefold()) if title and title.casefold() in titles else None
 
 
-def number(cell: str) -> float | None:
+def number_in_cell(cell: str) -> float | None:
     """Return the number in a cell, or None if it isn't one. It may have a decimal comma, or a typographic minus."""
     try:
         return float(cell.replace(",", ".").replace("\u2212", "-"))
@@ -92,7 +92,7 @@ def number(cell: str) -> float | None:
 
 def label_text(cell: str) -> str:
     """Return a cell as a label. A whole number has one spelling, so "3", "3.0" and "3.00E+00" are all "3"."""
-    value = number(cell) if re.fullmatch(r"-?\d+([.,]0+|([.,]\d+)?[eE][-+]\d+)", cell) else None
+    value = number_in_cell(cell) if re.fullmatch(r"-?\d+([.,]0+|([.,]\d+)?[eE][-+]\d+)", cell) else None
     return str(int(value)) if value is not None and value.is_integer() else cell
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_keras.data.on_disk import OnDisk
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.on_disk import ImagesOnDisk
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.data.resizing import thumbnails_of, with_channels
 from ecoc_keras.data.seen_images import SeenImages, Use
 
@@ -28,7 +28,7 @@ class Side(IntEnum):
         return self.name.lower()
 
 
-def draw(total: int, count: int, seed: int) -> np.ndarray:
+def sample_indices(total: int, count: int, seed: int) -> np.ndarray:
     """Return `count` random indices below `total`. With one seed, a smaller sample is the start of a larger one."""
     return np.random.default_rng(seed).permutation(total)[:count]
 
@@ -66,7 +66,7 @@ class Split:
 
     def take(self, indices: np.ndarray) -> Split:
         """Return the images at these indices. Those on disk stay there."""
-        images = self.images.subset(indices) if isinstance(self.images, OnDisk) else self.images[indices]
+        images = self.images.subset(indices) if isinstance(self.images, ImagesOnDisk) else self.images[indices]
         columns = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "images"}
         return Split(images, **{name: column[indices] for name, column in columns.items() if column is not None})
 
@@ -84,7 +84,7 @@ class Split:
         """Return grey images as colour ones, or the reverse."""
         if self.images.shape[-1] == channels:
             return self
-        if isinstance(self.images, OnDisk):
+        if isinstance(self.images, ImagesOnDisk):
             return replace(self, images=replace(self.images, channels=channels))
         return replace(self, images=with_channels(self.images, channels))
 
@@ -166,7 +166,7 @@ class Dataset:
     class_names: list[str]
     profile: str
     split: dict[str, Any]
-    reading: Reading
+    reading: ReadOptions
     ordered: bool
     earlier_uses: np.ndarray
     seen: SeenImages | None = field(default=None, repr=False)

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from ecoc_keras.data.class_names import composed
+from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.data.dataset import RawData, Split, digests_of
 from ecoc_keras.data.folders.layout import side_of
 from ecoc_keras.data.near_copies import near_copies
@@ -148,7 +148,7 @@ def _given_group_names(raw: RawData, how: str | None) -> np.ndarray | None:
         return examples.groups.astype(str)
     if examples.file_names is None:
         raise EcocError(f"The data has no column or array {how!r}, and no file names to match. Check --groups.")
-    paths = [PurePosixPath(composed(name)) for name in examples.file_names.tolist()]
+    paths = [PurePosixPath(normalised_name(name)) for name in examples.file_names.tolist()]
     if how != "folders":
         return _names_by_pattern(how, paths)
     names = [_own_folder(path, raw.class_names[label]) for path, label in zip(paths, examples.labels, strict=True)]

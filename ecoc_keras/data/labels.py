@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ecoc_keras.data.class_names import composed, sorted_class_names
-from ecoc_keras.data.class_names import match_classes as match_classes  # MOVED
-from ecoc_keras.data.class_names import read_class_names as read_class_names  # MOVED
+from ecoc_keras.data.class_names import normalised_name, sorted_class_names
 from ecoc_keras.errors import EcocError
 
 
@@ -53,14 +51,14 @@ def encode_labels(
         The class numbers of each split, and the name of each class.
     """
     flat = [flat_labels(source, labels) for labels in splits]
-    texts = [list(map(composed, labels.tolist())) for labels in flat]
+    texts = [list(map(normalised_name, labels.tolist())) for labels in flat]
     found = {text for split in texts for text in split}
     if _is_one_hot_shaped(splits[0]):  # Every column is a class, even if no image belongs to it.
         found |= set(map(str, range(splits[0].shape[1])))
     if class_names is None:
         names = label_of_class = sorted_class_names(found)
     else:
-        names = list(map(composed, flat_labels(source, class_names).tolist()))
+        names = list(map(normalised_name, flat_labels(source, class_names).tolist()))
         label_of_class = _label_of_each_class(source, found, names, by_name or flat[0].dtype.kind == "U")
     class_of_label = {label: position for position, label in enumerate(label_of_class)}
     return [np.array([class_of_label[text] for text in split], np.int64) for split in texts], names

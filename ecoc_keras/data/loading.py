@@ -13,17 +13,17 @@ from ecoc_keras.data.folders.reading import read_folder
 from ecoc_keras.data.named.catalog import DATASETS, SAMPLE, SAMPLE_PATH
 from ecoc_keras.data.named.reading import read_named
 from ecoc_keras.data.profiles import guess_profile
-from ecoc_keras.data.reading import ImageSize, Layout, Reading
+from ecoc_keras.data.read_options import ImageSize, Layout, ReadOptions
 from ecoc_keras.data.seen_images import SeenImages
 from ecoc_keras.data.splitting import choose_sides
 from ecoc_keras.errors import EcocError
-from ecoc_keras.settings import PathLike, Positive, Whole, checked
+from ecoc_keras.settings import PathLike, Positive, Whole, check_arguments
 
 # A name in tensorflow-datasets may have a configuration and a version, as in emnist/letters:3.0.0.
 _TFDS_NAME = re.compile(r"\w+(/[\w.-]+)?(:[\d.*]+)?")
 
 
-@checked
+@check_arguments
 def load_dataset(
     dataset: PathLike,
     *,
@@ -60,7 +60,7 @@ def load_dataset(
     >>> load_dataset("mnist-sample").test.images.shape
     (2000, 28, 28, 1)
     """
-    options = Reading(
+    options = ReadOptions(
         image_size=image_size,  # type: ignore[arg-type]
         split_seed=split_seed,
         pixel_max=pixel_max,
@@ -69,11 +69,11 @@ def load_dataset(
         groups=groups,
         all_test=all_test,
     )
-    name, source = identify(dataset)
+    name, source = identify_source(dataset)
     return split_dataset(name, source, read_source(source, data_dir, options), options)
 
 
-def identify(dataset: PathLike) -> tuple[str, str]:
+def identify_source(dataset: PathLike) -> tuple[str, str]:
     """Return the short name of a DATASET argument, and its source: a public data set's name or an absolute path."""
     text = os.fspath(dataset)
     may_be_a_name = isinstance(dataset, str)
@@ -99,7 +99,7 @@ def labels_file(labels: PathLike, dataset: PathLike) -> str:
     raise EcocError(f"{labels} is not a file. Give --labels a CSV of file names and labels.")
 
 
-def read_source(source: str, data_dir: PathLike | None, options: Reading) -> RawData:
+def read_source(source: str, data_dir: PathLike | None, options: ReadOptions) -> RawData:
     """Read all images of a named data set, a folder, an `.npz` or a CSV file."""
     path = SAMPLE_PATH if source == SAMPLE else Path(source)
     if path.is_absolute() and path.is_dir():
@@ -116,7 +116,9 @@ def read_source(source: str, data_dir: PathLike | None, options: Reading) -> Raw
     raise EcocError(f"{path} is not a folder, an .npz or a CSV file. If it is an archive, unpack it first.")
 
 
-def split_dataset(name: str, source: str, raw: RawData, options: Reading, seen: SeenImages | None = None) -> Dataset:
+def split_dataset(
+    name: str, source: str, raw: RawData, options: ReadOptions, seen: SeenImages | None = None
+) -> Dataset:
     """Give each image its side. `seen` holds the images that the model, or the one it starts from, has used."""
     sides, grouping, split = choose_sides(raw, source, options, seen)
     examples, order = raw.examples, raw.examples.canonical_order()

@@ -15,7 +15,7 @@ _BYTES_PER_READ = 2**24
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OnDisk(NDArrayOperatorsMixin):
+class ImagesOnDisk(NDArrayOperatorsMixin):
     """Behaves like a read-only array of bytes (count, height, width, channels), and reads only what is indexed.
 
     Attributes:
@@ -46,7 +46,7 @@ class OnDisk(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def subset(self, indices: np.ndarray) -> OnDisk:
+    def subset(self, indices: np.ndarray) -> ImagesOnDisk:
         """Return the images at these indices, without reading them."""
         return replace(self, rows=self.rows[indices])
 
@@ -70,7 +70,9 @@ class OnDisk(NDArrayOperatorsMixin):
         return np.asarray(self[:], dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*(each[:] if isinstance(each, OnDisk) else each for each in inputs), **options)
+        return getattr(ufunc, method)(
+            *(each[:] if isinstance(each, ImagesOnDisk) else each for each in inputs), **options
+        )
 
     def __getattr__(self, name: str) -> Any:
         """Offer the other methods of an array, such as `astype`, by reading all of the images."""

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from ecoc_keras import limits
-from ecoc_keras.data.reading import Size
+from ecoc_keras.data.read_options import Size
 from ecoc_keras.progress import Progress
 
 DEFAULT_LONG_SIDE = 64

@@ -11,7 +11,7 @@ import numpy as np
 from ecoc_keras import limits
 from ecoc_keras.data.dataset import Dataset, RawData, Side, digests_of, is_named
 from ecoc_keras.data.groups import Grouping, find_groups
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.data.seen_images import FITTED, SeenImages, Use
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
@@ -20,7 +20,7 @@ TEST_SHARE = 0.2
 
 
 def choose_sides(
-    raw: RawData, source: str, options: Reading, seen: SeenImages | None
+    raw: RawData, source: str, options: ReadOptions, seen: SeenImages | None
 ) -> tuple[np.ndarray, Grouping, dict[str, Any]]:
     """Choose the test images. Only a validation split of the source's own is kept; `with_validation` makes others.
 

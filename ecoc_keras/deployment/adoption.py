@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ecoc_keras import backend, files
+from ecoc_keras.data.class_names import match_classes, read_class_names
 from ecoc_keras.data.dataset import Dataset, Side, is_named
-from ecoc_keras.data.labels import match_classes, read_class_names
-from ecoc_keras.data.loading import identify, labels_file, read_source, split_dataset
+from ecoc_keras.data.loading import identify_source, labels_file, read_source, split_dataset
 from ecoc_keras.data.profiles import PROFILES
-from ecoc_keras.data.reading import ImageSize, Layout, Reading
+from ecoc_keras.data.read_options import ImageSize, Layout, ReadOptions
 from ecoc_keras.data.seen_images import Use
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.subject import Target
 from ecoc_keras.models.keras_files import PackedModel, load_model
 from ecoc_keras.progress import say
-from ecoc_keras.settings import PathLike, Positive, checked, described
+from ecoc_keras.settings import PathLike, Positive, check_arguments, described
 from ecoc_keras.store.ancestry import run_of_file, seen_by_model, seen_by_run
-from ecoc_keras.store.records import CodeRecord, RunRecord, RunSettings
-from ecoc_keras.store.run_data import describe_data, write_images
+from ecoc_keras.store.image_records import write_images
+from ecoc_keras.store.records import CodeRecord, RunRecord, SettingsRecord
+from ecoc_keras.store.run_data import describe_data
 from ecoc_keras.store.runs import Run, check_destination
 from ecoc_keras.store.writing import clear_run, locked
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 
-@checked
+@check_arguments
 def save_run(
     model: Target,
     dataset: PathLike,
@@ -90,12 +91,12 @@ def save_run(
     input_shape = model.image_shape if is_classifier else inputs.declared_shape(model)
 
     # Read the images at the size that the model takes.
-    name, source = identify(dataset)
+    name, source = identify_source(dataset)
     table = None if labels is None else labels_file(labels, dataset)
-    reading = Reading(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)
+    reading = ReadOptions(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)
     if origin and groups is None and origin.facts.data.name == name:
         reading = reading.but(groups=origin.facts.data.reading.groups)
-    size = image_size or inputs.fitting_size(input_shape)
+    size = image_size or inputs.required_size(input_shape)
     raw = read_source(source, data_dir, reading.but(image_size=size))
     # A model with a flat input, such as (784,), gets the images as they are if they have that many values. Otherwise
     # they are read again, in the shape that the number of values suggests.
@@ -152,7 +153,7 @@ def _as_classifier(model: Any, data: Dataset, pixel_scale: float | None) -> Clas
         return Classifier(model, image_shape=data.image_shape, pixel_scale=pixel_scale)
     if model.image_shape != data.image_shape:
         raise EcocError(f"The model takes {model.image_shape} images, but {data.name} is read as {data.image_shape}.")
-    if pixel_scale not in (None, model.inlet.pixel_scale):
+    if pixel_scale not in (None, model.input_adapter.pixel_scale):
         raise EcocError("This Classifier has its pixel scale already. Pass pixel_scale when you make it, or to `load`.")
     return model
 
@@ -182,7 +183,7 @@ def _record(
 ) -> RunRecord:
     """Return the contents of the new run's `run.json`."""
     code = classifier.code
-    settings = RunSettings(
+    settings = SettingsRecord(
         model=f"Own{code.activation.title()}{code.bits}",
         recipe="external",
         profile=data.profile,

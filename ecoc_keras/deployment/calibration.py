@@ -15,19 +15,19 @@ from ecoc_keras.calibration.held_out import (
     require_enough_classes,
     unused_images,
 )
+from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.data.dataset import Dataset, RawData, Side, Split, digests_of, is_named
-from ecoc_keras.data.labels import composed
-from ecoc_keras.data.loading import identify, labels_file, read_source
+from ecoc_keras.data.loading import identify_source, labels_file, read_source
 from ecoc_keras.data.seen_images import Use
 from ecoc_keras.deployment.sharing import share
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.measurement.subject import Examples, Subject, as_subject
 from ecoc_keras.progress import say
-from ecoc_keras.settings import PathLike, checked
+from ecoc_keras.settings import PathLike, check_arguments
 from ecoc_keras.store.ancestry import remember, seen_by_model
+from ecoc_keras.store.image_records import add_seen, images_used, read_seen, write_seen
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.model_file import with_new_decoder
-from ecoc_keras.store.run_data import add_seen, images_used, read_seen, write_seen
 from ecoc_keras.store.runs import RUNS, Run, open_run
 from ecoc_keras.store.writing import locked
 
@@ -49,7 +49,7 @@ def calibrate(
 def calibrate(
     target: Classifier, dataset: Examples, labels: Examples | None = None, *, groups: Literal["none"] | None = None
 ) -> Classifier: ...
-@checked
+@check_arguments
 def calibrate(
     target: Any,
     dataset: Any = None,
@@ -154,7 +154,7 @@ def _read_new_images(
     data_dir: PathLike | None,
 ) -> Split:
     """Read `dataset` as the run's images were read, and return those that the run has neither learnt nor tested on."""
-    name, source = identify(dataset)
+    name, source = identify_source(dataset)
     data = run.facts.data
     groups = groups or ("none" if is_named(source) else data.reading.groups)
     reading = data.reading.but(
@@ -177,7 +177,7 @@ def _read_new_images(
 
 def _model_labels(run: Run, data_name: str, raw: RawData) -> np.ndarray:
     """Return the model's number for each class of the data. Classes are matched by name, or else by their numbers."""
-    names = list(map(composed, raw.class_names))
+    names = list(map(normalised_name, raw.class_names))
     is_numbered = raw.ordered and not set(names) & set(run.class_names)
     numbers = list(map(str, range(len(run.class_names)))) if is_numbered else []
     for order in (run.class_names, run.facts.data_class_names, numbers):

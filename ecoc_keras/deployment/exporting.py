@@ -13,12 +13,12 @@ import numpy as np
 
 from ecoc_keras import backend, files, limits
 from ecoc_keras.backend import exporting
-from ecoc_keras.data.dataset import draw
+from ecoc_keras.data.dataset import sample_indices
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.data.resizing import prepare_pixels, with_channels
 from ecoc_keras.errors import EcocError, first_line
 from ecoc_keras.progress import printable
-from ecoc_keras.settings import PathLike, checked
+from ecoc_keras.settings import PathLike, check_arguments
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.runs import Run, RunLike, open_run
 
@@ -58,7 +58,7 @@ class Export:
     largest_difference: float
 
 
-@checked
+@check_arguments
 def export(
     run: RunLike, format: Format | None = None, out: PathLike | None = None, *, overwrite: bool = False
 ) -> Export:
@@ -202,5 +202,5 @@ def _images_to_check(run: Run) -> np.ndarray:
     if run.facts.data.file_name:
         with suppress(EcocError):
             test = run.load_data().test
-            images = np.concatenate([images, test.images[draw(len(test), count, 0)]])
+            images = np.concatenate([images, test.images[sample_indices(len(test), count, 0)]])
     return as_floats(images)

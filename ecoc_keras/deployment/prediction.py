@@ -12,15 +12,15 @@ import numpy as np
 from pydantic import SkipValidation
 
 from ecoc_keras import limits
-from ecoc_keras.coding.calibration import Calibration
-from ecoc_keras.data.folders.listing import Lister
-from ecoc_keras.data.pictures.image_files import ImageReader
+from ecoc_keras.coding.probabilities import Calibration
+from ecoc_keras.data.folders.listing import FolderLister
+from ecoc_keras.data.images.image_files import ImageReader
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.data.resizing import with_channels
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.smoothing import ABSTAINED, Smoothing
 from ecoc_keras.progress import Progress
-from ecoc_keras.settings import Count, PathLike, Positive, checked, described, within
+from ecoc_keras.settings import Count, PathLike, Positive, check_arguments, described, within
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.runs import RunLike, open_run
 
@@ -66,7 +66,7 @@ class _Answer(NamedTuple):
     radius: float | None = None
 
 
-@checked
+@check_arguments
 def predict(
     run: RunLike,
     paths: SkipValidation[PathLike | Iterable[PathLike]],
@@ -124,7 +124,7 @@ def predict(
 def _image_files(paths: object) -> list[Path]:
     """Return the files that were given, and the images in the folders that were given."""
     found: list[Path] = []
-    lister = Lister()
+    lister = FolderLister()
     for given in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
         if not isinstance(given, str | os.PathLike):
             raise EcocError(f"predict takes paths; got {described(given)}. For arrays, use load(run).predict(images).")

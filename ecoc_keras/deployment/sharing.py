@@ -7,17 +7,18 @@ from pathlib import Path
 from ecoc_keras import files
 from ecoc_keras.data.seen_images import FITTED
 from ecoc_keras.errors import EcocError
-from ecoc_keras.settings import PathLike, checked
+from ecoc_keras.settings import PathLike, check_arguments
+from ecoc_keras.store.image_records import SPLIT_FILE, read_seen
 from ecoc_keras.store.records import UNKNOWN_TO_DESCENDANTS
-from ecoc_keras.store.results import Store
-from ecoc_keras.store.run_data import SPLIT_FILE, read_seen, without_paths
+from ecoc_keras.store.results import ResultStore
+from ecoc_keras.store.run_data import without_paths
 from ecoc_keras.store.runs import Run, RunLike, open_run
 
 # These files under `architecture/` hold a user's own network or its pretrained weights, and nothing of the data.
 _BACKBONE = re.compile(r"\d+\.keras|pretrained\.npz")
 
 
-@checked
+@check_arguments
 def share(run: RunLike, out: PathLike) -> Run:
     """Copy a run's model, record and results, without its images, its list of them, or this machine's paths.
 
@@ -46,7 +47,7 @@ def share(run: RunLike, out: PathLike) -> Run:
             if _BACKBONE.fullmatch(backbone.name):
                 (staging / "architecture").mkdir(exist_ok=True)
                 shutil.copyfile(backbone, staging / "architecture" / backbone.name)
-        for result in Store.of(original).all():
+        for result in ResultStore.of(original).all():
             files.write_json(staging / "results" / result.path.name, result.record)
             files.write_arrays(staging / "results" / result.path.with_suffix(".npz").name, result.outcomes)
         data = without_paths(original.facts.data)

@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-from ecoc_keras.attacks.base import Perturbation
-from ecoc_keras.attacks.submitted import Function
+from ecoc_keras.attacks.base import BaseAttack
+from ecoc_keras.attacks.external import FunctionAttack
 from ecoc_keras.measurement.base import Request
 from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import Examples, Target, as_subject
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.proofs.base import DEFAULT_METHOD, Certifier
-from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked, without_none
+from ecoc_keras.settings import Amount, Count, PathLike, Whole, check_arguments, without_none
 from ecoc_keras.store.results import Result
 
 
-@checked
+@check_arguments
 def attack(
     target: Target,
-    name: str | Perturbation | Callable[..., Any],
+    name: str | BaseAttack | Callable[..., Any],
     images: Examples | None = None,
     labels: Examples | None = None,
     *,
@@ -61,16 +61,16 @@ def attack(
     return measure(as_subject(target, images, labels, data_dir), request, placement)
 
 
-def find_attack(name: object, options: dict[str, Any]) -> Perturbation:
+def find_attack(name: object, options: dict[str, Any]) -> BaseAttack:
     """Return the attack that a name, a class, an object or a user's function stands for, with these settings."""
     given = without_none(options)
-    if callable(name) and not isinstance(name, type | Perturbation):
+    if callable(name) and not isinstance(name, type | BaseAttack):
         ours = {key: given.pop(key) for key in ("norm", "eps", "target_class") if key in given}
-        return Function(function=name, keywords=given, **ours)
-    return Perturbation.of(name, **given)
+        return FunctionAttack(function=name, keywords=given, **ours)
+    return BaseAttack.of(name, **given)
 
 
-@checked
+@check_arguments
 def certify(
     target: Target,
     images: Examples | None = None,

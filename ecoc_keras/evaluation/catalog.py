@@ -1,6 +1,6 @@
 """Finding measurements, both ours and a user's. Each one says in its own class how it is evaluated and shown."""
 
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.errors import unknown
 from ecoc_keras.measurement import benign as benign  # Importing this module registers its measurements.
 from ecoc_keras.measurement.base import Measurement, TableColumn
@@ -12,7 +12,7 @@ def known_measurements() -> dict[str, type[Measurement]]:
 
     All certifiers share one name, and the default certifier stands for them here.
     """
-    classes = [*Measurement.known().values(), *Perturbation.known().values(), Certifier.named(DEFAULT_METHOD)]
+    classes = [*Measurement.known().values(), *BaseAttack.known().values(), Certifier.named(DEFAULT_METHOD)]
     return {each.result_kind(): each for each in classes}
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from ecoc_keras.attacks.adaptive.attack import Adaptive, Level
+from ecoc_keras.attacks.adaptive.attack import Adaptive, EffortLevel
 from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.errors import EcocError, UnsuitedModelError, first_line, unknown
@@ -13,12 +13,12 @@ from ecoc_keras.evaluation.catalog import default_measurements, measurement_name
 from ecoc_keras.evaluation.rows import TableRow, summarise
 from ecoc_keras.measurement.base import Measurement, Request
 from ecoc_keras.measurement.benign import Benign, OutOfDistribution
-from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.measurement.running import measure_all
 from ecoc_keras.measurement.subject import Examples, Subject, Target, as_subject
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
-from ecoc_keras.settings import Amount, Count, PathLike, Whole, checked, without_none
+from ecoc_keras.settings import Amount, Count, PathLike, Whole, check_arguments, without_none
 from ecoc_keras.store.results import Result
 
 # Several names, which may also be one string with commas or spaces between them.
@@ -29,7 +29,7 @@ SWEEP_FRACTIONS = (1 / 3, 2 / 3, 4 / 3)
 SWEEP_EXAMPLES = 100
 
 
-@checked
+@check_arguments
 def evaluate(
     target: Target,
     images: Examples | None = None,
@@ -42,8 +42,8 @@ def evaluate(
     only: Names = (),
     skip: Names = (),
     sweep: bool = False,
-    effort: Level = "standard",
-    protocol: Protocol = "supplement",
+    effort: EffortLevel = "standard",
+    protocol: PaperProtocol = "supplement",
     ood: PathLike | None = None,
     data_dir: PathLike | None = None,
     ood_dir: PathLike | None = None,

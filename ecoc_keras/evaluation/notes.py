@@ -11,7 +11,7 @@ from ecoc_keras.evaluation.run_results import RunResults, class_of, is_outdated
 from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.proofs.base import RESULT_KIND
 from ecoc_keras.store.records import UNKNOWN_HISTORY
-from ecoc_keras.store.results import Result, Store
+from ecoc_keras.store.results import Result, ResultStore
 from ecoc_keras.store.runs import Run
 
 # PGD is called far weaker than the adaptive attack if it leaves this much more accuracy.
@@ -120,7 +120,7 @@ def _results_on_earlier_weights(run: Run) -> list[str]:
     return [
         f"It has new weights. `ecoc-keras table {earlier.name}` has your results on the earlier ones."
         for earlier in run.predecessors()
-        if any(result.path.is_relative_to(earlier.workspace) for result in Store.of(earlier).all())
+        if any(result.path.is_relative_to(earlier.workspace) for result in ResultStore.of(earlier).all())
     ]
 
 

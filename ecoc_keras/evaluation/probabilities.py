@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_keras.attacks.confident import Confident
+from ecoc_keras.attacks.max_confidence import MaxConfidence
 from ecoc_keras.attacks.paper import Pgd, RandomPixels
 from ecoc_keras.evaluation.run_results import RunResults, mistakes_confidence
 from ecoc_keras.measurement.benign import Benign, OutOfDistribution
@@ -50,7 +50,7 @@ class Probabilities:
         self.decoder = own_decoder.partition("-")[0] if own_decoder else "paper"
         self.outcome_name = "own_confidence" if own_decoder else "confidence"
 
-        random, confident = chosen[RandomPixels.name], chosen[Confident.name]
+        random, confident = chosen[RandomPixels.name], chosen[MaxConfidence.name]
         found = {
             TEST: self.benign,
             RANDOM_PIXELS: _with_decoder(stored, random, own_decoder) if own_decoder and random else random,

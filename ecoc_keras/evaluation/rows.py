@@ -9,7 +9,7 @@ from ecoc_keras.evaluation.probabilities import PGD_MISTAKES, Probabilities, by_
 from ecoc_keras.evaluation.run_results import RunResults, class_of, is_at, is_outdated, preference
 from ecoc_keras.measurement.base import Summary
 from ecoc_keras.measurement.benign import Benign, Redecoded
-from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.store.results import Result
 from ecoc_keras.store.runs import Run
@@ -51,7 +51,7 @@ class TableRow(TypedDict):
     settings: NotRequired[dict[str, Any]]
     norm: str
     eps: float
-    protocol: Protocol
+    protocol: PaperProtocol
     robust: Summary | None
     certified: Summary | None
     benign: Summary | None
@@ -75,7 +75,7 @@ class TableRow(TypedDict):
 
 
 def summarise(
-    subject: Subject, norm: str = "linf", eps: float | None = None, protocol: Protocol = "supplement"
+    subject: Subject, norm: str = "linf", eps: float | None = None, protocol: PaperProtocol = "supplement"
 ) -> TableRow:
     """Return the model's row at a budget, which by default is the model's own. Nothing is measured."""
     eps = subject.budget(norm) if eps is None else eps

@@ -14,7 +14,7 @@ from ecoc_keras.attacks.adaptive.attack import Adaptive
 from ecoc_keras.evaluation.catalog import default_measurements, known_measurements, table_columns
 from ecoc_keras.measurement.base import Measurement, Summary
 from ecoc_keras.measurement.benign import Benign, Redecoded
-from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.measurement.statistics import share_of
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.proofs.base import RESULT_KIND, Certifier
@@ -105,7 +105,7 @@ class RunResults:
         all: The results, without those that were made by an earlier version of a user's own code.
     """
 
-    def __init__(self, subject: Subject, protocol: Protocol = "supplement") -> None:
+    def __init__(self, subject: Subject, protocol: PaperProtocol = "supplement") -> None:
         self.subject = subject
         self.protocol = protocol
         stored = subject.store.all()
@@ -163,7 +163,7 @@ class RunResults:
 
         return min((each for each in results if not self._is_of_another_protocol(each)), key=rank, default=None)
 
-    def departures(self, result: Result, protocol: Protocol | None = None) -> dict[str, Any]:
+    def departures(self, result: Result, protocol: PaperProtocol | None = None) -> dict[str, Any]:
         """Return the settings in which a result differs from its measurement's defaults at the same budget.
 
         A setting that the stored result doesn't have is given as None.
@@ -172,7 +172,7 @@ class RunResults:
         own = {name: result.settings.get(name) for name in class_of(result).model_fields}
         return {name: value for name, value in own.items() if value != defaults.get(name)}
 
-    def _default_settings(self, result: Result, protocol: Protocol | None = None) -> dict[str, Any]:
+    def _default_settings(self, result: Result, protocol: PaperProtocol | None = None) -> dict[str, Any]:
         """Return the settings that a result's measurement would have by default, for this model and budget."""
         made_by = class_of(result)
         given = {name: value for name, value in result.settings.items() if name in ("norm", "eps")}
@@ -184,7 +184,7 @@ class RunResults:
 
     def _is_of_another_protocol(self, result: Result) -> bool:
         """Return whether a result's settings are closer to another protocol's, since it doesn't store its protocol."""
-        distances = {protocol: len(self.departures(result, protocol)) for protocol in get_args(Protocol)}
+        distances = {protocol: len(self.departures(result, protocol)) for protocol in get_args(PaperProtocol)}
         return distances[self.protocol] > min(distances.values())
 
     def redecoded(self) -> Result | None:

@@ -1,5 +1,5 @@
 """Experiments: one TOML file that asks for many runs, with their settings, seeds and measurements.
 
-`grid` reads the file, and `measurements` its [[measure]] tables. `running` trains and measures the runs, and `results`
-turns their figures into rows and tables.
+`experiment_file` reads the file, and `measurements` its [[measure]] tables. `running` trains and measures the runs.
+`results` turns their figures into rows and tables.
 """

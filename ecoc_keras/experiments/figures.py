@@ -10,7 +10,7 @@ from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
 from ecoc_keras.report.figures.plot_data import PlotData
 from ecoc_keras.report.runs import Runs, runs_by_name
-from ecoc_keras.settings import Count, PathLike, checked
+from ecoc_keras.settings import Count, PathLike, check_arguments
 from ecoc_keras.store.runs import RUNS, SHIPPED
 
 # This shipped model is drawn for a user who has no runs of their own.
@@ -26,7 +26,7 @@ _ATTACK_NOTICES = {
 }
 
 
-@checked
+@check_arguments
 def figures(
     runs: Runs = (),
     *,

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ecoc_keras.attacks.adaptive import Adaptive
-from ecoc_keras.attacks.adaptive.attack import Level
+from ecoc_keras.attacks.adaptive.attack import EffortLevel
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.evaluation import evaluating
-from ecoc_keras.evaluation.measuring import known_measurements, table_columns
+from ecoc_keras.evaluation.catalog import known_measurements, table_columns
 from ecoc_keras.evaluation.probabilities import Probabilities, other_data_label
 from ecoc_keras.evaluation.rows import summarise
 from ecoc_keras.evaluation.run_results import RunResults
 from ecoc_keras.measurement.base import Request, Summary
 from ecoc_keras.measurement.benign import Benign, OutOfDistribution
-from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.parallel.executors import Placement
@@ -44,8 +44,8 @@ class _EvaluateOptions(_SampleOptions):
     only: str | list[str] = []  # noqa: RUF012
     skip: str | list[str] = []  # noqa: RUF012
     sweep: bool = False
-    effort: Level = "standard"
-    protocol: Protocol = "supplement"
+    effort: EffortLevel = "standard"
+    protocol: PaperProtocol = "supplement"
     ood: str | None = None
     ood_dir: str | None = None
 

@@ -7,7 +7,7 @@ from typing import Any
 from ecoc_keras.errors import unknown
 from ecoc_keras.evaluation.notes import caveats
 from ecoc_keras.evaluation.rows import flat_settings
-from ecoc_keras.experiments.grid import PlannedRun
+from ecoc_keras.experiments.experiment_file import PlannedRun
 from ecoc_keras.measurement.base import Summary
 from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, Cell, as_tidy_csv
 from ecoc_keras.store.runs import Run
@@ -54,24 +54,24 @@ class ExperimentResults:
     """What `experiment` returns.
 
     Attributes:
-        trials: Each finished run with its figures, in the order of the file.
+        measured_runs: Each finished run with its figures, in the order of the file.
         failures: The error message for each run whose training or measurement failed, by the run's name.
         unfinished: The names of the runs that weren't finished when the time was up.
     """
 
-    trials: list[MeasuredRun]
+    measured_runs: list[MeasuredRun]
     failures: dict[str, str]
     unfinished: list[str]
 
     @property
     def runs(self) -> list[Run]:
         """The finished runs."""
-        return [each.run for each in self.trials]
+        return [each.run for each in self.measured_runs]
 
     @property
     def rows(self) -> list[dict[str, Any]]:
         """A flat dictionary for each run, with its settings and figures. A figure's sample size is under `TITLE_n`."""
-        return [each.row for each in self.trials]
+        return [each.row for each in self.measured_runs]
 
     @property
     def summary(self) -> list[dict[str, Any]]:
@@ -80,7 +80,7 @@ class ExperimentResults:
         Each figure has its `mean`, its standard deviation `sd`, which is None for a single run, and the count `n`.
         """
         groups: dict[str, list[MeasuredRun]] = {}
-        for each in self.trials:
+        for each in self.measured_runs:
             groups.setdefault(repr(sorted(each.settings.items())), []).append(each)
         return [
             {

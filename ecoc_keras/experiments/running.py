@@ -10,7 +10,7 @@ from typing import Any
 from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.data.loading import read_source
 from ecoc_keras.errors import EcocError, unknown
-from ecoc_keras.experiments.grid import ExperimentFile, PlannedRun, read_grid
+from ecoc_keras.experiments.experiment_file import ExperimentFile, PlannedRun, read_experiment
 from ecoc_keras.experiments.measurements import PlannedMeasurement
 from ecoc_keras.experiments.results import ExperimentResults, MeasuredRun
 from ecoc_keras.measurement.benign import Benign
@@ -18,7 +18,7 @@ from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.parallel import deadline
 from ecoc_keras.parallel.executors import Placement, worker_count
 from ecoc_keras.progress import say
-from ecoc_keras.settings import Count, PathLike, Positive, checked
+from ecoc_keras.settings import Count, PathLike, Positive, check_arguments
 from ecoc_keras.store.model_file import shrink
 from ecoc_keras.store.runs import Run
 from ecoc_keras.training.extend import prepare_extension
@@ -29,7 +29,7 @@ type _Group = list[tuple[PlannedRun, PreparedRun]]
 _ALWAYS_MEASURED = PlannedMeasurement(Benign.name, "", {})
 
 
-@checked
+@check_arguments
 def experiment(
     file: PathLike,
     *,
@@ -60,18 +60,20 @@ def experiment(
     >>> print(experiment("rates.toml").table("markdown"))  # doctest: +SKIP
     """
     placement = Placement(workers=workers, scheduler=scheduler)
-    contents = read_grid(Path(file).expanduser(), None if out is None else Path(out).expanduser())
+    contents = read_experiment(Path(file).expanduser(), None if out is None else Path(out).expanduser())
     with deadline.after(minutes):
         return _ExperimentRunner(chosen_runs(contents, only), data_dir, placement).run()
 
 
 def chosen_runs(file: ExperimentFile, only: Sequence[str]) -> ExperimentFile:
     """Return the experiment with only the runs of these names, or with all of them if no name is given."""
-    names = [planned.name for planned in file.entries]
+    names = [planned.name for planned in file.planned_runs]
     for name in only:
         if name not in names:
             raise unknown("run", name, names)
-    return replace(file, entries=tuple(planned for planned in file.entries if planned.name in only or not only))
+    return replace(
+        file, planned_runs=tuple(planned for planned in file.planned_runs if planned.name in only or not only)
+    )
 
 
 class _ExperimentRunner:
@@ -88,7 +90,7 @@ class _ExperimentRunner:
             for group in self._groups():
                 for planned, data, run in self._train(group):
                     self._measure(planned, data, run)
-        names = [planned.name for planned in self.file.entries]
+        names = [planned.name for planned in self.file.planned_runs]
         unfinished = [name for name in names if name not in self.measured and name not in self.failures]
         measured = [self.measured[name] for name in names if name in self.measured]
         return ExperimentResults(measured, self.failures, unfinished)
@@ -100,7 +102,7 @@ class _ExperimentRunner:
         """
         group: _Group = []
         workers = worker_count(self.placement)
-        for planned in self.file.entries:
+        for planned in self.file.planned_runs:
             is_full = sum(len(prepared.members_to_train) for _, prepared in group) >= workers
             builds_on_another = "start_from" in planned.options or "extend" in planned.options
             if group and (is_full or builds_on_another):
@@ -140,7 +142,7 @@ class _ExperimentRunner:
             run = shrink(run)
         subject = replace(as_subject(run), test=lambda: data.test)
         made = []
-        for wanted in (_ALWAYS_MEASURED, *planned.steps):
+        for wanted in (_ALWAYS_MEASURED, *planned.measurements):
             measurement = replace(wanted, options=self._with_run_folders(wanted.options))
             try:
                 measurement.make(subject, self.placement, data_dir)

@@ -78,13 +78,3 @@ def _swapped_activations(layers: Sequence[Any], replacement: Callable[[Activatio
     finally:
         for layer, activation in zip(layers, originals, strict=True):
             layer.activation = activation
-
-
-# Former names, for files that still import them.
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {"bypassed": "graphs.activation_swaps:leaky_gradients"}
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

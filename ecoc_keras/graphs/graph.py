@@ -216,13 +216,3 @@ def all_layers(layer: keras.Layer, *, not_inside: tuple[type, ...] = ()) -> list
             for value in vars(each).values():
                 waiting += value if isinstance(value, list | tuple) else [value]
     return list(found.values())
-
-
-# Former names, for files that still import them.
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {"Step": "graphs.graph:GraphStep"}
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

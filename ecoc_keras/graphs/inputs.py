@@ -123,18 +123,3 @@ def _arranged_like(declared: Shape, image_shape: tuple[int, ...]) -> tuple[int, 
     if len(arranged) != len(declared) or not sides_fit:
         raise EcocError(f"The model takes inputs of shape {declared}, which images of {image_shape} don't fit.")
     return arranged
-
-
-# Former names, for files that still import them.
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {
-        "Ramp": "graphs.pixel_values:PixelRange",
-        "live_range": "graphs.pixel_values:live_range",
-        "pixel_ramps": "graphs.pixel_values:pixel_ramps",
-        "fitting_size": "graphs.inputs:required_size",
-    }
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

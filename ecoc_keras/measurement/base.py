@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from ecoc_keras.data.dataset import Split, draw
+from ecoc_keras.data.dataset import Split, sample_indices
 from ecoc_keras.measurement.statistics import share_of
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.seams import Seam
 from ecoc_keras.store.records import Evidence
-from ecoc_keras.store.results import Arrays, Key
+from ecoc_keras.store.results import Arrays, ResultKey
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
@@ -165,7 +165,7 @@ class Measurement(Seam):
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
         """Choose the examples to measure. By default they are a random sample of the test set, drawn with `seed`."""
         count = min(examples or self.default_examples or subject.test_examples, subject.test_examples)
-        return Selection(draw(subject.test_examples, count, seed), {"examples": count, "seed": seed})
+        return Selection(sample_indices(subject.test_examples, count, seed), {"examples": count, "seed": seed})
 
     def run(self, batch: Batch) -> Arrays:
         """Measure one batch, and return its outcomes: a dictionary of arrays that have a row for each example.
@@ -194,9 +194,9 @@ class Measurement(Seam):
             return replace(selection, settings=selection.settings | {"decoder": subject.decoder})
         return selection
 
-    def key(self, selection: Selection) -> Key:
+    def key(self, selection: Selection) -> ResultKey:
         """Return the key under which the result for this selection is stored."""
-        return Key(self.result_kind(), self.revision, self.to_json() | selection.settings, self.user_code())
+        return ResultKey(self.result_kind(), self.revision, self.to_json() | selection.settings, self.user_code())
 
     def stronger(self) -> Self:
         """Return a stronger version of this measurement, whose stored result may be used in place of this one's."""

@@ -25,7 +25,7 @@ _ADDED_AT_THE_END = ("indices", "groups")
 _BYTES_PER_VALUE = 16
 
 
-class Pending:
+class PendingMeasurement:
     """One requested measurement, from looking for a stored result to storing a new one.
 
     Unless it `is_stored`, run the tasks that `plan` returns, pass each outcome to `accept`, and then call `finish`.

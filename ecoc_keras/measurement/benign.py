@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 
-from ecoc_keras.data.dataset import Side, draw
-from ecoc_keras.data.loading import identify, read_source
+from ecoc_keras.data.dataset import Side, sample_indices
+from ecoc_keras.data.loading import identify_source, read_source
 from ecoc_keras.data.named.catalog import DATASETS
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.base import Batch, Measurement, Request, Selection, Summary, TableColumn
 from ecoc_keras.measurement.protocols import (
@@ -149,13 +149,15 @@ class OutOfDistribution(Measurement):
         return [Request(cls(dataset=customary, data_dir=folder or data.data_dir))]
 
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
-        name, source = identify(self.dataset)
+        name, source = identify_source(self.dataset)
         height, width, channels = subject.image_shape
-        raw = read_source(source, self.data_dir, Reading(image_size=(height, width), all_test=True))
+        raw = read_source(source, self.data_dir, ReadOptions(image_size=(height, width), all_test=True))
         side = Side.TEST if Side.TEST in raw.sides else Side.TRAIN
         foreign = raw.examples.take(np.flatnonzero(raw.sides == side)).in_canonical_order()
         settings = {"dataset": name, "fingerprint": foreign.fingerprint()}
-        return Selection(draw(len(foreign), _MOST_FOREIGN_EXAMPLES, 0), settings, foreign.with_channels(channels))
+        return Selection(
+            sample_indices(len(foreign), _MOST_FOREIGN_EXAMPLES, 0), settings, foreign.with_channels(channels)
+        )
 
     def run(self, batch: Batch) -> Arrays:
         return self.confidences(batch, batch.classifier.assess(batch.images))

@@ -14,19 +14,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from ecoc_keras.coding.codes import Code, spare_rows
+from ecoc_keras.coding.codes import Code
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.base import Batch, Measurement
 from ecoc_keras.measurement.subject import Subject
+from ecoc_keras.models.architectures.released import spare_rows
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
-Protocol = Literal["supplement", "released"]
+PaperProtocol = Literal["supplement", "released"]
 
 # These are the types of the three fields.
 ProtocolSetting = Annotated[
-    Protocol | None,
+    PaperProtocol | None,
     Field(
         exclude=True,
         description="Follow the paper's supplement, or the attack script that its authors released. "

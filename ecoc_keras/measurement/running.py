@@ -7,7 +7,7 @@ from contextlib import closing
 
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.base import Request
-from ecoc_keras.measurement.batches import Pending
+from ecoc_keras.measurement.batches import PendingMeasurement
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.parallel import deadline
 from ecoc_keras.parallel.executors import Placement, Workload, open_executor
@@ -37,10 +37,10 @@ def measure_all(
     A measurement that fails is yielded with its error, and doesn't stop the others. Of several requests for the same
     new result, only the first is yielded.
     """
-    unmeasured: list[Pending] = []
+    unmeasured: list[PendingMeasurement] = []
     for request in requests:
         try:
-            pending = Pending(subject, request)
+            pending = PendingMeasurement(subject, request)
         except EcocError as error:
             yield request, error
             continue
@@ -55,7 +55,7 @@ def measure_all(
             yield from _run_batches(subject, unmeasured, placement or Placement())
 
 
-def _explain_repeat(pending: Pending) -> None:
+def _explain_repeat(pending: PendingMeasurement) -> None:
     """If a result with these settings is stored, tell the user why it is measured again."""
     key, run = pending.key, pending.subject.run
     if pending.stored:
@@ -69,7 +69,7 @@ def _explain_repeat(pending: Pending) -> None:
 
 
 def _run_batches(
-    subject: Subject, unmeasured: list[Pending], placement: Placement
+    subject: Subject, unmeasured: list[PendingMeasurement], placement: Placement
 ) -> Iterator[tuple[Request, Result | Exception]]:
     """Run the batches that these measurements lack, and yield each measurement when its last batch is in."""
 
@@ -91,7 +91,7 @@ def _run_batches(
     label = f"Measuring {unmeasured[0].key.kind}" if len(unmeasured) == 1 else "Measuring"
 
     waiting = deque(owners)
-    failed: set[Pending] = set()
+    failed: set[PendingMeasurement] = set()
     with open_executor(placement, workload) as executor, Progress(label, total) as progress:
         for task, future in run_tasks(executor, waiting, lambda task: task):
             pending, error = owners[task], future.exception()

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ecoc_keras import backend
-from ecoc_keras.coding.calibration import Choice
 from ecoc_keras.coding.codes import Code
+from ecoc_keras.coding.probabilities import DecoderChoice
 from ecoc_keras.data.arrays.streams import is_stream, read_stream
+from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.data.dataset import Split
-from ecoc_keras.data.labels import class_indices, composed, flat_labels
+from ecoc_keras.data.labels import class_indices, flat_labels
 from ecoc_keras.data.pixels import as_array, checked_pixels
 from ecoc_keras.data.profiles import PROFILES, Profile, guess_profile
 from ecoc_keras.errors import EcocError
@@ -25,7 +26,7 @@ from ecoc_keras.models.keras_files import PackedModel
 from ecoc_keras.parallel.tasks import Shared
 from ecoc_keras.progress import say
 from ecoc_keras.settings import PathLike, described
-from ecoc_keras.store.results import Store
+from ecoc_keras.store.results import ResultStore
 from ecoc_keras.store.run_data import ADDED_SINCE, locate
 from ecoc_keras.store.runs import Run, RunLike, open_run
 from ecoc_keras.store.writing import locked
@@ -47,7 +48,9 @@ class SharedModel(Shared):
         packed: A function that returns the model as the bytes of a file. It is called only when they are needed.
     """
 
-    def __init__(self, packed: Callable[[], PackedModel], class_names: Sequence[str], calibration: Choice) -> None:
+    def __init__(
+        self, packed: Callable[[], PackedModel], class_names: Sequence[str], calibration: DecoderChoice
+    ) -> None:
         super().__init__()
         self.packed = packed
         self.class_names = class_names
@@ -71,9 +74,9 @@ class SharedModel(Shared):
     def classifier(self) -> Classifier:
         if "classifier" not in self.cache:
             backend.start()
-            from ecoc_keras.models.classifier import of_run
+            from ecoc_keras.models.classifier import classifier_from_run
 
-            self.holding(of_run(self.packed().unpack(), self.class_names, self.calibration))
+            self.holding(classifier_from_run(self.packed().unpack(), self.class_names, self.calibration))
         return self.cache["classifier"]
 
 
@@ -96,7 +99,7 @@ class Subject:
         run: The run that the model belongs to, or None for a model in memory.
     """
 
-    store: Store
+    store: ResultStore
     profile: Profile
     eps: float
     image_shape: tuple[int, ...]
@@ -162,7 +165,7 @@ def _of_run(run: Run, data_dir: PathLike | None) -> Subject:
         if data.file_name:
             test()
     return Subject(
-        store=Store.of(run),
+        store=ResultStore.of(run),
         profile=run.profile,
         eps=run.facts.settings.eps,
         image_shape=data.image_shape,
@@ -194,9 +197,13 @@ def _of_model_in_memory(target: Any, images: Any, labels: Any) -> Subject:
     classifier = target if isinstance(target, Classifier) else Classifier(target, image_shape=pixels.shape[1:])
     if pixels.shape[1:] != classifier.image_shape:
         raise EcocError(f"The model takes images of shape {classifier.image_shape}; got {pixels.shape[1:]}.")
-    if stream_classes and classifier.is_named and set(map(composed, stream_classes)) <= set(classifier.class_names):
+    if (
+        stream_classes
+        and classifier.is_named
+        and set(map(normalised_name, stream_classes)) <= set(classifier.class_names)
+    ):
         # Keras numbers a folder's classes in the order of their names as text, which may not be the model's order.
-        labels = np.array(list(map(composed, stream_classes)))[flat_labels("labels", labels)]
+        labels = np.array(list(map(normalised_name, stream_classes)))[flat_labels("labels", labels)]
     test = Split(pixels, class_indices(as_array("labels", labels), classifier.class_names))
     if len(test.images) != len(test.labels):
         raise EcocError(f"There are {len(test.images)} images but {len(test.labels)} labels. Give one each.")
@@ -210,7 +217,7 @@ def _of_model_in_memory(target: Any, images: Any, labels: Any) -> Subject:
         lambda: PackedModel.of(classifier.model, "The model"), classifier.class_names, classifier.calibration
     )
     return Subject(
-        store=Store([Path(folder.name)], "in memory", test.fingerprint(), folder),
+        store=ResultStore([Path(folder.name)], "in memory", test.fingerprint(), folder),
         profile=profile,
         eps=profile.eps,
         image_shape=classifier.image_shape,

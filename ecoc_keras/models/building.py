@@ -15,7 +15,7 @@ from ecoc_keras.errors import EcocError
 from ecoc_keras.models.architecture import Architecture, Member
 from ecoc_keras.models.catalog import find_model, member_widths
 from ecoc_keras.models.classifier import Classifier, classifier_from_logits
-from ecoc_keras.settings import Count, Whole, checked, described
+from ecoc_keras.settings import Count, Whole, check_arguments, described
 
 _ENSEMBLE_NAME = "ensemble"
 
@@ -116,7 +116,7 @@ def split_members(network: keras.Model) -> list[keras.Model]:
     return [layer for layer in network.layers if isinstance(layer, keras.Model)]
 
 
-@checked
+@check_arguments
 def build_model(
     name: str,
     image_shape: tuple[Count, Count, Count] = (28, 28, 1),

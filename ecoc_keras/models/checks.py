@@ -12,7 +12,7 @@ import numpy as np
 
 from ecoc_keras import limits
 from ecoc_keras.backend import Model
-from ecoc_keras.data.dataset import Split, draw
+from ecoc_keras.data.dataset import Split, sample_indices
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
 from ecoc_keras.graphs.inputs import InputAdapter
@@ -66,7 +66,7 @@ def instability(classifier: Classifier, images: np.ndarray) -> str | None:
 
 def require_faithful(classifier: Classifier, images: np.ndarray) -> None:
     """Refuse a model whose outputs on these images don't follow from the logits that were found in it."""
-    sample = images[draw(len(images), limits.fit_batch(_FAITHFULNESS_EXAMPLES, classifier.image_shape), 0)]
+    sample = images[sample_indices(len(images), limits.fit_batch(_FAITHFULNESS_EXAMPLES, classifier.image_shape), 0)]
     if not classifier.is_faithful(sample) and not instability(classifier, sample):
         raise EcocError(
             "On these images, the logits that were found in the model don't give its own outputs. Pass a model that "
@@ -132,7 +132,7 @@ def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
 
     A gain that is small, but too large to be luck, gets a notice instead.
     """
-    sample = examples.take(draw(len(examples), _SCALE_EXAMPLES, 0))
+    sample = examples.take(sample_indices(len(examples), _SCALE_EXAMPLES, 0))
     baseline = classifier.forward(sample.images).correct(sample.labels)
     if (~baseline).sum() < _SIGNIFICANT**2:
         return  # Putting all of so few mistakes right would still not be significant.

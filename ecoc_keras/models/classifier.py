@@ -17,7 +17,7 @@ from ecoc_keras.backend import Tensor
 from ecoc_keras.coding.codes import Code, CodeLike
 from ecoc_keras.coding.layers import Decoder
 from ecoc_keras.coding.probabilities import DecoderChoice, decoder_name, effective_calibration
-from ecoc_keras.data.labels import composed
+from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.data.pixels import as_floats, checked_pixels
 from ecoc_keras.errors import EcocError
 from ecoc_keras.graphs.activation_swaps import hidden_dense_layers
@@ -123,7 +123,7 @@ class Classifier:
         if isinstance(class_names, str) or not isinstance(class_names, Iterable | None):
             raise EcocError(f"class_names is a list of names; got {described(class_names)}.")
         self.is_named = class_names is not None
-        self.class_names = list(map(composed, range(self.code.classes) if class_names is None else class_names))
+        self.class_names = list(map(normalised_name, range(self.code.classes) if class_names is None else class_names))
         if len(self.class_names) != self.code.classes or len(set(self.class_names)) != self.code.classes:
             raise EcocError(
                 f"The model has {self.code.classes} classes; got {len(self.class_names)} class names. Name each once."
@@ -312,16 +312,3 @@ def _compile_with_features(classifier: Classifier) -> Callable[[np.ndarray], lis
 def _outputs(code: Code, logits: Tensor, *features: Tensor) -> tuple[Tensor, ...]:
     """Return what `forward` computes on the device. None of it depends on the calibration, so copies can share it."""
     return logits, code.scores(logits), code.probabilities(logits), code.decoding.evidence(logits, code), *features
-
-
-# Former names, for files that still import them.
-Classifier.inlet = property(lambda self: self.input_adapter)  # type: ignore[attr-defined]
-
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {"of_logits": "models.classifier:classifier_from_logits", "of_run": "models.classifier:classifier_from_run"}
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

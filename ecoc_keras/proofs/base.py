@@ -13,7 +13,7 @@ from ecoc_keras.measurement.statistics import share_of
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import PixelChange, without_none
 from ecoc_keras.store.records import Evidence
-from ecoc_keras.store.results import Arrays, Key
+from ecoc_keras.store.results import Arrays, ResultKey
 
 RESULT_KIND = "certify"  # The results of all certifiers are stored under this one name.
 DEFAULT_METHOD = "auto"
@@ -67,9 +67,9 @@ class Certifier(Measurement):
     def suited(self, subject: Subject) -> Self:
         return self.filled(eps=subject.budget(self.norm))
 
-    def key(self, selection: Selection) -> Key:
+    def key(self, selection: Selection) -> ResultKey:
         settings = {"method": self.name} | self.to_json() | selection.settings
-        return Key(RESULT_KIND, self.revision, settings, self.user_code())
+        return ResultKey(RESULT_KIND, self.revision, settings, self.user_code())
 
     def run(self, batch: Batch) -> Arrays:
         """Call `prove`, and refuse the model if a quick search finds a mistake on an image that was proved."""

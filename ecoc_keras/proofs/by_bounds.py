@@ -15,7 +15,7 @@ from ecoc_keras.attacks.adaptive.attack import Adaptive
 from ecoc_keras.attacks.adaptive.cascade import Cascade
 from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.errors import NoRuleError
-from ecoc_keras.limits import MOST_NEURONS
+from ecoc_keras.limits import MAX_NEURONS
 from ecoc_keras.measurement.base import Batch, Request, Summary, TableColumn
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.proofs.base import Certifier
@@ -83,7 +83,7 @@ class LinearCertifier(Certifier):
         default=30,
         description="The number of steps that optimise the linear bounds. With 0, they are plain CROWN. Default: 30.",
     )
-    neurons: Annotated[Count, Field(le=MOST_NEURONS)] | None = Field(
+    neurons: Annotated[Count, Field(le=MAX_NEURONS)] | None = Field(
         default=None,
         description="The most neurons to bound tightly in each example. Default: chosen by the network's size.",
     )

@@ -8,30 +8,26 @@ from ecoc_keras.errors import unknown
 from ecoc_keras.evaluation.catalog import table_columns
 from ecoc_keras.evaluation.evaluating import checked_budget
 from ecoc_keras.evaluation.rows import TableRow, summarise
-from ecoc_keras.measurement.protocols import Protocol
+from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.progress import say
 from ecoc_keras.report.accuracy_tables import AnyRow, accuracy_table
-from ecoc_keras.report.accuracy_tables import column_titles as column_titles
-from ecoc_keras.report.accuracy_tables import describe as describe
-from ecoc_keras.report.accuracy_tables import percent as percent
-from ecoc_keras.report.accuracy_tables import sample_sizes as sample_sizes
 from ecoc_keras.report.formats import FORMATS, GRID_FORMATS, as_tidy_csv
 from ecoc_keras.report.probability_tables import abstention_table, auroc_labels, quality_csv_columns, quality_table
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for, published_table
 from ecoc_keras.report.runs import Runs, runs_by_name
-from ecoc_keras.settings import Amount, checked
+from ecoc_keras.settings import Amount, check_arguments
 from ecoc_keras.store.runs import RUNS, SHIPPED, shipped_models
 
 
-@checked
+@check_arguments
 def table(
     runs: Runs = (),
     format: str = "text",
     *,
     eps: Amount | None = None,
     norm: Norm = "linf",
-    protocol: Protocol = "supplement",
+    protocol: PaperProtocol = "supplement",
     quality: bool = False,
     published: bool = False,
     compact: bool | None = None,
@@ -58,7 +54,7 @@ def table(
 
 
 def table_rows(
-    runs: Runs = (), *, eps: float | None = None, norm: Norm = "linf", protocol: Protocol = "supplement"
+    runs: Runs = (), *, eps: float | None = None, norm: Norm = "linf", protocol: PaperProtocol = "supplement"
 ) -> list[TableRow]:
     """Return the rows that `table` shows for the same arguments, as dictionaries."""
     named = runs_by_name(runs)

@@ -36,9 +36,9 @@ def load(
     if image_shape is not None or pixel_scale is not None:
         raise EcocError("A run records its own image shape and pixel scale. Drop image_shape and pixel_scale.")
     backend.start()  # Keras is slow to start, so it is imported only once the arguments have been checked.
-    from ecoc_keras.models.classifier import of_run
+    from ecoc_keras.models.classifier import classifier_from_run
 
-    classifier = of_run(load_model(opened.model_path), opened.class_names, opened.calibration)
+    classifier = classifier_from_run(load_model(opened.model_path), opened.class_names, opened.calibration)
     remember_run(classifier.model, opened)
     return classifier
 

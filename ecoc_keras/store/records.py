@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict
 
-from ecoc_keras.coding.calibration import Choice
+from ecoc_keras.coding.probabilities import DecoderChoice
 from ecoc_keras.data.profiles import find_profile
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.settings import Count, Settings, Share, Whole
 
 RUN_FORMAT = 3
@@ -57,14 +57,14 @@ class DataRecord(Record):
     train_examples: Whole
     test_examples: Count
     split: dict[str, Any]
-    reading: Reading
+    reading: ReadOptions
     class_order: list[str] | None = None
     file_name: str | None = None
     relative_path: str | None = None
     data_dir: str | None = None
 
 
-class RunSettings(Record):
+class SettingsRecord(Record):
     """The stored settings that every run has. A run that `train` made also stores the rest of its `TrainingConfig`.
 
     Attributes:
@@ -122,7 +122,7 @@ class Retired(Record):
 
     name: str
     weights: str
-    calibration: Choice = None
+    calibration: DecoderChoice = None
 
 
 class RunRecord(Record):
@@ -144,7 +144,7 @@ class RunRecord(Record):
 
     format: int = RUN_FORMAT
     finished: bool = False
-    settings: RunSettings
+    settings: SettingsRecord
     seed: Whole
     code: CodeRecord
     class_names: list[str]

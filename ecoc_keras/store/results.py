@@ -39,7 +39,7 @@ def _read_arrays(path: Path) -> Arrays:
 
 
 @dataclass(frozen=True)
-class Key:
+class ResultKey:
     """What was measured, and how. Together with a model's weights and data, this identifies a result.
 
     Attributes:
@@ -54,7 +54,7 @@ class Key:
     settings: dict[str, Any]
     user_code: dict[str, str] = field(default_factory=dict)
 
-    def starts(self, other: Key) -> bool:
+    def starts(self, other: ResultKey) -> bool:
         """Return whether `other` is the same measurement on a larger sample, which then begins with our examples."""
         larger = other.settings.get("examples", 0)
         grown = replace(self, settings=self.settings | {"examples": larger})
@@ -76,7 +76,7 @@ class Result:
 
     path: Path
     facts: ResultRecord = field(repr=False)
-    store: Store = field(repr=False)
+    store: ResultStore = field(repr=False)
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -84,10 +84,10 @@ class Result:
         return self.facts.model_dump(mode="json", exclude=None if self.facts.user_code else {"user_code"})
 
     @property
-    def key(self) -> Key:
+    def key(self) -> ResultKey:
         """What was measured, and how."""
         own_code = {part: digest for part, digest in self.facts.user_code.items() if not part.startswith(MODEL_PART)}
-        return Key(self.kind, self.facts.revision, self.settings, own_code)
+        return ResultKey(self.kind, self.facts.revision, self.settings, own_code)
 
     @property
     def kind(self) -> str:
@@ -151,7 +151,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Store:
+class ResultStore:
     """The results of one model on one data set.
 
     Attributes:
@@ -171,14 +171,14 @@ class Store:
     model_code: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, run: Run) -> Store:
+    def of(cls, run: Run) -> ResultStore:
         """Return the store of a run's results."""
         folders = dict.fromkeys([run.workspace / "results", run.path / "results"])
         parts = {} if run.facts.retired else users_parts(run.model_path)
         model_code = code_digests({f"{MODEL_PART}{name}": part for name, part in parts.items()})
         return cls(list(folders), run.weights_hash, run.facts.data.fingerprint, run=run.facts, model_code=model_code)
 
-    def _path(self, key: Key) -> Path:
+    def _path(self, key: ResultKey) -> Path:
         """Return the path of the JSON file for a result. Stored results have these names, so they must not change."""
         revision = [key.revision] if key.revision > 1 else []
         user_code = [key.user_code | self.model_code] if key.user_code or self.model_code else []
@@ -194,7 +194,7 @@ class Store:
             raise files.damaged(path, error, "Delete it, and repeat the command that made it.") from error
         raise EcocError(f"{path} has the newer format {record['format']}. Upgrade ecoc-keras.")
 
-    def find(self, key: Key) -> Result | None:
+    def find(self, key: ResultKey) -> Result | None:
         """Return the stored result of exactly this measurement, preferring one that still has its images."""
         found = [result for result in self.all(key.kind) if result.key == key and self.has_model_code(result)]
         return max(found, key=lambda result: result.arrays_path.exists(), default=None)
@@ -214,7 +214,7 @@ class Store:
         same_code = all(facts.user_code.get(part, digest) == digest for part, digest in self.model_code.items())
         return same_code and (facts.weights, facts.data) == (self.weights, self.data)
 
-    def save(self, key: Key, evidence: Evidence | None, summary: dict[str, Any], arrays: Arrays) -> Result:
+    def save(self, key: ResultKey, evidence: Evidence | None, summary: dict[str, Any], arrays: Arrays) -> Result:
         """Store a result. Its JSON file is written last, so a result that has one is complete.
 
         Args:
@@ -235,11 +235,11 @@ class Store:
         files.remove(result.path.with_suffix(".partial"))
         return result
 
-    def parts(self, key: Key) -> dict[int, Arrays]:
+    def parts(self, key: ResultKey) -> dict[int, Arrays]:
         """Return the batches that an interrupted measurement had finished, by the index of their first example."""
         paths = self._path(key).with_suffix(".partial").glob("[0-9]*.npz")
         return {int(path.stem): _read_arrays(path) for path in paths}
 
-    def save_part(self, key: Key, start: int, arrays: Arrays) -> None:
+    def save_part(self, key: ResultKey, start: int, arrays: Arrays) -> None:
         """Keep a finished batch, which begins at the example `start`, so that the measurement can resume from it."""
         files.write_arrays(self._path(key).with_suffix(".partial") / f"{start}.npz", arrays, compress=False)

@@ -7,19 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ecoc_keras.data.dataset import Dataset, RawData, Side, is_named
-from ecoc_keras.data.loading import identify, read_source
+from ecoc_keras.data.loading import identify_source, read_source
 from ecoc_keras.data.named.catalog import DATASETS
 from ecoc_keras.data.named.reading import could_be_data_dir
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.errors import EcocError
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store import migrations
-from ecoc_keras.store.image_records import SPLIT_FILE as SPLIT_FILE  # MOVED
 from ecoc_keras.store.image_records import RecordedSplit, has_complete_record, read_seen
-from ecoc_keras.store.image_records import add_seen as add_seen  # MOVED
-from ecoc_keras.store.image_records import images_used as images_used  # MOVED
-from ecoc_keras.store.image_records import write_images as write_images  # MOVED
-from ecoc_keras.store.image_records import write_seen as write_seen  # MOVED
 from ecoc_keras.store.records import UNKNOWN_HISTORY, UNKNOWN_TO_DESCENDANTS, DataRecord, RunRecord
 
 ADDED_SINCE = "added_since"  # In a loaded data set's `split`, this counts the images that the run doesn't have.
@@ -70,7 +65,7 @@ def load_data(record: RunRecord, folder: Path, images_folder: Path, data_dir: Pa
     return own_images(record, folder, images_folder, source, read_source(source, data_dir, options), options)
 
 
-def locate(record: RunRecord, folder: Path, data_dir: PathLike | None) -> tuple[str, Reading]:
+def locate(record: RunRecord, folder: Path, data_dir: PathLike | None) -> tuple[str, ReadOptions]:
     """Return the source of the data of the run in `folder`, and the options to read it with.
 
     A user's own data is looked for at `data_dir` if that is given. Otherwise it is looked for relative to the run, so
@@ -79,7 +74,7 @@ def locate(record: RunRecord, folder: Path, data_dir: PathLike | None) -> tuple[
     data, options = record.data, record.data.reading
     given = Path(data_dir).expanduser() if data_dir else None
     if not (data.file_name and data.relative_path):  # The data is a public data set.
-        if identify(data.source)[1] != data.source:
+        if identify_source(data.source)[1] != data.source:
             raise EcocError(f"A local {data.source} hides the data set of that name. Work in another folder.")
         if given and not could_be_data_dir(given):
             raise EcocError(
@@ -93,7 +88,7 @@ def locate(record: RunRecord, folder: Path, data_dir: PathLike | None) -> tuple[
         raise EcocError(f"{folder}'s data is not at {places[-1]}. Pass --data-dir with the path of {data.file_name}.")
     if options.labels:
         options = options.but(labels=_locate_labels(source, options.labels))
-    return str(source), migrations.reading_then(record, source, options)
+    return str(source), migrations.original_read_options(record, source, options)
 
 
 def _locate_labels(source: Path, recorded: str) -> str:
@@ -105,7 +100,7 @@ def _locate_labels(source: Path, recorded: str) -> str:
 
 
 def own_images(
-    record: RunRecord, folder: Path, images_folder: Path, source: str, raw: RawData, options: Reading
+    record: RunRecord, folder: Path, images_folder: Path, source: str, raw: RawData, options: ReadOptions
 ) -> Dataset:
     """Pick a run's images out of data that has been read, or raise an error if any is missing.
 

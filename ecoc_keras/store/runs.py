@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from pydantic import SkipValidation
 
 from ecoc_keras import files
-from ecoc_keras.coding.calibration import Choice, decoder_name
 from ecoc_keras.coding.codes import Code
+from ecoc_keras.coding.probabilities import DecoderChoice, decoder_name
 from ecoc_keras.data.dataset import Dataset
 from ecoc_keras.data.profiles import PROFILES, Profile
 from ecoc_keras.errors import EcocError
@@ -114,7 +114,7 @@ class Run:
         return (self.facts.recalibrated or {}).get(digest, digest)
 
     @property
-    def calibration(self) -> Choice:
+    def calibration(self) -> DecoderChoice:
         """How the model turns logits into probabilities: a fitted calibration, "paper", or None if it has neither."""
         own = self.facts.retired.calibration if self.facts.retired else stored_calibration(self.model_path)
         return own or self.facts.settings.decoder

@@ -6,7 +6,7 @@ from pathlib import Path
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.catalog import split_bits
 from ecoc_keras.parallel.executors import Placement
-from ecoc_keras.settings import Count, PathLike, checked
+from ecoc_keras.settings import Count, PathLike, check_arguments
 from ecoc_keras.store.runs import Run, RunLike, check_destination, open_run
 from ecoc_keras.training.config import TrainingConfig
 from ecoc_keras.training.run_folder import new_record
@@ -14,7 +14,7 @@ from ecoc_keras.training.starting_point import load_members
 from ecoc_keras.training.train import PreparedRun, train_runs
 
 
-@checked
+@check_arguments
 def extend(
     run: RunLike,
     bits: Count,

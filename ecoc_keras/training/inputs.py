@@ -11,7 +11,7 @@ import numpy as np
 
 from ecoc_keras import backend, limits
 from ecoc_keras.backend import Model, Tensor, layers, ops
-from ecoc_keras.coding.criteria import RAREST
+from ecoc_keras.coding.criteria import MAX_IMBALANCE
 from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
@@ -145,9 +145,12 @@ class TrainingInputs(Shared):
 
 
 def _balanced_rows(labels: np.ndarray, needed: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw this many rows, with each class about equally often. No image is shown more than `RAREST` times as often."""
+    """Draw this many rows, with each class about equally often.
+
+    No image is shown more than `MAX_IMBALANCE` times as often.
+    """
     counts = np.bincount(labels)
-    weights = np.minimum(counts.max(), RAREST * counts)
+    weights = np.minimum(counts.max(), MAX_IMBALANCE * counts)
     quotas = np.ceil(needed * weights / weights.sum()).astype(int)
     classes = np.split(np.argsort(labels, kind="stable"), counts.cumsum()[:-1])
     rows = [np.resize(rng.permutation(own), quota) for own, quota in zip(classes, quotas, strict=True)]
@@ -207,12 +210,12 @@ class _LastLayer(BuiltIn):
 
 
 def _trunk_and_last_layer(network: Model) -> tuple[Model, layers.Dense]:
-    from ecoc_keras.graphs.trunks import find_ending
+    from ecoc_keras.graphs.last_step import find_last_step
 
-    ending = find_ending(network)
-    if not ending or ending.step.kind != "Dense" or not ending.is_linear or len(ending.step.layer.weights) != 2:
+    last = find_last_step(network)
+    if not last or last.step.kind != "Dense" or not last.is_linear or len(last.step.layer.weights) != 2:
         raise EcocError("This recipe trains only a last dense layer, and the network has none. Use --recipe fast.")
-    return ending.without_step(), ending.step.layer
+    return last.without_step(), last.step.layer
 
 
 def _compute_features(trunk: Model, views: list[tuple[Split, bool]]) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from ecoc_keras.backend import Tensor
-from ecoc_keras.graphs.graph import Graph, Step, flat_graph
+from ecoc_keras.graphs.graph import Graph, GraphStep, flat_graph
 
 # Muon's authors fitted the polynomial a s + b s^3 + c s^5 to push every singular value s towards one in few iterations.
 _A, _B, _C = 3.4445, -4.7750, 2.0315
@@ -90,7 +90,7 @@ def _hidden_kernels(network: keras.Model) -> dict[int, bool]:
     }
 
 
-def _is_normalised(graph: Graph, step: Step) -> bool:
+def _is_normalised(graph: Graph, step: GraphStep) -> bool:
     """Return whether a batch normalisation undoes any scaling of this layer's output, with at most pooling between."""
     readers = [each for each in graph.steps if step.outputs[0] in each.sources]
     if step.activation != "linear" or len(readers) != 1:

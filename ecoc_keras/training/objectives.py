@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from ecoc_keras.backend import Model, Tensor, ops
 from ecoc_keras.coding.codes import Code
-from ecoc_keras.coding.criteria import Criterion, CrossEntropy, Decoded
+from ecoc_keras.coding.criteria import Criterion, CrossEntropy, DecodedCrossEntropy
 from ecoc_keras.seams import Seam
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class LossContext:
     @cached_property
     def live_range(self) -> tuple[float, float]:
         """The range of pixel values that the network tells apart. It is (0, 1) unless its first layer clips pixels."""
-        from ecoc_keras.graphs.inputs import live_range, pixel_ramps
+        from ecoc_keras.graphs.pixel_values import live_range, pixel_ramps
 
         return live_range(pixel_ramps(self.network))
 
@@ -187,7 +187,7 @@ def _attack_loss(context: LossContext) -> Criterion:
     The training loss itself may not do. A hinge has no gradient beyond its margin, and a smoothed loss also rises when
     the network becomes more certain of the right class.
     """
-    return Decoded() if context.loss.needs_whole_code and context.code.decoding.signed else CrossEntropy()
+    return DecodedCrossEntropy() if context.loss.needs_whole_code and context.code.decoding.signed else CrossEntropy()
 
 
 def _pgd(context: LossContext, batch: Tensors, loss: Criterion, steps: int) -> Tensor:

@@ -11,7 +11,7 @@ from ecoc_keras.backend import Model
 from ecoc_keras.coding.codes import CodeLike
 from ecoc_keras.coding.criteria import Criterion
 from ecoc_keras.coding.decodings import Decoding
-from ecoc_keras.data.reading import ImageSize, Layout
+from ecoc_keras.data.read_options import ImageSize, Layout
 from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.settings import Amount, Count, PathLike, PixelChange, Positive, Share, Whole, within
 from ecoc_keras.store.runs import RunLike

@@ -13,8 +13,9 @@ from ecoc_keras.data.profiles import Augmentation
 from ecoc_keras.errors import EcocError
 from ecoc_keras.settings import PathLike
 from ecoc_keras.store import migrations
+from ecoc_keras.store.image_records import write_images
 from ecoc_keras.store.records import CodeRecord, RunRecord
-from ecoc_keras.store.run_data import describe_data, write_images
+from ecoc_keras.store.run_data import describe_data
 from ecoc_keras.store.runs import RUNS, Run, check_destination, read_run, run_folders
 from ecoc_keras.store.writing import clear_run, locked, staging_folder
 from ecoc_keras.training.config import TrainingConfig

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ecoc_keras import backend, files
-from ecoc_keras.calibration.fitting import calibrated, covers_the_classes
+from ecoc_keras.calibration.fitting import calibrate_classifier
+from ecoc_keras.calibration.held_out import covers_the_classes
 from ecoc_keras.data.dataset import Dataset, Split
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.decisions import Decisions
@@ -37,16 +38,16 @@ def save_trained_model(
     history = [*run.facts.history, *map(_history, members)]
     backend.start()
     from ecoc_keras.models.building import join_members
-    from ecoc_keras.models.classifier import of_logits
+    from ecoc_keras.models.classifier import classifier_from_logits
 
     held_out = _calibration_images(run, data)
 
     def save(target: Run, weights: Sequence[list[np.ndarray]]) -> Classifier:
         trained = [each.inputs.trained_member(each.index, own) for each, own in zip(members, weights, strict=True)]
         network = join_members([*kept_members, *trained], run.code)
-        classifier = of_logits(network, run.code, run.class_names).with_decoder(run.facts.settings.decoder)
+        classifier = classifier_from_logits(network, run.code, run.class_names).with_decoder(run.facts.settings.decoder)
         if held_out is not None:
-            classifier = calibrated(classifier, held_out, data.train)
+            classifier = calibrate_classifier(classifier, held_out, data.train)
         save_model(classifier.model, target.model_path)
         target.but(finished=True, versions=backend.environment(), **classifier.sizes()).save()
         return classifier

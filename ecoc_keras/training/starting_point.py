@@ -14,7 +14,7 @@ from ecoc_keras.data.dataset import RawData
 from ecoc_keras.data.seen_images import SeenImages
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.architecture import Architecture
-from ecoc_keras.models.architectures.own import Own
+from ecoc_keras.models.architectures.own import OwnNetwork
 from ecoc_keras.models.catalog import find_model, member_widths
 from ecoc_keras.progress import say
 from ecoc_keras.settings import PathLike
@@ -60,7 +60,7 @@ class StartingPoint:
 
     @property
     def default_recipe(self) -> str:
-        return self.network.recipe if isinstance(self.network, Architecture) else Own.recipe
+        return self.network.recipe if isinstance(self.network, Architecture) else OwnNetwork.recipe
 
     @property
     def longest_side(self) -> int | None:

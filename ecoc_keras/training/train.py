@@ -16,10 +16,10 @@ from ecoc_keras import limits
 from ecoc_keras.backend import Model
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.dataset import Dataset, RawData, is_named
-from ecoc_keras.data.loading import identify, labels_file, read_source, split_dataset
-from ecoc_keras.data.named.catalog import is_the_papers
+from ecoc_keras.data.loading import identify_source, labels_file, read_source, split_dataset
+from ecoc_keras.data.named.catalog import is_paper_dataset
 from ecoc_keras.data.profiles import find_profile
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.data.splitting import with_validation
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.measurement.base import Request
@@ -30,7 +30,7 @@ from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.architectures.supplement import Supplement
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
-from ecoc_keras.settings import PathLike, checked
+from ecoc_keras.settings import PathLike, check_arguments
 from ecoc_keras.store import migrations
 from ecoc_keras.store.run_data import ADDED_SINCE, own_images
 from ecoc_keras.store.runs import Run, open_run
@@ -50,10 +50,10 @@ if TYPE_CHECKING:
 else:
     ModelName = Any  # `find_model` checks it, and has better advice for someone who passes a Keras model here.
 
-type ReadSource = Callable[[str, PathLike | None, Reading], RawData]
+type ReadSource = Callable[[str, PathLike | None, ReadOptions], RawData]
 
 
-@checked
+@check_arguments
 def train(dataset: PathLike, model: ModelName, **options: Unpack[TrainOptions]) -> Run:
     """Train a model. If the same call was interrupted earlier, resume it.
 
@@ -111,7 +111,7 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
     start = StartingPoint(model, options)
     recipe = Recipe.of(options.get("recipe") or start.default_recipe)
     profile = find_profile(name) if (name := options.get("profile")) else start.parent and start.parent.profile
-    data_name, source = identify(dataset)
+    data_name, source = identify_source(dataset)
     data_dir = options.get("data_dir")
     folder = run_folder.provisional_folder(data_name, source, model, recipe.name, options)
 
@@ -127,7 +127,7 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
             architecture=architecture,
             class_counts=data.class_counts,
             image_shape=data.image_shape,
-            is_papers_data=is_the_papers(source),
+            is_papers_data=is_paper_dataset(source),
             defaults=_parents_defaults(start.parent) | defaults | _given_validation(data),
         )
 
@@ -139,12 +139,14 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
     reading = _reading(dataset, start, options)
     for begun in run_folder.begun_runs(model, recipe.name, options):
         with suppress(EcocError):  # Arguments that don't fit this run describe another one.
-            its_reading = migrations.reading_then(begun.facts, Path(source), reading)
+            its_reading = migrations.original_read_options(begun.facts, Path(source), reading)
             raw = read(source, data_dir, its_reading)
             data = own_images(begun.facts, begun.path, begun.images_folder, source, raw, its_reading)
             if ADDED_SINCE in data.split and (begun.facts.finished or options.get("overwrite")):
                 continue  # The data has gained images, which only a new run would learn from.
-            its_defaults = {k: v for k, v in migrations.options_then(begun.facts).items() if options.get(k) is None}
+            its_defaults = {
+                k: v for k, v in migrations.original_defaults(begun.facts).items() if options.get(k) is None
+            }
             config = configure(data, start.fitted_to(raw, data_name), **its_defaults)
             if "loss" in its_defaults and its_defaults["loss"] is None:
                 config = config.but(loss=None)
@@ -195,9 +197,9 @@ def train_runs(prepared_runs: Sequence[PreparedRun], placement: Placement) -> li
         return [_finish(*each) for each in zip(prepared_runs, runs, members, strict=True)]
 
 
-def _reading(dataset: PathLike, start: StartingPoint, options: TrainOptions) -> Reading:
+def _reading(dataset: PathLike, start: StartingPoint, options: TrainOptions) -> ReadOptions:
     """Return the settings with which the data is read."""
-    data_name, source = identify(dataset)
+    data_name, source = identify_source(dataset)
     groups, labels = options.get("groups"), options.get("labels")
     if not groups and start.origin and not is_named(source):
         earlier = start.origin.facts.data
@@ -205,7 +207,7 @@ def _reading(dataset: PathLike, start: StartingPoint, options: TrainOptions) -> 
         if start.parent or earlier.name == data_name:
             groups = earlier.reading.groups
     networks_size = start.image_size()
-    return Reading(
+    return ReadOptions(
         image_size=options.get("image_size") or networks_size,  # type: ignore[arg-type]
         longest_side=start.longest_side,
         pixel_max=options.get("pixel_max"),

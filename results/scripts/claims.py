@@ -9,13 +9,13 @@ import numpy as np
 from scipy import stats
 
 from cells import benchmark_records, grid
-from ecoc_keras import workflows
 from ecoc_keras.attacks.paper.noise import CONFIDENT
 from ecoc_keras.evaluation.run_results import mistakes_confidence
 from ecoc_keras.measurement.statistics import error_correlation
-from ecoc_keras.report.bit_errors import mean_correlations
+from ecoc_keras.report.accuracy_tables import column_titles
+from ecoc_keras.report.figures.mistakes import mean_correlations
 from ecoc_keras.report.published import published_for
-from ecoc_keras.report.table import column_titles
+from ecoc_keras.report.table import table_rows
 from ecoc_keras.store.results import Result
 from kept import MADRY, PLAIN, kept_runs, stored
 
@@ -41,7 +41,7 @@ class Finding:
 
 def rows_of(runs: dict[str, str], **options: Any) -> Rows:
     """Return the row of each run, under the title that `runs` gives it."""
-    return dict(zip(runs, workflows.rows([kept_runs()[name] for name in runs.values()], **options), strict=True))
+    return dict(zip(runs, table_rows([kept_runs()[name] for name in runs.values()], **options), strict=True))
 
 
 def _result(row: Any, kind: str) -> Result:

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from ecoc_keras.measurement.subject import as_subject
-from ecoc_keras.report.plot_data import PlotData
+from ecoc_keras.report.figures.plot_data import PlotData
 from ecoc_keras.store.runs import SHIPPED, run_folders, shipped_models
 
 ROOT = Path(__file__).parent.parent.parent

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from cells import gain_in_points, grid
-from ecoc_keras import workflows
 from ecoc_keras.attacks.paper.base import as_reported
 from ecoc_keras.attacks.paper.noise import CONFIDENT
+from ecoc_keras.report.accuracy_tables import column_titles, percent, sample_sizes
 from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
-from ecoc_keras.report.table import column_titles, percent, sample_sizes
+from ecoc_keras.report.table import table_rows
 from ecoc_keras.store.results import Result
 from kept import CIFAR10, MADRY, PLAIN, kept_runs, stored
 
@@ -31,7 +31,7 @@ IN_THE_TABLES = [*(name for model in (*PLAIN, "Madry") for name in _mnist_runs(m
 
 def _row(name: str, **options: Any) -> Any:
     """Return a run's row without its certified accuracy, for which the paper's tables have no column."""
-    return {**workflows.rows(kept_runs()[name], **options)[0], "certified": None}
+    return {**table_rows(kept_runs()[name], **options)[0], "certified": None}
 
 
 def _figures(row: Any) -> list[str]:

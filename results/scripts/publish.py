@@ -11,7 +11,7 @@ from ecoc_keras import files
 from ecoc_keras.cli.failures import plain_errors
 from ecoc_keras.evaluation.run_results import RunResults
 from ecoc_keras.measurement.subject import as_subject
-from ecoc_keras.report.grids import GRIDS, pick_examples
+from ecoc_keras.report.figures.examples import CONFIDENCE_RANGES, pick_examples
 from ecoc_keras.store.runs import SHIPPED, Run, open_run
 from kept import NOT_SHIPPED
 
@@ -20,7 +20,7 @@ def keep_shown_images(run: Run, destination: Path) -> None:
     """Copy only those of the run's adversarial images that Figures S3 and S4 show, to keep the package small."""
     pgd = RunResults(as_subject(run)).chosen("linf", run.facts.settings.eps)["pgd"]
     if pgd and pgd.has_pictures:
-        rows = sorted(row for grid in GRIDS.values() for row in pick_examples(pgd, grid).values())
+        rows = sorted(row for grid in CONFIDENCE_RANGES.values() for row in pick_examples(pgd, grid).values())
         shown = {"rows": np.array(rows, int), "adversarial": np.array([pgd.pictures[row] for row in rows])}
         files.write_arrays(destination / "results" / pgd.shown_path.name, shown)
 

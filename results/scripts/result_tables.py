@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from cells import gain_in_points, grid
-from ecoc_keras import workflows
+from ecoc_keras.report.accuracy_tables import sample_sizes
 from ecoc_keras.report.published import published_for
-from ecoc_keras.report.table import render, sample_sizes
+from ecoc_keras.report.table import render, table_rows
 from ecoc_keras.store.runs import open_run
 from kept import kept_runs, stored
 from paper_tables import IN_THE_TABLES
@@ -28,7 +28,7 @@ CONTROLS = {"mnist-adversarial": "mnist-softmax-deep-adversarial", "mnist-certif
 
 
 def headline() -> str:
-    rows: list[Any] = workflows.rows([RUNS[name] for name in HEADLINE])
+    rows: list[Any] = table_rows([RUNS[name] for name in HEADLINE])
     body = []
     for row in rows:
         published = published_for(row)
@@ -47,7 +47,7 @@ def _tables_without_notes(rows: list[Any], *, quality: bool = False) -> list[str
 
 def other_results() -> str:
     """Return the table of the runs that aren't in the paper's two tables."""
-    rows = workflows.rows([folder for name, folder in RUNS.items() if name not in IN_THE_TABLES])
+    rows = table_rows([folder for name, folder in RUNS.items() if name not in IN_THE_TABLES])
     [accuracies] = _tables_without_notes(rows)
     return f"{accuracies}\n\n{sample_sizes(rows)}"
 
@@ -55,7 +55,7 @@ def other_results() -> str:
 @cache
 def _quality_tables() -> list[str]:
     """Return the two tables that `--quality` adds, for the runs that have an AUROC."""
-    rows = [row for row in workflows.rows(list(RUNS.values())) if row["auroc"]]
+    rows = [row for row in table_rows(list(RUNS.values())) if row["auroc"]]
     return _tables_without_notes(rows, quality=True)[1:]
 
 
@@ -99,7 +99,7 @@ def what_the_code_adds() -> str:
 
 
 def error_correction() -> str:
-    proofs: Any = workflows.rows(RUNS["mnist-certified"])[0]["certified"]
+    proofs: Any = table_rows(RUNS["mnist-certified"])[0]["certified"]
     corrected, by_intervals = proofs["by_error_correction"], proofs["proved_by"]["interval"]
     return (
         f"Intervals prove {by_intervals:,} test images for `mnist-certified`. In {corrected:,} of those proofs, "

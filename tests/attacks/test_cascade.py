@@ -10,7 +10,7 @@ from ecoc_keras import Batch, Classifier, Code, backend
 from ecoc_keras.attacks.adaptive import cascade
 from ecoc_keras.attacks.adaptive.attack import Adaptive
 from ecoc_keras.attacks.adaptive.cascade import Cascade, Effort
-from ecoc_keras.coding.layers import PixelRamp
+from ecoc_keras.graphs.layers import PixelRamp
 from support import linear_classifier, needs_tensorflow
 
 GRADIENTS_ONLY = {"queries": 0, "pgd_steps": 0}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ecoc_keras
 from ecoc_keras import Batch, Code
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.attacks.paper import BlindSpot, CarliniWagner, Pgd
 from ecoc_keras.attacks.region import Region
 from ecoc_keras.data.profiles import PROFILES
@@ -36,7 +36,7 @@ def classifier(reference_run):
 
 
 def test_every_attack_has_a_case():
-    ours = {name for name, cls in Perturbation.known().items() if cls.__module__.startswith("ecoc_keras")}
+    ours = {name for name, cls in BaseAttack.known().items() if cls.__module__.startswith("ecoc_keras")}
     tested_in_test_external_attacks = {"submitted", "function", "transfer"}
     assert {name for name, _, _ in CASES} == ours - tested_in_test_external_attacks
 

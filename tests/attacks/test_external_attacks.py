@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import ecoc_keras
-from ecoc_keras import EcocError, workflows
+from ecoc_keras import EcocError
 from ecoc_keras.attacks.adaptive.attack import Adaptive
 from ecoc_keras.attacks.base import Candidates
+from ecoc_keras.report.table import table_rows
 from support import REFERENCE
 
 
@@ -36,9 +37,9 @@ def test_submitted_images_are_clipped_judged_and_counted_in_the_worst_case(run, 
     assert abs(np.load(small["arrays"])["adversarial"] - test.images[[7, 3, 20]] / 255).max() <= 0.01 + 1e-6
 
     ecoc_keras.attack(run, "adaptive", eps=1)
-    assert workflows.rows(run, eps=1)[0]["robust"]["accuracy"] == 1
+    assert table_rows(run, eps=1)[0]["robust"]["accuracy"] == 1
     assert ecoc_keras.attack(run, "submitted", from_="mine.npz", eps=1).accuracy == 0
-    assert workflows.rows(run, eps=1)[0]["robust"]["accuracy"] == 27 / 30
+    assert table_rows(run, eps=1)[0]["robust"]["accuracy"] == 27 / 30
     assert "submitted mine.npz 0.0 (n=3)" in " ".join(ecoc_keras.table(run, eps=1).split())
 
 
@@ -83,7 +84,7 @@ def test_a_function_is_never_reused_and_its_earlier_mistakes_stay(run, blind_cas
     # These two functions have the same name and settings, so only the ban on reuse keeps their results apart.
     assert ecoc_keras.attack(run, lambda c, x, y, eps: 0 * x, eps=1).accuracy == 1 / 3
     assert ecoc_keras.attack(run, lambda c, x, y, eps: x, eps=1).accuracy == 1
-    assert workflows.rows(run, eps=1)[0]["robust"]["accuracy"] <= 1 / 3
+    assert table_rows(run, eps=1)[0]["robust"]["accuracy"] <= 1 / 3
     with pytest.raises(EcocError, match="must return images of shape"):
         ecoc_keras.attack(run, lambda c, x, y, eps: x[:1])
 

@@ -7,8 +7,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import Code, EcocError
-from ecoc_keras.coding.codes import released_matrix
-from ecoc_keras.models.architectures.released import Released
+from ecoc_keras.models.architectures.released import Released, released_matrix
 from support import linear_classifier, needs_tensorflow
 
 MATRIX = released_matrix(8)

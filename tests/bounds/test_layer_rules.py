@@ -16,8 +16,8 @@ from ecoc_keras.bounds.linear.dual import lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork
 from ecoc_keras.bounds.linear.reduction import Reduction
 from ecoc_keras.bounds.rules import RULES
-from ecoc_keras.coding.layers import PixelRamp
 from ecoc_keras.errors import NoRuleError, UnsuitedModelError
+from ecoc_keras.graphs.layers import PixelRamp
 from model_blocks import IMAGES, around
 
 # The layer under test reads a tensor of this shape. It is computed from two pixels, so that a grid can cover them.

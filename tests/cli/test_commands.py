@@ -11,7 +11,6 @@ import pytest
 from PIL import Image
 
 import ecoc_keras
-from ecoc_keras import workflows
 from support import COMMAND, bar_images, save_folder
 
 
@@ -73,7 +72,7 @@ def test_figures_passes_on_the_names_that_only_lists(cli, monkeypatch, options, 
         received.append(only)
         return []
 
-    monkeypatch.setattr(workflows, "figures", figures)
+    monkeypatch.setattr("ecoc_keras.cli.reporting.figures", figures)
     cli("figures", *options)
     assert received == [names]
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from ecoc_keras import EcocError, load_dataset
-from ecoc_keras.data.pictures.image_files import ImageReader
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.images.image_files import ImageReader
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.data.resizing import commonest_size, shrunk_size
 from support import bar_images, pixels_of, save_folder
 
@@ -95,7 +95,7 @@ def test_mixed_sizes_and_colours_become_the_commonest_size_in_colour(clean):
 
 def test_transparent_pixels_are_white_whatever_lies_under_them(tmp_path):
     Image.new("RGBA", (4, 4), (9, 200, 30, 0)).save(tmp_path / "clear.png")
-    assert (next(ImageReader(Reading(), (4, 4)).read_all([tmp_path / "clear.png"])) == 255).all()
+    assert (next(ImageReader(ReadOptions(), (4, 4)).read_all([tmp_path / "clear.png"])) == 255).all()
 
 
 @pytest.mark.parametrize(("colour", "expected"), [(255, lambda alpha: alpha), (0, lambda alpha: 255 - alpha)])

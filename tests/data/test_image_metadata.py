@@ -10,8 +10,8 @@ import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
 from ecoc_keras import EcocError
-from ecoc_keras.data.pictures import image_files
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.images import image_files
+from ecoc_keras.data.read_options import ReadOptions
 
 SCENE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)).resize((128, 96))
 SIDEWAYS = SCENE.rotate(90, expand=True)
@@ -21,7 +21,7 @@ pillow_heif.register_heif_opener()
 
 
 def distance_from_scene(name):
-    [pixels] = image_files.ImageReader(Reading(), (96, 128)).read_all([Path(name)])
+    [pixels] = image_files.ImageReader(ReadOptions(), (96, 128)).read_all([Path(name)])
     return np.abs(pixels.astype(int) - SCENE).mean()
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from ecoc_keras import EcocError, load_dataset
-from ecoc_keras.data.dataset import draw
+from ecoc_keras.data.dataset import sample_indices
 from ecoc_keras.data.named.archives import IDX_FILES
 from ecoc_keras.data.named.tfds import is_reachable
 from support import bar_images
@@ -164,6 +164,6 @@ def test_a_server_that_takes_five_seconds_can_be_reached():
 
 
 def test_subsets_are_seeded_draws():
-    assert draw(1000, 10, 0).tolist() == draw(1000, 50, 0)[:10].tolist()
-    assert draw(1000, 10, 0).tolist() != draw(1000, 10, 1).tolist()
-    assert draw(1000, 10, 0).max() > 100
+    assert sample_indices(1000, 10, 0).tolist() == sample_indices(1000, 50, 0)[:10].tolist()
+    assert sample_indices(1000, 10, 0).tolist() != sample_indices(1000, 10, 1).tolist()
+    assert sample_indices(1000, 10, 0).max() > 100

@@ -15,16 +15,16 @@ from PIL import Image, ImageCms
 
 import ecoc_keras
 from ecoc_keras import EcocError, load_dataset
-from ecoc_keras.data.dataset import OnDisk
-from ecoc_keras.data.pictures import decoding, image_files
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.images import cache, image_files
+from ecoc_keras.data.on_disk import ImagesOnDisk
+from ecoc_keras.data.read_options import ReadOptions
 from support import bar_images, save_folder, weights_of
 
 SCENE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)).resize((1600, 1200))
 
 
 def read(path):
-    return next(image_files.ImageReader(Reading(), (24, 32)).read_all([Path(path)])).astype(int)
+    return next(image_files.ImageReader(ReadOptions(), (24, 32)).read_all([Path(path)])).astype(int)
 
 
 def jpegs(root, count=60):
@@ -118,11 +118,11 @@ def test_a_folder_that_stays_on_disk_gives_the_same_data_and_run(monkeypatch):
     monkeypatch.setattr("ecoc_keras.training.inputs._RESIDENT_BYTES", 0)
     monkeypatch.setattr("ecoc_keras.training.inputs._BLOCK_BYTES", 50_000)
     in_memory, first = load_dataset(root), ecoc_keras.train(root, "tanh", **options, out="first")
-    monkeypatch.setattr(decoding, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(cache, "_IN_MEMORY_BYTES", 0)
     on_disk, second = load_dataset(root), ecoc_keras.train(root, "tanh", **options, out="second")
     files = {np.asarray(Image.open(path).convert("RGB")).tobytes() for path in root.rglob("*.png")}
     assert {image.tobytes() for split in (on_disk.train, on_disk.test) for image in split.images} == files
-    assert isinstance(on_disk.train.images, OnDisk)
+    assert isinstance(on_disk.train.images, ImagesOnDisk)
     np.testing.assert_array_equal(on_disk.train.images / 255, in_memory.train.images / 255)
     np.testing.assert_array_equal(weights_of(second), weights_of(first))
 
@@ -135,7 +135,7 @@ def test_images_on_disk_are_indexed_like_an_array(key, rest):
     pixels, rows = bar_images(6, channels=3)[0], np.array([5, 0, 3, 3])
     pixels.tofile("pixels")
     with open("pixels", "rb") as file:
-        images = OnDisk(file, (8, 8, 3), rows, 3)
+        images = ImagesOnDisk(file, (8, 8, 3), rows, 3)
         np.testing.assert_array_equal(
             images[key, *rest], pixels[rows][key][(*[slice(None)] * (np.ndim(key) or isinstance(key, slice)), *rest)]
         )

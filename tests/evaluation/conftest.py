@@ -1,16 +1,16 @@
 import pytest
 
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
 
 
 @pytest.fixture
 def searches(monkeypatch):
     """A list that gets each batch of images that any attack is run on."""
-    batches, run = [], Perturbation.run
+    batches, run = [], BaseAttack.run
 
     def recording_run(attack, batch):
         batches.append(batch)
         return run(attack, batch)
 
-    monkeypatch.setattr(Perturbation, "run", recording_run)
+    monkeypatch.setattr(BaseAttack, "run", recording_run)
     return batches

@@ -8,14 +8,14 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.evaluation import evaluating
 from support import save_bars
 
 
 @pytest.mark.slow
 def test_a_measurement_that_fails_stops_no_other(run, monkeypatch):
-    monkeypatch.setattr(Perturbation.named("noise"), "search", lambda *_: 1 / 0)
+    monkeypatch.setattr(BaseAttack.named("noise"), "search", lambda *_: 1 / 0)
     row = ecoc_keras.evaluate(run, eps=0.6, examples=3, skip="cw,bsa,pgd")
     assert row["noise"] is None
     assert row["robust"]["accuracy"] == 0

@@ -5,11 +5,11 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras.attacks.adaptive.attack import Adaptive
-from ecoc_keras.attacks.base import Perturbation
-from ecoc_keras.data.dataset import draw
+from ecoc_keras.attacks.base import BaseAttack
+from ecoc_keras.data.dataset import sample_indices
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report.table import table_rows
-from ecoc_keras.store.results import Key
+from ecoc_keras.store.results import ResultKey
 
 pytestmark = pytest.mark.slow
 
@@ -24,8 +24,8 @@ def save(run):
     subject = as_subject(run)
 
     def save(kind, indices, correct, linf, revision=None, **options):
-        made = Perturbation.of(kind, **options).suited(subject)
-        key = Key(kind, revision or made.revision, made.to_json() | {"examples": len(indices), "seed": 0})
+        made = BaseAttack.of(kind, **options).suited(subject)
+        key = ResultKey(kind, revision or made.revision, made.to_json() | {"examples": len(indices), "seed": 0})
         checks = dict.fromkeys([f"{a}_{b}" for a in ("papers_loss", "bit_logits") for b in ("zero", "non_finite")], 0)
         summary = {"accuracy": np.mean(correct), "examples": len(indices), "broken_by": {}, "interval": [0, 1]}
         outcomes = {"indices": indices, "correct": np.array(correct, bool), "linf": linf}
@@ -62,7 +62,7 @@ def test_robust_accuracy_counts_every_attacks_mistakes_within_the_budget(run, sa
 
 
 def test_an_older_result_is_marked_and_counts_but_is_never_continued(run, save, searches, cli):
-    order = draw(30, 5, 0)
+    order = sample_indices(30, 5, 0)
     save("adaptive", order, [1, 1, 1, 1, 0], [0.0] * 5, revision=Adaptive.revision - 1, eps=0.01)
     assert "80.0*" in cli("table", run, "--eps", 0.01).out
     assert "earlier algorithm" in table_rows(run, eps=0.01)[0]["notes"][0]
@@ -103,6 +103,6 @@ def test_the_certificate_of_a_row_is_chosen_without_looking_at_outcomes(run, sto
     for method, examples, seed, share in stored:
         settings = {"method": method, "norm": "linf", "eps": 0.1, "examples": examples, "seed": seed}
         outcomes = {"indices": np.arange(examples), "correct": np.arange(examples) < share * examples}
-        key = Key("certify", ecoc_keras.Certifier.named(method).revision, settings)
+        key = ResultKey("certify", ecoc_keras.Certifier.named(method).revision, settings)
         store.save(key, "proofs", {"accuracy": share, "examples": examples, "interval": [0, 1]}, outcomes)
     assert table_rows(run, eps=0.1)[0]["certified"]["accuracy"] == shown

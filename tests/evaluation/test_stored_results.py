@@ -7,7 +7,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.report.table import table_rows
 
 pytestmark = pytest.mark.slow
@@ -30,21 +30,21 @@ def test_a_result_is_reused_only_for_the_same_settings_and_weights(run, searches
 
 
 def test_an_interrupted_attack_resumes_to_the_same_result(run, searches, monkeypatch):
-    monkeypatch.setattr(Perturbation.named("confident"), "batch_size", 10)
+    monkeypatch.setattr(BaseAttack.named("confident"), "batch_size", 10)
     whole = ecoc_keras.attack(run, "confident", steps=3)
     expected = whole.arrays["adversarial"]
     whole.path.unlink()
     searches.clear()
 
     with monkeypatch.context() as patch:
-        search = Perturbation.run
+        search = BaseAttack.run
 
         def interrupt_the_third(*given):
             if len(searches) == 2:
                 raise KeyboardInterrupt
             return search(*given)
 
-        patch.setattr(Perturbation, "run", interrupt_the_third)
+        patch.setattr(BaseAttack, "run", interrupt_the_third)
         with pytest.raises(KeyboardInterrupt):
             ecoc_keras.attack(run, "confident", steps=3)
     assert (ecoc_keras.attack(run, "confident", steps=3).arrays["adversarial"] == expected).all()
@@ -59,7 +59,7 @@ def test_an_interrupted_attack_resumes_to_the_same_result(run, searches, monkeyp
 def test_a_larger_sample_continues_a_smaller_one_to_the_same_result(
     run, searches, monkeypatch, name, options, searched
 ):
-    monkeypatch.setattr(Perturbation.named(name), "batch_size", 4)
+    monkeypatch.setattr(BaseAttack.named(name), "batch_size", 4)
     whole = ecoc_keras.attack(run, name, examples=10, **options)
     expected = whole.arrays | whole.outcomes
     whole.path.unlink()

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.experiments.grid import read_grid
+from ecoc_keras.experiments.experiment_file import read_experiment
 from ecoc_keras.training.checkpoints import checkpoint_path, load_checkpoint
 from support import weights_of
 
@@ -124,7 +124,7 @@ def test_a_faulty_file_is_refused_before_anything_runs(write, old, new, message)
 def test_adding_to_a_list_renames_no_run(seeds, epochs):
     def names(seeds, epochs):
         Path("grid.toml").write_text(f'dataset = "mnist"\nmodel = "tanh"\nseed = {seeds}\nepochs = {epochs}')
-        return {run.name for run in read_grid(Path("grid.toml")).entries}
+        return {run.name for run in read_experiment(Path("grid.toml")).planned_runs}
 
     assert len(names(seeds, epochs)) == len(seeds) * len(epochs)
     assert names(seeds[0], epochs[0]) <= names(seeds, epochs)

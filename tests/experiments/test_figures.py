@@ -7,7 +7,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report.figures.catalog import FIGURES
 from ecoc_keras.report.figures.curves import training_curves
@@ -72,7 +72,7 @@ def test_the_quick_figures_and_a_notice_come_before_the_first_attack(run, monkey
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Perturbation, "run", interrupt)
+    monkeypatch.setattr(BaseAttack, "run", interrupt)
     with pytest.raises(KeyboardInterrupt):
         ecoc_keras.figures(run, workers=1)
     assert drawn() == WITHOUT_ATTACKS

@@ -11,12 +11,12 @@ import ecoc_keras
 from ecoc_keras.backend.starting import tensorflow
 from ecoc_keras.data.dataset import Side
 from ecoc_keras.data.loading import read_source
-from ecoc_keras.experiments.grid import read_grid
-from ecoc_keras.measurement.batches import Pending
+from ecoc_keras.experiments.experiment_file import read_experiment
+from ecoc_keras.measurement.batches import PendingMeasurement
 from support import ROOT
 
 FILE = ROOT / "results/experiments/full-budget.toml"
-NAMES = [run.name for run in read_grid(FILE).entries]
+NAMES = [run.name for run in read_experiment(FILE).planned_runs]
 FEW_STEPS = {
     "adaptive": {"steps": 3, "targets": 1, "restarts": 0, "queries": 10, "pgd_steps": 2},
     "confident": {"steps": 2},
@@ -38,10 +38,10 @@ def reduced(mnist_dir, cifar10_dir, monkeypatch):
 
     def with_few_steps(subject, request):
         shortened = request.measurement.but(**FEW_STEPS.get(request.measurement.name, {}))
-        return Pending(subject, replace(request, measurement=shortened))
+        return PendingMeasurement(subject, replace(request, measurement=shortened))
 
     monkeypatch.setattr("ecoc_keras.experiments.running.read_source", read_few_images)
-    monkeypatch.setattr(f"ecoc_keras.measurement.running.{Pending.__name__}", with_few_steps)
+    monkeypatch.setattr(f"ecoc_keras.measurement.running.{PendingMeasurement.__name__}", with_few_steps)
     Path("reduced.toml").write_text("epochs = 1\n" + FILE.read_text(encoding="utf-8"), encoding="utf-8")
     return "reduced.toml"
 
@@ -51,7 +51,7 @@ def test_the_file_has_both_tables_with_the_main_model_first():
         len(NAMES) == 2 * 2 * 7 + 1
     )  # Two data sets have seven models in two architectures, and MNIST has Madry's too.
     assert NAMES[0] == "mnist-tanhens16-released"
-    assert not any({"epochs", "recipe"} & set(run.options) for run in read_grid(FILE).entries)
+    assert not any({"epochs", "recipe"} & set(run.options) for run in read_experiment(FILE).planned_runs)
 
 
 @pytest.mark.slow

@@ -14,8 +14,8 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.attacks.confident import Confident
-from ecoc_keras.measurement.batches import Pending
+from ecoc_keras.attacks.max_confidence import MaxConfidence
+from ecoc_keras.measurement.batches import PendingMeasurement
 from ecoc_keras.parallel.local import LocalProcesses
 from ecoc_keras.parallel.tasks import Shared, Task
 from ecoc_keras.seams import load_plugin
@@ -51,18 +51,18 @@ def test_local_workers_give_the_same_model_though_one_is_killed(bars, reference_
 
 @pytest.mark.slow
 def test_an_evaluation_on_workers_has_the_same_outcomes_though_one_is_killed(run, bars, monkeypatch, capsys):
-    monkeypatch.setattr(Confident, "batch_size", 5)
+    monkeypatch.setattr(MaxConfidence, "batch_size", 5)
     options = {"eps": 0.3, "skip": "certify,adaptive,pgd,cw,bsa", "data_dir": bars}
     alone = ecoc_keras.share(run, "alone/bars")
     expected = ecoc_keras.evaluate(alone, **options, workers=1)
-    accepted, accept = [], Pending.accept
+    accepted, accept = [], PendingMeasurement.accept
 
     def accept_then_kill(*given):
         accepted.append(accept(*given))
         if len(accepted) == 3:
             local_workers()[0].kill()
 
-    monkeypatch.setattr(Pending, "accept", accept_then_kill)
+    monkeypatch.setattr(PendingMeasurement, "accept", accept_then_kill)
     assert ecoc_keras.evaluate(run, **options, workers=2) == expected
     assert "worker died" in capsys.readouterr().err
     assert len(accepted) == 1 + 1 + 6  # Random pixels and noise have a batch each, and the confident attack has six.
@@ -118,7 +118,7 @@ def test_a_dask_cluster_with_no_shared_folder_survives_a_killed_worker(bars, ref
         pending = after_first_checkpoint(monkeypatch, workers[0].kill)
         monkeypatch.setattr("ecoc_keras.parallel.cluster._MESSAGE_BYTES", 5000)
         run = ecoc_keras.train(bars, "tanhens16", **REFERENCE, scheduler=cluster.scheduler_address)
-        monkeypatch.setattr(Confident, "batch_size", 10)
+        monkeypatch.setattr(MaxConfidence, "batch_size", 10)
         there = ecoc_keras.attack(run, "confident", eps=0.3, steps=3, scheduler=cluster.scheduler_address)
         # Parts of a user's own, which the workers have never heard of.
         load_plugin(ROOT / "tests/own_parts.py")

@@ -12,7 +12,7 @@ from ecoc_keras import Classifier
 from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.evaluation.run_results import is_outdated
 from ecoc_keras.store import runs
-from ecoc_keras.store.results import Store
+from ecoc_keras.store.results import ResultStore
 
 GREY = np.full((1, 1, 1, 1), 0.5)
 # A certificate with one of these revisions may be unsound for a model that the package didn't build.
@@ -85,6 +85,6 @@ def test_an_earlier_certificate_of_a_built_in_network_stays_valid(method, run, c
 
 def test_the_certificates_in_the_package_stay_valid():
     folders = [*runs.run_folders(runs.SHIPPED), *runs.run_folders(runs.RETIRED)]
-    certificates = [result for folder in folders for result in Store.of(runs.open_run(folder)).all("certify")]
+    certificates = [result for folder in folders for result in ResultStore.of(runs.open_run(folder)).all("certify")]
     assert len(certificates) > 15
     assert [result.path for result in certificates if is_outdated(result)] == []

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import ecoc_keras
-from ecoc_keras import workflows
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
+from ecoc_keras.report.table import table_rows
 from support import bar_images, weights_of
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ def test_an_old_run_has_the_same_figures_and_finds_its_data(name):
 @pytest.mark.parametrize(("name", "benign"), [("mnist-adversarial", 0.9925), ("mnist-certified", 0.9762)])
 def test_results_on_weights_that_are_no_longer_shipped_open_under_another_name(name, benign, cli):
     [file] = Path("runs/shipped", name, "results").glob("*.json")
-    [now], [then] = (workflows.rows(each, eps=0.35) for each in (name, f"{name}-v1"))
+    [now], [then] = (table_rows(each, eps=0.35) for each in (name, f"{name}-v1"))
     assert then["pgd"]["accuracy"] == json.loads(file.read_text())["accuracy"]
     assert then["benign"]["accuracy"] == benign
     assert now["pgd"] is None
@@ -45,7 +45,7 @@ def test_results_on_weights_that_are_no_longer_shipped_open_under_another_name(n
     assert ecoc_keras.attack(f"{name}-v1", "pgd", eps=0.35, steps=20, examples=8).arrays["images"].shape[0] == 8
     assert "only the record of the earlier" in cli("export", f"{name}-v1", status=1).err
     shutil.rmtree("runs")
-    assert not any("-v1" in note for note in workflows.rows(name)[0]["notes"])
+    assert not any("-v1" in note for note in table_rows(name)[0]["notes"])
 
 
 def test_an_unfinished_run_resumes(capsys):
@@ -73,8 +73,8 @@ def test_a_finished_run_is_recognised_and_an_extended_one_extends(capsys):
 
 def test_a_half_done_attack_resumes(monkeypatch):
     [part] = Path("finished/results").glob("pgd-*.partial/0.npz")
-    first, sizes, run = np.load(part)["adversarial"], [], Perturbation.run
-    monkeypatch.setattr(Perturbation, "run", lambda *given: sizes.append(len(given[1].labels)) or run(*given))
+    first, sizes, run = np.load(part)["adversarial"], [], BaseAttack.run
+    monkeypatch.setattr(BaseAttack, "run", lambda *given: sizes.append(len(given[1].labels)) or run(*given))
     result = ecoc_keras.attack("finished", "pgd", eps=0.2, steps=5)
     assert sizes == [30]
     assert result.examples == 130

@@ -12,7 +12,7 @@ import pytest
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from ecoc_keras.store.results import Store
+from ecoc_keras.store.results import ResultStore
 from ecoc_keras.store.runs import open_run
 from support import add_images, noise_images, pixels_of
 
@@ -55,7 +55,7 @@ def test_an_old_run_has_the_same_figures_and_the_same_split(name):
 @pytest.mark.parametrize("name", ["finished", "adopted"])
 def test_every_stored_result_opens_with_its_figures_and_outcomes(name):
     stored = {path.name: json.loads(path.read_text()) for path in Path(name, "results").glob("*.json")}
-    results = Store.of(open_run(name)).all()
+    results = ResultStore.of(open_run(name)).all()
     assert {result.path.name for result in results} == set(stored)
     for result in results:
         assert stored[result.path.name].items() <= result.record.items()

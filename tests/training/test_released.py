@@ -6,10 +6,9 @@ import pytest
 from scipy.linalg import hadamard
 
 import ecoc_keras
-from ecoc_keras.coding.codes import released_matrix
 from ecoc_keras.data.profiles import Augmentation
 from ecoc_keras.models.architecture import Member
-from ecoc_keras.models.architectures.released import Released
+from ecoc_keras.models.architectures.released import Released, released_matrix
 from ecoc_keras.training.augmentation import augment
 from support import save_bars, weights_of
 

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import ecoc_keras
-from ecoc_keras import EcocError, progress, workflows
+from ecoc_keras import EcocError, progress
 from ecoc_keras.interrupts import pressed
+from ecoc_keras.report.table import table_rows
 from ecoc_keras.training import loop, members
 from ecoc_keras.training.checkpoints import load_checkpoint
 from support import (
@@ -149,7 +150,7 @@ def test_overwrite_keeps_the_old_model_until_the_new_one_is_finished(bars, run, 
         after_each_checkpoint(patch, interrupt)
         train(bars, out=run, seed=1, overwrite=True)
     assert (run / "model.keras").read_bytes() == before
-    assert workflows.rows(run)[0]["benign"]["examples"] == 30
+    assert table_rows(run)[0]["benign"]["examples"] == 30
 
     assert train(bars, out=run, seed=1, overwrite=True).record["seed"] == 1
     assert "Resuming" in capsys.readouterr().err

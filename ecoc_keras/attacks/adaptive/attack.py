@@ -14,7 +14,7 @@ from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import Whole
 from ecoc_keras.store.results import Arrays
 
-Level = Literal["standard", "thorough"]
+EffortLevel = Literal["standard", "thorough"]
 # The Square attack nearly always breaks a few examples that gradients missed. Only more than this share is a warning.
 _NOTABLE_SQUARE_SHARE = 0.02
 
@@ -34,7 +34,7 @@ class Adaptive(Attack):
     evaluation_order = 50
     table_column = TableColumn("robust", "Robust", 10, "survives every attack at this budget, PGD included")
 
-    effort: Level = Field(
+    effort: EffortLevel = Field(
         default="standard",
         description="With standard, only the examples that come closest to a mistake get the full search. "
         "With thorough, all do.",

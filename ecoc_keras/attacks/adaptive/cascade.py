@@ -38,7 +38,7 @@ import numpy as np
 
 from ecoc_keras.attacks import losses
 from ecoc_keras.attacks.adaptive.apgd import apgd
-from ecoc_keras.attacks.adaptive.momentum_attack import coast
+from ecoc_keras.attacks.adaptive.momentum_attack import momentum_attack
 from ecoc_keras.attacks.adaptive.ramp_crossings import cross_ramps
 from ecoc_keras.attacks.adaptive.square import square_attack
 from ecoc_keras.attacks.hidden_gradients import plateau_share
@@ -211,7 +211,9 @@ class Cascade:
             each_targets = [one_hot(rival, self.code) for rival in nearest_rivals(self.batch, self.effort.targets).T]
         for targets in each_targets:
             goal = self._goal(targets, UNTIL_FLIPPED)
-            self._search("bypass", goal._replace(loss=losses.BypassingLoss(goal.loss)), partial(coast, steps=steps))
+            self._search(
+                "bypass", goal._replace(loss=losses.BypassingLoss(goal.loss)), partial(momentum_attack, steps=steps)
+            )
 
     def untargeted_stage(self, steps: int) -> None:
         """Lower the true class's lead over whichever wrong class is nearest."""

@@ -22,7 +22,7 @@ _MOMENTUM = 0.5
 _FIRST_STEP_SIZE = 0.5
 
 
-def coast(classifier: Classifier, goal: Goal, region: Region, start: np.ndarray, steps: int) -> BestPoints:
+def momentum_attack(classifier: Classifier, goal: Goal, region: Region, start: np.ndarray, steps: int) -> BestPoints:
     """Maximise the goal's loss from the images `start`, and return each example's best point."""
     state = {"point": start, "velocity": np.zeros_like(start)}
     schedule = {"step_size": np.linspace(_FIRST_STEP_SIZE, 0, steps + 1, dtype=np.float32)}

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from ecoc_keras import backend
-from ecoc_keras.attacks.base import Perturbation
+from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.measurement.base import Batch, Summary
 from ecoc_keras.measurement.protocols import (
     ProtocolSetting,
@@ -36,7 +36,7 @@ _SCRIPT_PREFIX = "scripts_"
 _SCRIPT_OUTCOMES = ("correct", "clean_correct", "confidence", "l2")
 
 
-class PaperAttack(Perturbation):
+class PaperAttack(BaseAttack):
     """One of the attacks in the paper's tables."""
 
     protocol: ProtocolSetting = None

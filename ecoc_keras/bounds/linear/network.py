@@ -15,7 +15,7 @@ from ecoc_keras.bounds.rules.activations import PixelRampRule
 from ecoc_keras.bounds.rules.base import batch_axis, example_shape, linear_refusal
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.errors import NoRuleError
-from ecoc_keras.graphs.graph import Step
+from ecoc_keras.graphs.graph import GraphStep
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +68,6 @@ class AffineNetwork:
         self.layers.append(CurveLayer(inputs, curve))
         return Affine.activation(len(self.layers), inputs.shape)
 
-    def _apply_rule(self, step: Step, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
+    def _apply_rule(self, step: GraphStep, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
         rule = self.bounds.rules[step]
         return Affine.activation(0, rule.output_shape) if step is self.ramp else rule.linear(self._activate, *args)

@@ -23,7 +23,7 @@ from ecoc_keras.bounds.linear.dual import lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork, CurveLayer
 from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
 from ecoc_keras.bounds.linear.relaxation import Relaxation
-from ecoc_keras.limits import MOST_NEURONS
+from ecoc_keras.limits import MAX_NEURONS
 
 # Following one neuron back costs about a pass through the network, so a larger network keeps fewer neurons.
 # Their number times the products in one pass may be at most this.
@@ -35,7 +35,7 @@ _MOST_DENSE = 2**22
 _STRAIGHT = 1e-9
 # A bound's own sums err by at most these shares of their terms' sizes. The sums over the pixels are in float32.
 _FLOAT64_ERROR = 2.0**-36
-_FLOAT32_ERROR = 1.1 * MOST_NEURONS * UNIT_ROUNDOFF
+_FLOAT32_ERROR = 1.1 * MAX_NEURONS * UNIT_ROUNDOFF
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def tightened(problem: ReducedProblem, steps: int) -> ReducedProblem:
 def _quota(network: AffineNetwork, neurons: int | None) -> int:
     """Return the most unstable neurons that a layer may keep. What a narrow layer can't use goes to the others."""
     products = sum(part.nnz for layer in network.layers for part in layer.inputs.weights.values())
-    total = neurons or min(MOST_NEURONS, int(_MOST_PRODUCTS / max(products, 1)))
+    total = neurons or min(MAX_NEURONS, int(_MOST_PRODUCTS / max(products, 1)))
     widths = np.array([len(layer.inputs) for layer in network.layers])
     kept_at_each_quota = np.minimum(widths, np.arange(1, total)[:, None]).sum(axis=1)
     return int(np.count_nonzero(kept_at_each_quota <= total))

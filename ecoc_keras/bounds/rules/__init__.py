@@ -12,7 +12,7 @@ from keras import tree
 from ecoc_keras.bounds.interval_arithmetic import IntervalArithmetic
 from ecoc_keras.bounds.rules import activations, merging, moving, pooling, weighted
 from ecoc_keras.bounds.rules.base import LayerRule, refusal
-from ecoc_keras.graphs.graph import Graph, Step, Value, flat_graph
+from ecoc_keras.graphs.graph import Graph, GraphStep, Value, flat_graph
 
 _RULE_CLASSES: tuple[type[LayerRule], ...] = (
     activations.NamedActivationRule,
@@ -41,7 +41,7 @@ _RULE_CLASSES: tuple[type[LayerRule], ...] = (
 RULES = {kind: rule for rule in _RULE_CLASSES for kind in rule.arguments}
 
 
-def read_rules(network: keras.Model, arithmetic: IntervalArithmetic) -> tuple[Graph, dict[Step, LayerRule]]:
+def read_rules(network: keras.Model, arithmetic: IntervalArithmetic) -> tuple[Graph, dict[GraphStep, LayerRule]]:
     """Return the network's graph and the rule for each of its steps, or refuse a step that no rule fully covers."""
     graph = flat_graph(network)
     if graph is None or graph.input.dtype != "float32":
@@ -65,18 +65,18 @@ def _with_open_batch_size(graph: Graph) -> Graph:
     values = [graph.input, *(output for step in graph.steps for output in step.outputs)]
     if all(value.shape[:1] == (None,) and None not in value.shape[1:] for value in values):
         return graph
-    steps: list[Step] = []
+    steps: list[GraphStep] = []
 
     def symbolic(leaf: Any) -> Any:
         return keras.KerasTensor(leaf.shape, leaf.dtype) if isinstance(leaf, Value) else leaf
 
-    def infer(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
+    def infer(step: GraphStep, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
         try:
             tensors = tree.flatten(step.operation(*tree.map_structure(symbolic, args), **kwargs))
         except ValueError as error:
             raise refusal(step.layer, "it works only for batches of one size") from error
         outputs = [replace(old, shape=tuple(new.shape)) for old, new in zip(step.outputs, tensors, strict=True)]
-        steps.append(Step(step.operation, args, kwargs, tuple(outputs)))
+        steps.append(GraphStep(step.operation, args, kwargs, tuple(outputs)))
         return outputs
 
     for step in graph.steps:

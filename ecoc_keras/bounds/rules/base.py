@@ -14,7 +14,7 @@ from ecoc_keras.bounds.affine import Affine
 from ecoc_keras.bounds.curves import Curve
 from ecoc_keras.bounds.interval_arithmetic import Interval, IntervalArithmetic
 from ecoc_keras.errors import NoRuleError, UnsuitedModelError
-from ecoc_keras.graphs.graph import Step, Value
+from ecoc_keras.graphs.graph import GraphStep, Value
 
 # Such a function adds an activation to the network that linear bounds are building. It takes the activation's input
 # and its curve, and returns its output.
@@ -33,7 +33,7 @@ def refusal(layer: Any, reason: str) -> UnsuitedModelError:
     """Return the error for a layer that neither kind of bound can pass."""
     return UnsuitedModelError(
         f"Can't bound layer {layer.name!r} ({type(layer).__name__}): {reason}. "
-        "Build the model from the layers listed in docs/robust-models.md, or use the adaptive attack instead."
+        "Build the model from the layers listed in docs/certification.md, or use the adaptive attack instead."
     )
 
 
@@ -66,7 +66,7 @@ class LayerRule:
 
     arguments: ClassVar[dict[str, str]]
 
-    def __init__(self, step: Step, arithmetic: IntervalArithmetic) -> None:
+    def __init__(self, step: GraphStep, arithmetic: IntervalArithmetic) -> None:
         self.step, self.layer, self.kind, self.arithmetic = step, step.layer, step.kind or "", arithmetic
         self.is_layer = isinstance(self.layer, keras.Layer)  # The others are functions of `keras.ops`.
         if reason := self._argument_objection() or self._tensor_objection() or self.objection():

@@ -6,12 +6,12 @@ from ecoc_keras import limits
 from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.labels import encode_labels
 from ecoc_keras.data.pixels import as_bytes, channels_last, whites_of
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.data.resizing import resized, shrunk_size
 from ecoc_keras.errors import EcocError
 
 
-def from_arrays(source: str, given: dict[Side, Split], class_names: np.ndarray | None, options: Reading) -> RawData:
+def from_arrays(source: str, given: dict[Side, Split], class_names: np.ndarray | None, options: ReadOptions) -> RawData:
     """Turn each split's images into bytes of one size, and its labels into class numbers.
 
     Args:

@@ -11,7 +11,7 @@ from ecoc_keras import files, limits
 from ecoc_keras.data.arrays.conversion import from_arrays
 from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.labels import flat_labels
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.errors import EcocError
 from ecoc_keras.progress import say
 
@@ -21,7 +21,7 @@ _SPLIT_NAMES = {Side.TRAIN: ("train", ""), Side.TEST: ("test",), Side.VALIDATION
 _PATTERNS = ("{noun}_{split}", "{split}_{noun}", "{split}{noun}", "{noun}{split}")
 
 
-def read_npz(path: Path, options: Reading) -> RawData:
+def read_npz(path: Path, options: ReadOptions) -> RawData:
     """Read the images and labels of each split in an `.npz` file."""
     arrays = read_users_arrays(path)
     pairs = _image_and_label_keys(path, list(arrays), options.all_test)

@@ -20,12 +20,12 @@ from ecoc_keras.data.csv_files import (
     is_label_title,
     is_missing,
     label_text,
-    number,
+    number_in_cell,
     plain_title,
     read_rows,
 )
 from ecoc_keras.data.dataset import RawData, Side, Split
-from ecoc_keras.data.reading import Reading, Size
+from ecoc_keras.data.read_options import ReadOptions, Size
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import Progress, say
 
@@ -55,7 +55,7 @@ class _PixelColumns:
     image_size: Size
 
 
-def read_pixel_rows(paths: Mapping[Side, Path], options: Reading) -> RawData:
+def read_pixel_rows(paths: Mapping[Side, Path], options: ReadOptions) -> RawData:
     """Read the file of each split. A test or validation file without labels is left out."""
     splits = {}
     for side, path in paths.items():
@@ -72,7 +72,7 @@ def read_pixel_rows(paths: Mapping[Side, Path], options: Reading) -> RawData:
     return from_arrays(str(paths[Side.TRAIN]), splits, None, options)
 
 
-def _read_file(path: Path, options: Reading) -> Split:
+def _read_file(path: Path, options: ReadOptions) -> Split:
     header, width, rows = _header_and_rows(path)
     columns = _find_columns(path, header, width, options)
     pixel_cells = itemgetter(*columns.pixels)
@@ -117,12 +117,12 @@ def _header_and_rows(path: Path) -> tuple[list[str], int, Iterator[CsvRow]]:
 
 def _is_header(cells: list[str]) -> bool:
     """Return whether a row is mostly text, or numbers the columns as pandas does."""
-    numbers = [value for value in map(number, cells) if value is not None]
+    numbers = [value for value in map(number_in_cell, cells) if value is not None]
     counts_up = len(numbers) > 2 and numbers[0] <= 1 and bool((np.diff(numbers) == 1).all())
     return len(numbers) < len(cells) / 2 or counts_up
 
 
-def _find_columns(path: Path, header: list[str], width: int, options: Reading) -> _PixelColumns:
+def _find_columns(path: Path, header: list[str], width: int, options: ReadOptions) -> _PixelColumns:
     if header and len(header) != width:
         raise EcocError(f"{path}: the header has {len(header)} titles and the first row {width} values. Fix either.")
     group = column_titled(header, options.groups)
@@ -174,7 +174,7 @@ def _pixel_values(path: Path, line: int | None, cells: Sequence[str]) -> np.ndar
     try:
         values = np.array(cells, np.float32)
     except ValueError:  # NumPy is fast, but doesn't understand a decimal comma. A cell of text becomes NaN here.
-        values = np.array(list(map(number, cells)), np.float32)
+        values = np.array(list(map(number_in_cell, cells)), np.float32)
     is_finite = np.isfinite(values)
     if not is_finite.all():
         place = f"{path}, line {line}" if line else path
@@ -205,4 +205,6 @@ def _could_be_labels(column: np.ndarray) -> bool:
     """Return whether a column holds names, or every number from 0 or 1 up to its largest, as a pixel hardly would."""
     values = set(column.tolist())
     counts_up = any(values == {str(start + step) for step in range(len(values))} for start in (0, 1))
-    return len(values) > 1 and "" not in values and (counts_up or all(number(value) is None for value in values))
+    return (
+        len(values) > 1 and "" not in values and (counts_up or all(number_in_cell(value) is None for value in values))
+    )

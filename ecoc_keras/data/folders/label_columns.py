@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ecoc_keras.data.class_names import composed
+from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.data.csv_files import CsvRow, is_label_title, label_text, plain_title
 from ecoc_keras.data.dataset import Side
 from ecoc_keras.data.folders.layout import side_of
@@ -99,7 +99,7 @@ def find_labels(table: LabelTable, taken: set[int | None]) -> list[str]:
     The labels are in the only column that is titled as such, or else in the only column that is left, or else in the
     only one whose values repeat. Failing that, they may be one-hot, with a column for each class.
     """
-    columns = {column: list(map(composed, cells)) for column, cells in table.columns_except(taken).items()}
+    columns = {column: list(map(normalised_name, cells)) for column, cells in table.columns_except(taken).items()}
     titled = [column for column in columns if _is_clearly_a_label_title(table.title(column))]
     filled = [column for column, cells in columns.items() if any(cells)]
     repeating = [column for column in filled if len(set(columns[column])) < len(table.rows)]
@@ -114,7 +114,7 @@ def find_labels(table: LabelTable, taken: set[int | None]) -> list[str]:
 
     marks = list(zip(*(columns[column] for column in repeating), strict=True))
     if table.header and marks and all(sorted(row) == ["0"] * (len(row) - 1) + ["1"] for row in marks):
-        return [composed(table.title(repeating[row.index("1")])) for row in marks]
+        return [normalised_name(table.title(repeating[row.index("1")])) for row in marks]
     titles = [repr(table.title(column)) for column in possible if table.title(column)]
     choices = f" It could be {listed(titles, 10)}." if titles else ""
     raise EcocError(

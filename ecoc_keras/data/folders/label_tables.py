@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ecoc_keras.data.class_names import composed
+from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.data.csv_files import (
     CsvRow,
     column_titled,
@@ -20,7 +20,7 @@ from ecoc_keras.data.csv_files import (
 from ecoc_keras.data.dataset import Side
 from ecoc_keras.data.folders.label_columns import ROW_NUMBER_TITLES, LabelTable, find_labels, find_sides
 from ecoc_keras.data.folders.layout import FilesByClass, side_of
-from ecoc_keras.data.folders.listing import Lister
+from ecoc_keras.data.folders.listing import FolderLister
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
 
@@ -39,7 +39,7 @@ class _FileIndex:
         self.by_ending: dict[str, list[Path]] = defaultdict(list)
         self.by_whole_path: dict[str, list[Path]] = defaultdict(list)
         for path in paths:
-            parts = composed(path.relative_to(root).as_posix()).split("/")
+            parts = normalised_name(path.relative_to(root).as_posix()).split("/")
             endings = ["/".join(parts[start:]) for start in range(len(parts))]
             keys = {*endings, *(ending.removesuffix(path.suffix) for ending in endings)}
             if path.stem.isdecimal():  # A spreadsheet drops the zeros in front of a number.
@@ -54,7 +54,7 @@ class _FileIndex:
 
         For example, "C:/photos/cat/1.png" gives the file cat/1.png, and "photos".
         """
-        parts = PurePosixPath(composed(label_text(cell)).replace("\\", "/")).parts
+        parts = PurePosixPath(normalised_name(label_text(cell)).replace("\\", "/")).parts
         if found := self.by_ending.get("/".join(parts)):
             return found, ""
         for start in range(1, len(parts)):
@@ -68,7 +68,7 @@ class _FileIndex:
 
 
 def read_label_table(
-    root: Path, path: Path, group_title: str | None, lister: Lister
+    root: Path, path: Path, group_title: str | None, lister: FolderLister
 ) -> tuple[dict[Side, FilesByClass], dict[Path, str] | None]:
     """Read the CSV file at `path`, which labels the image files below `root`.
 

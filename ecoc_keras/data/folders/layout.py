@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ecoc_keras.data import csv_files
 from ecoc_keras.data.dataset import Side
-from ecoc_keras.data.folders.listing import Lister, name_of
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.folders.listing import FolderLister, name_of
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
 
@@ -48,7 +48,7 @@ def paths_by_side(paths: Iterable[Path]) -> dict[Side, Path]:
     return found
 
 
-def find_splits(root: Path, options: Reading, lister: Lister) -> dict[Side, FilesByClass]:
+def find_splits(root: Path, options: ReadOptions, lister: FolderLister) -> dict[Side, FilesByClass]:
     """Return the files of each class in each split. A folder without splits has only training images."""
     root = lister.unwrapped(root)
     if options.layout == "classes":
@@ -65,7 +65,7 @@ def find_splits(root: Path, options: Reading, lister: Lister) -> dict[Side, File
     return {TRAIN: _class_folders(root, lister)}
 
 
-def _class_folders(folder: Path, lister: Lister) -> FilesByClass:
+def _class_folders(folder: Path, lister: FolderLister) -> FilesByClass:
     """Read a folder that is laid out as <class>/<image>."""
     remedy = f"Lay images out as {folder / '<class>' / '<image>'}, or pass --labels with a CSV of names and labels."
     if loose := lister.files(folder):
@@ -83,7 +83,7 @@ def _class_folders(folder: Path, lister: Lister) -> FilesByClass:
     return found
 
 
-def _splits_of_classes(root: Path, lister: Lister) -> dict[Side, FilesByClass]:
+def _splits_of_classes(root: Path, lister: FolderLister) -> dict[Side, FilesByClass]:
     """Read a folder that is laid out as <split>/<class>/<image>."""
     splits = paths_by_side(lister.folders(root))
     used = [splits.pop(TRAIN)]
@@ -110,7 +110,7 @@ def _splits_of_classes(root: Path, lister: Lister) -> dict[Side, FilesByClass]:
     return found
 
 
-def _classes_of_splits(root: Path, lister: Lister) -> dict[Side, FilesByClass]:
+def _classes_of_splits(root: Path, lister: FolderLister) -> dict[Side, FilesByClass]:
     """Read a folder that is laid out as <class>/<split>/<image>."""
     found: dict[Side, FilesByClass] = {}
     unused = list(lister.files(root))
@@ -124,7 +124,7 @@ def _classes_of_splits(root: Path, lister: Lister) -> dict[Side, FilesByClass]:
     return found
 
 
-def _require_unambiguous(root: Path, lister: Lister) -> None:
+def _require_unambiguous(root: Path, lister: FolderLister) -> None:
     """Refuse folders that may be splits rather than classes.
 
     That is so if two of them have subfolders of the same names, or if one is called train and holds only subfolders.

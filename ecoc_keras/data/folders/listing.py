@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ecoc_keras.data.class_names import composed
+from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
 
@@ -26,10 +26,10 @@ def _is_stray(path: Path) -> bool:
 
 def name_of(path: Path) -> str:
     """Return a folder's name as a class name: as valid text, and spelt the same on every system."""
-    return composed(os.fsencode(path.name).decode(errors="backslashreplace"))
+    return normalised_name(os.fsencode(path.name).decode(errors="backslashreplace"))
 
 
-class Lister:
+class FolderLister:
     """Lists folders, asking the disk only once for each.
 
     Attributes:

@@ -11,14 +11,14 @@ from ecoc_keras.data.class_names import is_integer, sorted_class_names
 from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.folders.label_tables import read_label_table
 from ecoc_keras.data.folders.layout import FilesByClass, find_splits, paths_by_side
-from ecoc_keras.data.folders.listing import Lister
-from ecoc_keras.data.pictures.decoding import decode_files
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.folders.listing import FolderLister
+from ecoc_keras.data.images.cache import decode_files
+from ecoc_keras.data.read_options import ReadOptions
 
 
-def read_folder(root: Path, options: Reading) -> RawData:
+def read_folder(root: Path, options: ReadOptions) -> RawData:
     """Read a folder of image files, or one that holds only CSV files of pixels."""
-    lister, groups = Lister(), None
+    lister, groups = FolderLister(), None
     if options.labels:
         splits, groups = read_label_table(root, Path(options.labels), options.groups, lister)
         lister.strays = [path for path in lister.strays if path != Path(options.labels)]
@@ -30,7 +30,7 @@ def read_folder(root: Path, options: Reading) -> RawData:
     return _read_files(root, splits, groups, options)
 
 
-def _tables_of_pixels(root: Path, lister: Lister) -> dict[Side, Path]:
+def _tables_of_pixels(root: Path, lister: FolderLister) -> dict[Side, Path]:
     """Return the CSV files of a folder that has no image files, such as mnist_train.csv and mnist_test.csv."""
     if lister.images(root):
         return {}
@@ -42,7 +42,7 @@ def _tables_of_pixels(root: Path, lister: Lister) -> dict[Side, Path]:
 
 
 def _read_files(
-    root: Path, splits: dict[Side, FilesByClass], groups: dict[Path, str] | None, options: Reading
+    root: Path, splits: dict[Side, FilesByClass], groups: dict[Path, str] | None, options: ReadOptions
 ) -> RawData:
     """Decode the files of all splits. `groups` has each file's group, if a table of labels gives them."""
     names = sorted_class_names({name for classes in splits.values() for name in classes})

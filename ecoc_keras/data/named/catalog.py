@@ -61,6 +61,6 @@ DATASETS = {
 }
 
 
-def is_the_papers(source: str) -> bool:
+def is_paper_dataset(source: str) -> bool:
     """Return whether a source is one of the two data sets that the paper uses, or our sample of MNIST."""
     return source in ("mnist", SAMPLE, "cifar10")

@@ -6,7 +6,7 @@ from pathlib import Path
 from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.named.catalog import DATASETS, SAMPLE
 from ecoc_keras.data.named.tfds import read_tfds
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.data.resizing import resized
 from ecoc_keras.errors import EcocError
 from ecoc_keras.settings import PathLike
@@ -14,7 +14,7 @@ from ecoc_keras.settings import PathLike
 DATA_DIR_VARIABLE = "ECOC_KERAS_DATA_DIR"
 
 
-def read_named(name: str, data_dir: PathLike | None, options: Reading) -> RawData:
+def read_named(name: str, data_dir: PathLike | None, options: ReadOptions) -> RawData:
     """Read a public data set from its archives in `data_dir`, if it has them, or else with tensorflow-datasets."""
     root = _given_root(data_dir)
     if name not in DATASETS:

@@ -14,7 +14,7 @@ from ecoc_keras import backend, limits
 from ecoc_keras.data import resizing
 from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.pixels import as_bytes, white_of
-from ecoc_keras.data.reading import Reading, Size
+from ecoc_keras.data.read_options import ReadOptions, Size
 from ecoc_keras.errors import EcocError, first_line
 from ecoc_keras.progress import Progress, say
 
@@ -22,7 +22,7 @@ _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 5, 20
 _TEST_SPLITS = ("test", "validation", "valid", "val", "dev")
 
 
-def read_tfds(name: str, data_dir: Path | None, options: Reading, offline_remedy: str) -> RawData:
+def read_tfds(name: str, data_dir: Path | None, options: ReadOptions, offline_remedy: str) -> RawData:
     """Read a data set, and download it first if necessary. `offline_remedy` is the advice to give if that fails."""
     source = _TfdsSource(name, data_dir, options.pixel_max, offline_remedy)
     size = options.image_size or resizing.shrunk_size(source.commonest_size(), options.longest_side)

@@ -78,13 +78,3 @@ def _backbone_files(folder: Path) -> list[Path]:
     """Return the backbones that are kept in a run's folder, in the order of the members."""
     paths = [path for path in folder.glob("architecture/*.keras") if path.stem.isdecimal()]
     return sorted(paths, key=lambda path: int(path.stem))
-
-
-# Former names, for files that still import them.
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    from pkgutil import resolve_name
-
-    homes = {"Own": "models.architectures.own:OwnNetwork"}
-    if name not in homes:
-        raise AttributeError(name)
-    return resolve_name(f"ecoc_keras.{homes[name]}")

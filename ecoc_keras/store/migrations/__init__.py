@@ -9,9 +9,9 @@ Nothing here writes: an old run is converted each time that it is read, and its 
 
 from ecoc_keras.store.migrations.result_records import upgraded_result
 from ecoc_keras.store.migrations.run_records import (
-    options_then,
+    original_defaults,
+    original_read_options,
     predates_image_lists,
-    reading_then,
     upgraded_run,
     without_seeds,
 )
@@ -19,9 +19,9 @@ from ecoc_keras.store.migrations.splits import count_ignored_images, repeat_orig
 
 __all__ = [
     "count_ignored_images",
-    "options_then",
+    "original_defaults",
+    "original_read_options",
     "predates_image_lists",
-    "reading_then",
     "repeat_original_split",
     "upgraded_result",
     "upgraded_run",

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ecoc_keras import files
-from ecoc_keras.data.named.catalog import is_the_papers
-from ecoc_keras.data.reading import Reading
+from ecoc_keras.data.named.catalog import is_paper_dataset
+from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.models.architectures.supplement import SIZES
 from ecoc_keras.store.records import RUN_FORMAT, UNKNOWN_HISTORY, RunRecord
 
@@ -40,7 +40,7 @@ def _from_format_1(record: Document) -> Document:
             "optimizer": "adam",
             "weight_decay": 0.0,
             "validation": 0.0 if settings["objective"] == "plain" else min(0.1, 1000 / data["train_examples"]),
-            "decoder": "paper" if settings["recipe"] == "paper" and is_the_papers(data["source"]) else None,
+            "decoder": "paper" if settings["recipe"] == "paper" and is_paper_dataset(data["source"]) else None,
         }
     reading = {"image_size": data["image_shape"][:2], "split_seed": data["split"].get("seed", 0), "first_format": True}
     return record | {"format": 2, "settings": settings, "data": data | {"reading": reading}}
@@ -101,7 +101,7 @@ def without_seeds(split: Document) -> Document:
     return {name: value for name, value in split.items() if name != SEEDS}
 
 
-def options_then(record: RunRecord) -> dict[str, Any]:
+def original_defaults(record: RunRecord) -> dict[str, Any]:
     """Return the options of `train` whose defaults have changed since the run was begun, with their values then.
 
     A setting that the run doesn't have is given as None.
@@ -116,7 +116,7 @@ def options_then(record: RunRecord) -> dict[str, Any]:
     return {name: settings.get(name) for name in names} | {"balance": False}
 
 
-def reading_then(record: RunRecord, source: Path, options: Reading) -> Reading:
+def original_read_options(record: RunRecord, source: Path, options: ReadOptions) -> ReadOptions:
     """Return `options`, changed so that they read the data at `source` as the release that made the run did."""
     options = options.but(**{name: getattr(record.data.reading, name) for name in _READING_OF_FORMAT_1})
     # Format 1 always took a folder's subfolders for its classes, even where they could be splits.

@@ -31,7 +31,7 @@ def _as_size(given: Any) -> Size:
 ImageSize = Annotated[tuple[int, int] | int | str, BeforeValidator(_as_size)]
 
 
-class Reading(Settings):
+class ReadOptions(Settings):
     """How to read a data set. A run stores these options, so that it can read the same images again.
 
     Attributes:

@@ -16,7 +16,7 @@ from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.base import Batch, Selection, Summary
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import PathLike
-from ecoc_keras.store.results import Arrays, Key
+from ecoc_keras.store.results import Arrays, ResultKey
 
 _ABOUT_INDICES = "An index is an image's position in ecoc_keras.load_dataset(...).test."
 
@@ -119,7 +119,7 @@ def _matches_the_test_set(path: Path, arrays: Arrays, subject: Subject, indices:
     return theirs.shape == ours.shape and np.allclose(theirs, ours, atol=1 / 255)
 
 
-class Function(_ExternalAttack):
+class FunctionAttack(_ExternalAttack):
     """Judges the images that `function(classifier, images, labels, eps, **keywords)` returns for each batch.
 
     With a target class, the function also gets the keyword `targets`. Its result is stored but never reused, since
@@ -133,7 +133,7 @@ class Function(_ExternalAttack):
     function: Callable[..., Any] = Field(exclude=True)
     keywords: dict[str, Any] = Field(default={}, exclude=True)
 
-    def key(self, selection: Selection) -> Key:
+    def key(self, selection: Selection) -> ResultKey:
         """Add the function's name and its plain keywords to the settings, so that a table can show them."""
         plain = {name: value for name, value in self.keywords.items() if isinstance(value, int | float | str)}
         function_name = getattr(self.function, "__name__", type(self.function).__name__).strip("<>")

@@ -16,9 +16,9 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from ecoc_keras.data.dataset import digests_of
-from ecoc_keras.data.pictures.metadata import orientation, refuse_hdr, reported_orientation
+from ecoc_keras.data.images.metadata import orientation, refuse_hdr, reported_orientation
 from ecoc_keras.data.pixels import require_range, unclear_range
-from ecoc_keras.data.reading import Reading, Size
+from ecoc_keras.data.read_options import ReadOptions, Size
 from ecoc_keras.data.resizing import prepare
 from ecoc_keras.errors import EcocError
 
@@ -51,7 +51,7 @@ class ImageReader:
         full_size_digests: For each of the other files, a hash of its pixels before they were resized.
     """
 
-    def __init__(self, options: Reading, size: Size) -> None:
+    def __init__(self, options: ReadOptions, size: Size) -> None:
         self.options, self.size = options, size
         self.file_digests: dict[Path, int] = {}
         self.full_size_digests: dict[Path, int] = {}

@@ -14,7 +14,7 @@ from ecoc_keras.coding.decodings import LINEAR
 from ecoc_keras.measurement.base import Batch
 
 
-class Confident(Attack):
+class MaxConfidence(Attack):
     """Runs APGD towards the codeword of each nearest wrong class, and keeps the mistake with the top probability."""
 
     name = "confident"

@@ -23,9 +23,9 @@ import platformdirs
 
 from ecoc_keras import files, limits
 from ecoc_keras.data.dataset import digests_of
-from ecoc_keras.data.on_disk import OnDisk
-from ecoc_keras.data.pictures.image_files import ImageReader, upright_size
-from ecoc_keras.data.reading import Reading, Size
+from ecoc_keras.data.images.image_files import ImageReader, upright_size
+from ecoc_keras.data.on_disk import ImagesOnDisk
+from ecoc_keras.data.read_options import ReadOptions, Size
 from ecoc_keras.data.resizing import commonest_size, shrunk_size, thumbnails_of, with_channels
 from ecoc_keras.errors import EcocError
 from ecoc_keras.progress import Progress, say
@@ -43,7 +43,7 @@ class DecodedImages:
     """The images of some files, in the order of their paths.
 
     Attributes:
-        images: Bytes of shape (count, height, width, channels), as an array or as `OnDisk`.
+        images: Bytes of shape (count, height, width, channels), as an array or as `ImagesOnDisk`.
         digests: A hash of each image that is the same on every machine, or None if its pixels are to identify it.
         original_digests: A hash of each image that doesn't depend on the size that it was read at.
         thumbnails: A tiny version of each image.
@@ -57,7 +57,7 @@ class DecodedImages:
     white: float | None
 
 
-def decode_files(source: Path, paths: Sequence[Path], training_files: int, options: Reading) -> DecodedImages:
+def decode_files(source: Path, paths: Sequence[Path], training_files: int, options: ReadOptions) -> DecodedImages:
     """Return the images in some files, from the cache if they are there.
 
     Args:
@@ -141,7 +141,7 @@ def _commonest_size(folder: Path, paths: Sequence[Path]) -> Size:
     return size
 
 
-def _entry_path(folder: Path, size: Size, options: Reading) -> Path:
+def _entry_path(folder: Path, size: Size, options: ReadOptions) -> Path:
     """Return the path of an entry's `.npz` file. Its name holds every option that changes the pixels."""
     return folder / f"{size[0]}x{size[1]}-{options.pixel_max}-{options.plain_decoding}-{options.unchecked_pixels}.npz"
 
@@ -158,11 +158,11 @@ def _read_entry(entry: Path) -> DecodedImages:
     )
 
 
-def _open_pixels(entry: Path, shape: Sequence[int]) -> OnDisk:
+def _open_pixels(entry: Path, shape: Sequence[int]) -> ImagesOnDisk:
     path = entry.with_suffix(".bytes")
     if path.stat().st_size != math.prod(shape):
         raise ValueError("the file of pixels is cut short")
-    return OnDisk(path.open("rb"), tuple(shape[1:]), np.arange(shape[0]), shape[3])
+    return ImagesOnDisk(path.open("rb"), tuple(shape[1:]), np.arange(shape[0]), shape[3])
 
 
 def _write_entry(entry: Path, paths: Sequence[Path], reader: ImageReader) -> None:

@@ -54,13 +54,13 @@ class PlannedRun:
         name: The name of its folder.
         written: Its settings as the file has them.
         options: The same settings, checked, and with absolute paths.
-        steps: What is to be measured on it.
+        measurements: What is to be measured on it.
     """
 
     name: str
     written: TomlTable
     options: TomlTable
-    steps: tuple[PlannedMeasurement, ...]
+    measurements: tuple[PlannedMeasurement, ...]
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ class ExperimentFile:
     """What an experiment file asks for: its runs in order, and the folder `out` that they go into."""
 
     out: Path
-    entries: tuple[PlannedRun, ...]
+    planned_runs: tuple[PlannedRun, ...]
 
 
-def read_grid(path: Path, out: Path | None = None) -> ExperimentFile:
+def read_experiment(path: Path, out: Path | None = None) -> ExperimentFile:
     """Read an experiment file, and check everything that can be checked without the data.
 
     Args:
