@@ -10,16 +10,16 @@ import numpy as np
 import ecoc_keras
 from ecoc_keras.attacks.region import Region
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.data.dataset import draw
+from ecoc_keras.data.dataset import sample_indices
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.measurement.subject import as_subject
 from recording import record
 
 
-def peer(
+def run_autoattack(
     classifier: ecoc_keras.Classifier, images: np.ndarray, labels: np.ndarray, eps: float
 ) -> tuple[np.ndarray, float]:
-    """Which examples survive it, by the real decoder, and its seconds."""
+    """Return which examples survive AutoAttack, as judged by the real decoder, and the seconds that it took."""
     import pyautoattack
     import torch
 
@@ -45,7 +45,10 @@ def peer(
 def main(runs: tuple[str, ...], examples: int, data_dir: str | None, out: Path) -> None:
     for run in runs:
         subject = as_subject(run, data_dir=data_dir)
-        classifier, sample = subject.model.classifier, subject.test().take(draw(subject.test_examples, examples, 0))
+        classifier, sample = (
+            subject.model.classifier,
+            subject.test().take(sample_indices(subject.test_examples, examples, 0)),
+        )
         images, labels = as_floats(sample.images), sample.labels
         started = time.perf_counter()
         result = ecoc_keras.attack(
@@ -53,23 +56,21 @@ def main(runs: tuple[str, ...], examples: int, data_dir: str | None, out: Path) 
         )
         our_seconds = time.perf_counter() - started
         ours = result.outcomes["correct"][np.argsort(result.outcomes["indices"])]
-        theirs, peer_seconds = peer(classifier, images, labels, subject.eps)
+        theirs, peer_seconds = run_autoattack(classifier, images, labels, subject.eps)
         figures = {
             "run": Path(run).name,
             "eps": subject.eps,
             "examples": len(labels),
             "seed": 0,
             "survive_ours": int(ours.sum()),
-        }
-        figures |= {"survive_peer": int(theirs.sum()), "only_peer_breaks": int((ours & ~theirs).sum())}
-        figures |= {
+            "survive_peer": int(theirs.sum()),
+            "only_peer_breaks": int((ours & ~theirs).sum()),
             "only_we_break": int((theirs & ~ours).sum()),
             "our_seconds": our_seconds,
             "peer_seconds": peer_seconds,
+            "peer": f"pyautoattack {metadata.version('pyautoattack')}",
         }
-        record(
-            f"autoattack-{Path(run).name}", figures | {"peer": f"pyautoattack {metadata.version('pyautoattack')}"}, out
-        )
+        record(f"autoattack-{Path(run).name}", figures, out)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A classifier as native PyTorch operations, so that a peer runs it at full speed. It covers our own networks."""
+"""A classifier as native PyTorch operations, so that AutoAttack runs it at full speed. It covers only our layers."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import ecoc_keras
-from ecoc_keras.graphs.graph import Step, flat_graph
+from ecoc_keras.graphs.graph import GraphStep, flat_graph
 
 _ACTIVATIONS: dict[str, Any] = {"linear": lambda x: x, "relu": torch.relu, "elu": functional.elu}
 _DECODERS: dict[str, Any] = {"tanh": torch.tanh, "sigmoid": lambda x: x, "softmax": lambda x: x}
@@ -35,7 +35,7 @@ def _convolution(layer: Any, shape: tuple[Any, ...]) -> Callable[[Any], Any]:
     return convolve
 
 
-def _operation(step: Step) -> Callable[[Any], Any]:
+def _operation(step: GraphStep) -> Callable[[Any], Any]:
     layer, kind = step.layer, step.kind
     if kind == "Conv2D":
         return _convolution(layer, step.sources[0].shape)
@@ -64,7 +64,7 @@ def _operation(step: Step) -> Callable[[Any], Any]:
 
 
 class Scores(torch.nn.Module):
-    """From channels-first images to a score for each class, in the order in which the real decoder ranks them."""
+    """Maps channels-first images to a score for each class. The scores rank classes as the real decoder does."""
 
     def __init__(self, classifier: ecoc_keras.Classifier) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ import click
 
 import ecoc_keras
 from ecoc_keras.cli.failures import plain_errors
-from ecoc_keras.cli.typed import NUMBER
+from ecoc_keras.cli.typed_options import NUMBER
 from ecoc_keras.store.runs import Run
 from recording import record
 
@@ -21,6 +21,7 @@ METHODS: dict[str, dict[str, Any]] = {
 
 
 def without_results(model: str, data_dir: str | None, folder: Path) -> Run:
+    """Save a shipped or reference model as a new run, so that no stored result is reused."""
     if not model.endswith(".npz"):
         return ecoc_keras.save_run(ecoc_keras.load(model), model.split("-")[0], folder, data_dir=data_dir)
     from reference_models import dataset_of, reference_model

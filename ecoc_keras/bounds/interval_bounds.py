@@ -1,4 +1,9 @@
-"""Interval bound propagation: the range of each logit over a box of images, and the true class's least lead there."""
+"""Interval bound propagation: the range of each logit over a box of images, and the true class's least lead there.
+
+Each tensor's range is computed from the ranges of its inputs, layer by layer (Gowal et al., 2018). That costs about two
+forward passes and is differentiable, so a network can be trained on it. The ranges grow with each layer, because the
+dependence between values is forgotten, so they are tight only for a network that has been trained in that way.
+"""
 
 from typing import Any
 
@@ -12,10 +17,10 @@ from ecoc_keras.bounds.rules.moving import IdentityRule
 from ecoc_keras.bounds.rules.weighted import BatchNormalizationRule, DenseRule
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.decodings import Softmax
-from ecoc_keras.graphs.graph import Graph, Step, Value, call_operation
+from ecoc_keras.graphs.graph import Graph, GraphStep, Value, call_operation
 
-# The mean and the variance of a training batch, at each batch normalisation.
-Moments = dict[Step, tuple[Tensor, Tensor]]
+# These are the mean and the variance of a training batch, at each batch normalisation.
+type Moments = dict[GraphStep, tuple[Tensor, Tensor]]
 
 
 class IntervalBounds:
@@ -30,7 +35,7 @@ class IntervalBounds:
         self.last = self._last_change(self.graph.output)
         self.heads = self._heads()
 
-    def _last_change(self, value: Value) -> Step | None:
+    def _last_change(self, value: Value) -> GraphStep | None:
         """Return the step that computes this value, looking back past those that only pass it on."""
         step = self.graph.maker(value)
         return self._last_change(step.sources[0]) if step and isinstance(self.rules[step], IdentityRule) else step
@@ -49,7 +54,7 @@ class IntervalBounds:
         return self._propagate(self.graph, box, moments or {})
 
     def _propagate(self, graph: Graph, box: Interval, moments: Moments) -> Interval:
-        def bound(step: Step, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
+        def bound(step: GraphStep, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
             return self.rules[step].interval(*args, *([moments[step]] if step in moments else []))
 
         return graph.run(self.arithmetic.widened(box), bound)
@@ -61,7 +66,7 @@ class IntervalBounds:
         """
         moments: Moments = {}
 
-        def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def call(step: GraphStep, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             rule = self.rules[step]
             if isinstance(rule, BatchNormalizationRule) and step.layer.trainable:
                 moments[step] = rule.batch_moments(args[0])
@@ -94,12 +99,15 @@ class IntervalBounds:
     def _margins_at_head(
         self, head: DenseRule, box: Interval, one_hot: Tensor, moments: Moments
     ) -> tuple[Tensor, Interval]:
+        """Return the margins and the range of the logits that this one dense layer gives."""
         features = self._propagate(self.graph.up_to(head.step.sources[0]), box, moments)
         return self._logit_differences(head, features, one_hot), head.interval(features)
 
     def _averaged(self, members: list[tuple[Tensor, Interval]], one_hot: Tensor) -> tuple[Tensor, Interval]:
         """Combine the members' margins and ranges. The lead of their mean is the mean of their leads, less rounding."""
-        leads, lower, upper = map(ops.stack, zip(*((lead, *logits) for lead, logits in members), strict=True))
+        leads = ops.stack([lead for lead, _ in members])
+        lower = ops.stack([logits.lower for _, logits in members])
+        upper = ops.stack([logits.upper for _, logits in members])
         share = sum_error(len(members)) if self.arithmetic.rounding else 0.0
         error = share * ops.mean(Interval(lower, upper).size + ops.abs(leads), axis=0)
         lead = ops.mean(leads, axis=0) - error - ops.sum(one_hot * error, axis=1, keepdims=True)

@@ -16,8 +16,8 @@ from ecoc_keras.bounds.linear.dual import lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork
 from ecoc_keras.bounds.linear.reduction import Reduction
 from ecoc_keras.bounds.rules import RULES
-from ecoc_keras.coding.layers import PixelRamp
 from ecoc_keras.errors import NoRuleError, UnsuitedModelError
+from ecoc_keras.graphs.layers import PixelRamp
 from model_blocks import IMAGES, around
 
 # The layer under test reads a tensor of this shape. It is computed from two pixels, so that a grid can cover them.
@@ -209,6 +209,7 @@ def test_every_kind_in_the_table_has_generated_configurations():
     assert RULES.keys() <= CONFIGURATIONS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CONFIGURATIONS)
 @settings(max_examples=8)
 @given(data=st.data())
@@ -248,6 +249,7 @@ def model_with_a_notch():
     return ecoc_keras.Classifier(model, pixel_scale=1)
 
 
+@pytest.mark.slow
 def test_a_relu_with_a_threshold_is_not_taken_for_a_plain_one():
     classifier, image = model_with_a_notch(), np.full((1, 1, 1, 1), 0.75)
     assert classifier.predict(image) == 0

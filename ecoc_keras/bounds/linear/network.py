@@ -15,7 +15,7 @@ from ecoc_keras.bounds.rules.activations import PixelRampRule
 from ecoc_keras.bounds.rules.base import batch_axis, example_shape, linear_refusal
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.errors import NoRuleError
-from ecoc_keras.graphs.graph import Step
+from ecoc_keras.graphs.graph import GraphStep
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +37,13 @@ class AffineNetwork:
     """
 
     def __init__(self, bounds: IntervalBounds, code: Code) -> None:
-        self.bounds, self.layers = bounds, list[CurveLayer]()
+        self.bounds = bounds
+        self.layers: list[CurveLayer] = []
         graph = bounds.graph
         first, *others = [step for step in graph.steps if graph.input in step.sources]
         self.ramp = first if isinstance(bounds.rules[first], PixelRampRule) and not others else None
-        if (curve := code.decoding.curve_name()) is None:
+        curve = code.decoding.curve_name()
+        if curve is None:
             raise NoRuleError(f"Linear bounds don't know the {code.activation} activation. Use --method interval.")
         # Reading the matrices is slow, so any refusal comes first.
         for step, rule in bounds.rules.items():
@@ -62,9 +64,10 @@ class AffineNetwork:
         return lower, upper
 
     def _activate(self, inputs: Affine, curve: Curve) -> Affine:
+        """Add a layer of neurons that apply this curve to these inputs, and return their outputs."""
         self.layers.append(CurveLayer(inputs, curve))
         return Affine.activation(len(self.layers), inputs.shape)
 
-    def _apply_rule(self, step: Step, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
+    def _apply_rule(self, step: GraphStep, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
         rule = self.bounds.rules[step]
         return Affine.activation(0, rule.output_shape) if step is self.ramp else rule.linear(self._activate, *args)

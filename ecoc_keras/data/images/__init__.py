@@ -1,0 +1,1 @@
+"""Turning image files into pixels."""

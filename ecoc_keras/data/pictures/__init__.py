@@ -1,1 +1,0 @@
-"""Turning picture files into pixels."""
