@@ -8,7 +8,7 @@ import sys
 from support import ROOT
 
 # These libraries are installed under another name than they are imported by.
-DISTRIBUTIONS = {"PIL": "pillow", "distributed": "dask"}
+DISTRIBUTIONS = {"PIL": "pillow", "distributed": "dask", "google": "protobuf"}
 TENSORFLOW_ONLY = {"tensorflow", "tensorflow-datasets", "importlib-resources", "cleverhans", "setuptools"}
 
 

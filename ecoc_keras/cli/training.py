@@ -11,7 +11,7 @@ import cloup
 from ecoc_keras.cli import options
 from ecoc_keras.cli.failures import TRY_AGAIN_STATUS, stop
 from ecoc_keras.cli.options import print_result
-from ecoc_keras.cli.typed_options import NUMBER, options_of
+from ecoc_keras.cli.typed_options import NUMBER, NUMBERS, options_of
 from ecoc_keras.deployment.adoption import save_run
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.evaluation.notes import caveats
@@ -84,6 +84,21 @@ def extend_command(run: str, as_json: bool, **settings: Any) -> None:
         "otherwise 1.",
     ),
     click.option(
+        "--mean",
+        type=NUMBERS,
+        metavar="R,G,B",
+        help="Subtract this from each pixel, as in the model's training. Give one number, or one for each colour. "
+        "This step goes inside the model, so that budgets stay in real pixels.",
+    ),
+    click.option("--std", type=NUMBERS, metavar="R,G,B", help="Then divide each pixel by this standard deviation."),
+    click.option("--bgr", is_flag=True, help="Give the model its colours in the order blue, green, red."),
+    click.option(
+        "--eps",
+        type=NUMBER,
+        help="Set the run's budget for attacks and proofs, with pixels from 0 to 1. Default: 0.3 for MNIST, "
+        "otherwise 8/255.",
+    ),
+    click.option(
         "--class-names",
         metavar="FILE",
         help="Read the model's class names from this file, one on each line, in the order of its outputs.",
@@ -95,9 +110,9 @@ def extend_command(run: str, as_json: bool, **settings: Any) -> None:
 @options_of(DataOptions)
 @options.as_json
 def adopt_command(model: str, dataset: str, as_json: bool, **settings: Any) -> None:
-    """Make a run from a Keras model that you trained elsewhere.
+    """Make a run from a Keras or ONNX model that was trained elsewhere.
 
-    MODEL is a .keras file, and DATASET holds the images to test it on. The other commands then work on the new run.
+    MODEL is a .keras or .onnx file, and DATASET holds the images to test it on. The other commands then work on the new run.
     """
     _print_new_run(save_run(model, dataset, **without_none(settings)), as_json)
 

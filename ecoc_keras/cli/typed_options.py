@@ -33,7 +33,16 @@ class _NumberType(click.ParamType):
             self.fail(f"{value!r} is not a number such as 0.3 or 8/255.", param, ctx)
 
 
-NUMBER = _NumberType()
+class _NumbersType(click.ParamType):
+    """One or more numbers, with commas between them."""
+
+    name = "numbers"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[float]:
+        return [NUMBER.convert(part.strip(), param, ctx) for part in str(value).strip("()[]").split(",")]
+
+
+NUMBER, NUMBERS = _NumberType(), _NumbersType()
 
 
 class IntegerType(click.ParamType):

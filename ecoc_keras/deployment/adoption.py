@@ -10,8 +10,9 @@ import numpy as np
 
 from ecoc_keras import backend, files
 from ecoc_keras.data.class_names import match_classes, read_class_names
-from ecoc_keras.data.dataset import Dataset, Side, is_named
+from ecoc_keras.data.dataset import Dataset, Side, is_named, sample_indices
 from ecoc_keras.data.loading import identify_source, labels_file, read_source, split_dataset
+from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.data.profiles import PROFILES
 from ecoc_keras.data.read_options import ImageSize, Layout, ReadOptions
 from ecoc_keras.data.seen_images import Use
@@ -19,7 +20,7 @@ from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.subject import Target
 from ecoc_keras.models.keras_files import PackedModel, load_model
 from ecoc_keras.progress import say
-from ecoc_keras.settings import PathLike, Positive, check_arguments, described
+from ecoc_keras.settings import PathLike, PixelChange, Positive, check_arguments, described
 from ecoc_keras.store.ancestry import run_of_file, seen_by_model, seen_by_run
 from ecoc_keras.store.image_records import write_images
 from ecoc_keras.store.records import CodeRecord, RunRecord, SettingsRecord
@@ -30,6 +31,8 @@ from ecoc_keras.store.writing import clear_run, locked
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
+_ONNX_CHECK_EXAMPLES = 32
+
 
 @check_arguments
 def save_run(
@@ -38,6 +41,10 @@ def save_run(
     out: PathLike,
     *,
     pixel_scale: Positive | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    bgr: bool = False,
+    eps: PixelChange | None = None,
     class_names: PathLike | Sequence[str] | None = None,
     image_size: ImageSize | None = None,
     all_test: bool = False,
@@ -50,10 +57,15 @@ def save_run(
     """Store a model with the data set that it is to be tested on. This is `ecoc-keras adopt`.
 
     Args:
-        model: A `Classifier`, a Keras classifier or a `.keras` file.
+        model: A `Classifier`, a Keras classifier, a `.keras` file or an `.onnx` file.
         dataset: The data set's name, folder or file, as for `load_dataset`.
         out: The new run's folder.
         pixel_scale: The pixel value that the model takes for white, such as 255. By default it is 1.
+        mean: What the model needs subtracted from each pixel, after `pixel_scale`: one number, or one for each of red,
+            green and blue. This step becomes part of the stored model, so that budgets stay in real pixels.
+        std: What the model needs each pixel divided by after that, given in the same way.
+        bgr: Whether the model takes its colours in the order blue, green, red.
+        eps: The run's L-inf budget for attacks and proofs. By default it is 0.3 for MNIST, and otherwise 8/255.
         class_names: The model's class names in the order of its outputs, or a text file with one on each line. The
             data's classes are matched to them by name.
         image_size: The size that images are resized to. By default it is the size that the model takes.
@@ -82,13 +94,28 @@ def save_run(
 
     # If the file is the model of one of our runs, that run knows how its data was grouped and which images it saw.
     origin = None
-    if isinstance(model, str | os.PathLike):
+    onnx_model = None
+    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".onnx":
+        from ecoc_keras.graphs.from_onnx.conversion import OnnxModel
+
+        onnx_model = OnnxModel(Path(model).expanduser())
+    elif isinstance(model, str | os.PathLike):
         model_path = Path(model).expanduser()
         origin, model = run_of_file(model_path), load_model(model_path)
-    if not isinstance(model, Classifier | keras.Model):
-        raise EcocError(f"save_run takes a Classifier, a Keras model or a .keras file; got {described(model)}.")
+    elif not isinstance(model, Classifier | keras.Model):
+        raise EcocError(
+            f"save_run takes a Classifier, a Keras model, or a .keras or .onnx file; got {described(model)}."
+        )
     is_classifier = isinstance(model, Classifier)
-    input_shape = model.image_shape if is_classifier else inputs.declared_shape(model)
+    standardisation = inputs.Standardisation.of(pixel_scale, mean, std, bgr)
+    if is_classifier and standardisation:
+        raise EcocError(
+            "A Classifier takes pixels in [0, 1] as they are. Pass its Keras model, or drop mean, std and bgr."
+        )
+    if onnx_model:
+        input_shape = onnx_model.input_shape
+    else:
+        input_shape = model.image_shape if is_classifier else inputs.declared_shape(model)
 
     # Read the images at the size that the model takes.
     name, source = identify_source(dataset)
@@ -107,6 +134,9 @@ def save_run(
     if not size and is_flat_input_of_other_size and height and width:
         raw = read_source(source, data_dir, reading.but(image_size=(height, width)))
 
+    if onnx_model:
+        model = onnx_model.to_keras(raw.examples.images.shape[1:])
+
     # Split them so that no test image is one that the model is known to have seen.
     places_to_look = (data_dir, None if is_named(source) else source)
     if origin:
@@ -119,15 +149,27 @@ def save_run(
         data = _with_channels(data, channels)
 
     # Number the data's classes as the model does, and check that the model and the data go together.
-    classifier = _as_classifier(model, data, pixel_scale)
+    if standardisation:
+        classifier = Classifier(standardisation.in_front_of(model, data.image_shape), pixel_scale=1)
+    else:
+        classifier = _as_classifier(model, data, pixel_scale)
+    if onnx_model:
+        sample = as_floats(data.test.images[sample_indices(len(data.test), _ONNX_CHECK_EXAMPLES, 0)])
+        adapter = inputs.InputAdapter.of(model, data.image_shape, 1) if standardisation else classifier.input_adapter
+        onnx_model.require_same_outputs(
+            model, np.asarray(adapter(standardisation(sample) if standardisation else sample))
+        )
     if class_names is None and classifier.is_named:
         class_names = classifier.class_names
     order, names = match_classes(data, class_names, classifier.code.classes)
     _check_guessed_split(data)
     data = data.renumbered(order)
     checks.require_faithful(classifier, data.test.images)
-    checks.require_pixel_scale(classifier, data.train if len(data.train) else data.test)
-    return _save(classifier.named(names), _record(classifier, data, names, folder, data_dir), data, folder)
+    examples = data.train if len(data.train) else data.test
+    if not standardisation:
+        checks.require_pixel_scale(classifier, examples)
+    checks.warn_if_near_chance(classifier, examples)
+    return _save(classifier.named(names), _record(classifier, data, names, folder, data_dir, eps), data, folder)
 
 
 def _require_free(folder: Path) -> None:
@@ -179,7 +221,7 @@ def _check_guessed_split(data: Dataset) -> None:
 
 
 def _record(
-    classifier: Classifier, data: Dataset, names: list[str], folder: Path, data_dir: PathLike | None
+    classifier: Classifier, data: Dataset, names: list[str], folder: Path, data_dir: PathLike | None, eps: float | None
 ) -> RunRecord:
     """Return the contents of the new run's `run.json`."""
     code = classifier.code
@@ -187,7 +229,7 @@ def _record(
         model=f"Own{code.activation.title()}{code.bits}",
         recipe="external",
         profile=data.profile,
-        eps=PROFILES[data.profile].eps,
+        eps=PROFILES[data.profile].eps if eps is None else eps,
         member_bits=(code.bits,),
     )
     return RunRecord(

@@ -6,9 +6,12 @@ A model may take flat vectors, grey images without a channel axis, channels firs
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import keras
+import numpy as np
 from keras import layers
+from numpy.typing import ArrayLike
 
 from ecoc_keras.backend import Tensor
 from ecoc_keras.errors import EcocError, require_whole
@@ -97,7 +100,62 @@ class InputAdapter:
         return layers.Reshape(self.input_shape, dtype="float32")(images)
 
 
+@dataclass(frozen=True)
+class Standardisation:
+    """The preparation `(white * pixel - mean) / std` that a model's images had in training, for pixels in [0, 1].
+
+    `mean` and `std` hold one number, or one for each of red, green and blue. With `bgr`, the colours are then reversed.
+    """
+
+    white: float = 1
+    mean: tuple[float, ...] = (0,)
+    std: tuple[float, ...] = (1,)
+    bgr: bool = False
+
+    @classmethod
+    def of(cls, white: float | None, mean: ArrayLike | None, std: ArrayLike | None, bgr: bool) -> Self | None:
+        """Return the preparation that a user's options describe, or None if they ask for a pixel scale at most."""
+        if mean is None and std is None and not bgr:
+            return None
+        means, stds = np.ravel(0 if mean is None else mean), np.ravel(1 if std is None else std)
+        if not (np.isfinite(means).all() and np.isfinite(stds).all() and (stds > 0).all()):
+            raise EcocError(f"The mean must be finite, and std above zero; got {mean} and {std}.")
+        if white is None and means.max(initial=0) > 1:
+            raise EcocError(
+                f"A mean of {means.max():g} is brighter than white, since pixels run from 0 to 1. If the model's ran "
+                "from 0 to 255, pass --pixel-scale 255 too."
+            )
+        return cls(white or 1, tuple(means.tolist()), tuple(stds.tolist()), bgr)
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.white / np.array(self.std)
+
+    @property
+    def offset(self) -> np.ndarray:
+        return -np.array(self.mean) / np.array(self.std)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Prepare a batch of images, which may be symbolic or real."""
+        prepared = layers.Rescaling(self.scale.squeeze().tolist(), self.offset.squeeze().tolist(), dtype="float32")(
+            images
+        )
+        return prepared[..., ::-1] if self.bgr else prepared
+
+    def in_front_of(self, model: keras.Model, image_shape: tuple[int, ...]) -> keras.Model:
+        """Return a model that takes our images, prepares them, and passes them to `model`."""
+        channels = image_shape[-1]
+        if not {len(self.mean), len(self.std)} <= {1, channels} or (self.bgr and channels != 3):
+            raise EcocError(
+                f"The model takes images with {channels} channel(s). Give --mean and --std one number, or one for "
+                "each channel, and give --bgr only for colour."
+            )
+        images = keras.Input(image_shape)
+        return keras.Model(images, model(InputAdapter.of(model, image_shape, 1)(self(images))))
+
+
 def is_channels_first(declared: Shape) -> bool:
+    """Return whether an input shape has the channels before the height and the width."""
     return len(declared) == 3 and declared[0] in (1, 3) and declared[2] not in (1, 3)
 
 

@@ -5,7 +5,7 @@ pixels in the form that it learnt from. Otherwise an accuracy or a proof would b
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ecoc_keras.backend import Model
 from ecoc_keras.data.dataset import Split, sample_indices
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.errors import EcocError
-from ecoc_keras.graphs.inputs import InputAdapter
+from ecoc_keras.graphs.inputs import Standardisation
 from ecoc_keras.graphs.logits import agree, outputs_of
 from ecoc_keras.models.classifier import Classifier
 from ecoc_keras.progress import say
@@ -82,49 +82,42 @@ def require_same_logits(saved: Classifier, classifier: Classifier) -> None:
         raise EcocError("Saved and opened again, the model answers differently. Check its own layers' get_config.")
 
 
-@dataclass(frozen=True)
-class _Convention:
-    """A usual way to prepare a model's input: `(white * pixel - mean) / deviation`, for RGB pixels in [0, 1]."""
+# These are the usual ways to prepare a model's input.
+_RANGES = {
+    Standardisation(): "pixels from 0 to 1",
+    Standardisation(255): "pixels from 0 to 255",
+    Standardisation(2, (1,)): "pixels from -1 to 1",
+}
+_IN_RGB = _RANGES | {
+    Standardisation(1, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)): "ImageNet's mean and standard deviation",
+    Standardisation(255, (123.68, 116.779, 103.939)): "pixels from 0 to 255 less Caffe's means",
+}
+_IN_COLOUR = _IN_RGB | {replace(each, bgr=True): f"{name}, in BGR order" for each, name in _IN_RGB.items()}
 
-    name: str
-    white: float = 1
-    mean: tuple[float, ...] = (0,)
-    deviation: tuple[float, ...] = (1,)
-    bgr: bool = False
 
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        prepared = (self.white * images - np.array(self.mean, np.float32)) / np.array(self.deviation, np.float32)
-        return prepared[..., ::-1] if self.bgr else prepared
+def _remedy(convention: Standardisation) -> str:
+    """Return the instructions for giving the model its input in this convention."""
+    if convention == Standardisation(convention.white):
+        return f"Pass --pixel-scale {convention.white}, or use Classifier(model, pixel_scale={convention.white})."
+    mean, std = (",".join(f"{each:g}" for each in values) for values in (convention.mean, convention.std))
+    return (
+        f"Adopt it with `--pixel-scale {convention.white} --mean {mean} --std {std}{' --bgr' * convention.bgr}`, or "
+        "with the values that it was trained with if you know them. In Python, `save_run` takes the same options."
+    )
 
-    def remedy(self, adapter: InputAdapter) -> str:
-        """Return the instructions for giving the model its input in this convention."""
-        if self.mean == (0,) and not self.bgr:
-            return f"Pass --pixel-scale {self.white}, or use Classifier(model, pixel_scale={self.white})."
-        scale = self.white / np.array(self.deviation)
-        offset = -np.array(self.mean) / np.array(self.deviation)
-        steps = f"keras.layers.Rescaling({scale.squeeze().round(4).tolist()}, {offset.squeeze().round(4).tolist()})(x)"
-        if self.bgr:
-            steps = f"keras.ops.flip({steps}, -1)"
-        if adapter.input_shape != adapter.image_shape:
-            arranging = "Permute((3, 1, 2))" if len(adapter.input_shape) == 3 else f"Reshape({adapter.input_shape})"
-            steps = f"keras.layers.{arranging}({steps})"
-        return (
-            "Put that preparation in front of it, and give the new model no pixel scale: "
-            f"x = keras.Input({adapter.image_shape}); model = keras.Model(x, model({steps}))"
+
+def warn_if_near_chance(classifier: Classifier, examples: Split) -> None:
+    """Name the likely causes if the model does hardly better than always guessing the commonest class."""
+    sample = examples.take(sample_indices(len(examples), _SCALE_EXAMPLES, 0))
+    accuracy = classifier.forward(sample.images).correct(sample.labels).mean()
+    guessing = np.bincount(sample.labels).max() / len(sample)
+    # With a test set of one class, guessing is always right, and so says nothing.
+    if accuracy < min(0.9, guessing + _BEYOND_GUESSING * (1 - guessing)):
+        say(
+            f"The model gets only {accuracy:.0%} of {len(sample)} images right, which is near chance. Most likely its "
+            "pixels aren't prepared as they were in training (--mean, --std, --pixel-scale, --bgr), its classes are "
+            "in another order (--class-names), or it learnt from other images than these."
         )
-
-
-_RANGES = (
-    _Convention("pixels from 0 to 1"),
-    _Convention("pixels from 0 to 255", 255),
-    _Convention("pixels from -1 to 1", 2, (1,)),
-)
-_IN_RGB = (
-    *_RANGES,
-    _Convention("ImageNet's mean and standard deviation", 1, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    _Convention("pixels from 0 to 255 less Caffe's means", 255, (123.68, 116.779, 103.939), (1, 1, 1)),
-)
-_IN_COLOUR = (*_IN_RGB, *(replace(each, name=f"{each.name}, in BGR order", bgr=True) for each in _IN_RGB))
 
 
 def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
@@ -147,31 +140,31 @@ def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
     adapter = classifier.input_adapter
     evidence = (
         f"it gets {improved.mean():.0%} of {len(sample)} images right that way, and {baseline.mean():.0%} on pixels "
-        f"from 0 to {adapter.pixel_scale:g}. {best.remedy(adapter)}"
+        f"from 0 to {adapter.pixel_scale:g}. {_remedy(best)}"
     )
     if improved.sum() - baseline.sum() >= _CLEARLY_BETTER * len(sample):
-        raise EcocError(f"The model seems to expect {best.name}: {evidence}")
-    say(f"The figures may be too low, because the model may expect {best.name}: {evidence}")
+        raise EcocError(f"The model seems to expect {_IN_COLOUR[best]}: {evidence}")
+    say(f"The figures may be too low, because the model may expect {_IN_COLOUR[best]}: {evidence}")
 
 
 def _promising_conventions(
     classifier: Classifier, sample: Split, baseline: np.ndarray
-) -> dict[_Convention, np.ndarray]:
+) -> dict[Standardisation, np.ndarray]:
     """Return which images the model gets right under each convention that might beat the one that it has.
 
     `baseline` says which images it gets right as it is.
     """
     scale, count = classifier.input_adapter.pixel_scale, _SCREENING_EXAMPLES
 
-    def correct(convention: _Convention, start: int, stop: int) -> np.ndarray:
+    def correct(convention: Standardisation, start: int, stop: int) -> np.ndarray:
         if start >= len(sample):
             return np.zeros(0, bool)
         # The classifier multiplies its input by its pixel scale, which the convention is to replace.
-        images = convention(as_floats(sample.images[start:stop])) / np.float32(scale)
+        images = np.asarray(convention(as_floats(sample.images[start:stop]))) / np.float32(scale)
         return classifier.forward(images).correct(sample.labels[start:stop])
 
     conventions = _IN_COLOUR if classifier.image_shape[2] == 3 else _RANGES
-    others = [each for each in conventions if each != _Convention(each.name, white=scale)]
+    others = [each for each in conventions if each != Standardisation(scale)]
     screened = {each: correct(each, 0, count) for each in others}
     finalists = sorted(screened, key=lambda each: -screened[each].sum())[:_FINALISTS]
     return {

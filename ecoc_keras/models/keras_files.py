@@ -31,6 +31,16 @@ _SAFE_PACKAGES += ("src.models", "src.ops", "src.layers", "src.activations")
 # The functions of keras.applications download files, but its layers, such as ConvNeXt's, only compute.
 _APPLICATIONS = "keras.src.applications."
 _HDF5_SIGNATURE = b"\x89HDF"
+_PYTORCH = (
+    "a PyTorch file, which we never open, since loading one can run code. Export the model to ONNX in PyTorch, and "
+    'adopt that: torch.onnx.export(model.eval(), (example_images,), "model.onnx")'
+)
+_OTHER_FORMATS = dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt"), _PYTORCH) | {
+    ".tflite": "a TensorFlow Lite file, which has no gradients to attack. Adopt the .keras file that it was made "
+    "from, or convert it to ONNX if it isn't quantised: python -m tf2onnx.convert --tflite IN --output model.onnx",
+    ".safetensors": "a file of weights without a network. Load it into its network, and export that to ONNX or Keras.",
+    ".onnx": "an ONNX file. Make a run of it first, with `ecoc-keras adopt` or `save_run`, and use that run here.",
+}
 _REMEDY = "Restore it from a copy, or train again."
 
 
@@ -55,6 +65,8 @@ def load_model(path: Path, own_layers: dict[str, Any] | None = None, *, called: 
         called: What to call the model in messages, if `path` is only a temporary file.
     """
     name = called or path
+    if advice := _OTHER_FORMATS.get(path.suffix.lower()):
+        raise EcocError(f"{name} is {advice}")
     config = _read_config(path, name)
     if path.suffix != ".keras":
         raise EcocError(f"Keras opens only files whose names end in .keras. Rename {name}.")

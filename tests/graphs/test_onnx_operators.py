@@ -1,5 +1,6 @@
 """Each ONNX operator's rule, against ONNX Runtime, on graphs that are written here node by node."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from ecoc_keras import EcocError
 from ecoc_keras.graphs.from_onnx.conversion import OnnxModel
 from ecoc_keras.graphs.from_onnx.operators import RULES
+from support import ROOT
 
 HEIGHT, WIDTH = 7, 8
 
@@ -133,6 +135,7 @@ paddings = st.one_of(
 )
 
 
+@pytest.mark.slow
 @given(pairs, pairs, paddings, st.sampled_from([1, 2, 6]), st.booleans())
 def test_any_convolution(size, spacing, padding, groups, dilated):
     spacing = {"dilations" if dilated and "pads" in padding else "strides": spacing}
@@ -144,6 +147,7 @@ def test_any_convolution(size, spacing, padding, groups, dilated):
 @pytest.mark.parametrize(
     "operator, settings", [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})]
 )
+@pytest.mark.slow
 @given(pairs, pairs, st.lists(st.integers(0, 1), min_size=4, max_size=4), st.booleans())
 def test_any_pooling(operator, settings, size, strides, pads, ceil_mode):
     assume(max(pads) < min(size))
@@ -184,3 +188,8 @@ def test_a_wrong_conversion_is_caught(monkeypatch):
     monkeypatch.setitem(RULES, "Tanh", RULES["Sigmoid"])
     with pytest.raises(EcocError, match="differ from ONNX Runtime's"):
         model.require_same_outputs(model.to_keras(images.shape[1:]), images)
+
+
+def test_the_manual_lists_every_operator():
+    manual = (ROOT / "docs/own-models.md").read_text(encoding="utf-8")
+    assert set(RULES) - set(re.findall(r"\w+", manual)) == set()

@@ -1,5 +1,7 @@
 """A model gets the pixels that it learnt from, or is refused with the way to give it those."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -99,15 +101,16 @@ def nearest_colour(prepared, shape=(4, 4, 3)):
     return model
 
 
-def with_remedy(model, message):
+def adopted_with_remedy(model, message):
     """Return the classifier that a user gets by following the instructions in an error message."""
-    if "pixel_scale=255" in message:
-        return Classifier(model, pixel_scale=255)
-    names = {"keras": keras, "model": model}
-    exec(message.partition("no pixel scale: ")[2], names)
-    return Classifier(names["model"])
+    options = {"pixel_scale": float(re.search(r"--pixel-scale (\d+)", message)[1]), "bgr": "--bgr" in message}
+    for name, values in re.findall(r"--(mean|std) ([\d.,]+)", message):
+        options[name] = [float(value) for value in values.split(",")]
+    np.savez("patches.npz", images=PATCHES + np.random.default_rng(0).normal(0, 0.003, PATCHES.shape), labels=CLASSES)
+    return ecoc_keras.load(ecoc_keras.save_run(model, "patches.npz", "run", **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "bgr"), [(name, bgr) for name in PREPARATIONS for bgr in (False, True) if bgr or name != "0 to 1"]
 )
@@ -116,7 +119,7 @@ def test_each_convention_is_named_and_its_remedy_works(name, bgr):
     with pytest.raises(EcocError, match=f"seems to expect [^:]*{name}") as refusal:
         ecoc_keras.attack(model, "noise", PATCHES, CLASSES)
     assert ("BGR" in str(refusal.value)) == bgr
-    np.testing.assert_array_equal(with_remedy(model, str(refusal.value)).predict(PATCHES), CLASSES)
+    np.testing.assert_array_equal(adopted_with_remedy(model, str(refusal.value)).predict(PATCHES), CLASSES)
 
 
 @pytest.mark.slow
@@ -125,8 +128,7 @@ def test_adopt_takes_a_bgr_model_with_channels_first_after_the_remedy():
     model = nearest_colour(255 * COLOURS[:, ::-1], (3, 4, 4))
     with pytest.raises(EcocError, match="0 to 255, in BGR order") as refusal:
         ecoc_keras.save_run(model, "patches.npz", "run", pixel_scale=255)
-    run = ecoc_keras.save_run(with_remedy(model, str(refusal.value)), "patches.npz", "run")
-    np.testing.assert_array_equal(ecoc_keras.load(run).predict(PATCHES), CLASSES)
+    np.testing.assert_array_equal(adopted_with_remedy(model, str(refusal.value)).predict(PATCHES), CLASSES)
 
 
 @pytest.mark.parametrize(("wrong_labels", "most_images"), [(0, 300), (0.5, 1440), (1, 1440)])

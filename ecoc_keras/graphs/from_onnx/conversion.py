@@ -63,8 +63,13 @@ class OnnxModel:
         if None not in sides and sum(side != 1 for side in sides) == 1:
             self.input_shape = (math.prod(side or 1 for side in sides),)
 
-    def to_keras(self, input_shape: tuple[int, ...]) -> keras.Model:
-        """Return a Keras model that computes what the file does, for inputs of this shape in batches of any size."""
+    def to_keras(self, image_shape: tuple[int, ...]) -> keras.Model:
+        """Return a Keras model that computes what the file does, for batches of any size.
+
+        Sides that the file leaves open are taken from `image_shape`, which is (height, width, channels).
+        """
+        fallback = (math.prod(image_shape),) if len(self.input_shape) == 1 else image_shape
+        input_shape = [own or other for own, other in zip(self.input_shape, fallback, strict=False)]
         graph, inputs = self._model.graph, keras.Input(input_shape)
         values: dict[str, Any] = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         values[self._input_name] = self._as_declared(inputs)
