@@ -16,6 +16,7 @@ from .data.loading import load_dataset as load_dataset
 from .deployment.adoption import save_run as save_run
 from .deployment.calibration import calibrate as calibrate
 from .deployment.exporting import export as export
+from .deployment.fooling import fool as fool
 from .deployment.prediction import predict as predict
 from .deployment.sharing import share as share
 from .errors import EcocError as EcocError
@@ -32,6 +33,7 @@ from .models.building import code_ensemble as code_ensemble
 from .models.building import code_head as code_head
 from .models.classifier import Classifier as Classifier
 from .proofs.base import Certifier as Certifier
+from .report.page import write_report as write_report
 from .report.table import table as table
 from .store.loading import load as load
 from .store.results import Result as Result

@@ -60,6 +60,12 @@ def targeted_margin(code: Code, logits: Tensor, _true: Tensor, targets: Tensor, 
     return -ops.logsumexp(ops.where(targets > 0, _MASKED, -leads), axis=1), merit, is_done
 
 
+def clearest_win(code: Code, logits: Tensor, true_classes: Tensor, targets: Tensor, counting: Tensor) -> LossOutputs:
+    """The loss is that of `targeted_margin`, but a search on it goes on once the target has won, to widen its lead."""
+    loss, merit, is_done = targeted_margin(code, logits, true_classes, targets, counting)
+    return loss, merit, ops.zeros_like(is_done)
+
+
 def papers_loss(code: Code, logits: Tensor, true_classes: Tensor, _targets: Tensor, _counting: Tensor) -> LossOutputs:
     """The loss is the cross-entropy of the paper's probabilities, which is what the paper's PGD maximises."""
     loss = -ops.sum(true_classes * ops.log_softmax(code.decoding.log_probabilities(logits, code)), axis=1)

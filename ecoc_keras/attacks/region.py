@@ -20,7 +20,7 @@ class Region:
         lower, upper: The least and the greatest value of each pixel, in the same shape. For L-inf they include the
             budget, and for L2 they are 0 and 1.
         norm: "linf" or "l2".
-        eps: The radius of the ball.
+        eps: The radius of each ball, of shape (count,).
     """
 
     centre: Tensor
@@ -30,20 +30,23 @@ class Region:
     eps: Tensor
 
     @classmethod
-    def around(cls, images: np.ndarray, norm: str, eps: float, live_range: tuple[float, float] = (0, 1)) -> Region:
-        """Return the region around these float32 images.
+    def around(
+        cls, images: np.ndarray, norm: str, eps: float | np.ndarray, live_range: tuple[float, float] = (0, 1)
+    ) -> Region:
+        """Return the region around these float32 images. `eps` is one budget for all, or one for each.
 
         If the network clips its input to `live_range`, values beyond that range change nothing. An L-inf region
         leaves them out, which makes it smaller and loses no mistake.
         """
+        eps = np.broadcast_to(np.asarray(eps, np.float64), len(images))
         if norm == "l2":
-            return cls(images, np.zeros_like(images), np.ones_like(images), norm, eps)
+            return cls(images, np.zeros_like(images), np.ones_like(images), norm, eps.astype(np.float32))
         exact = images.astype(np.float64)
         ends = []
         for direction in (-1, 1):
-            end = np.clip(exact + direction * eps, 0, 1).astype(np.float32)
+            end = np.clip(exact + direction * per_example(eps), 0, 1).astype(np.float32)
             # Rounding to float32 must not step outside the budget.
-            ends.append(np.where(np.abs(end - exact) > eps, np.nextafter(end, images), end))
+            ends.append(np.where(np.abs(end - exact) > per_example(eps), np.nextafter(end, images), end))
         lower, upper = (np.clip(np.float32(limit), *ends) for limit in live_range)
         return cls(images, lower, upper, norm, eps)
 
@@ -52,7 +55,7 @@ class Region:
 
     def take(self, rows: np.ndarray) -> Region:
         """Return the region of only these examples."""
-        return Region(self.centre[rows], self.lower[rows], self.upper[rows], self.norm, self.eps)
+        return Region(self.centre[rows], self.lower[rows], self.upper[rows], self.norm, self.eps[rows])
 
     def project(self, points: Tensor) -> Tensor:
         """Move each of these images into its region. One that is inside already stays as it is."""

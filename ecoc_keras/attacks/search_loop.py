@@ -117,9 +117,14 @@ def run_search(
     start = BestPoints.starting_at(state["point"])
     # Whatever has a row for each example goes into the state, so that the loop drops finished examples from it too.
     state = state | {"best_points": start.points, "best_loss": start.loss, "best_merit": start.merit}
-    state |= {"centre": region.centre, "lower": region.lower, "upper": region.upper}
+    state |= {
+        "centre": region.centre,
+        "lower": region.lower,
+        "upper": region.upper,
+        "eps": region.eps.astype(np.float32),
+    }
     state |= {"true_classes": goal.true_classes, "targets": goal.targets}
-    shared = schedule | {"eps": np.float32(region.eps), "counting": np.int32(goal.counting)}
+    shared = schedule | {"counting": np.int32(goal.counting)}
     steps = len(next(iter(schedule.values())))
     return BestPoints(*loop(state, shared, steps, ("best_points", "best_loss", "best_merit")))
 
@@ -160,7 +165,7 @@ def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> C
                 best["done"] = state["done"] | found.is_done
                 return found
 
-            region = Region(state["centre"], state["lower"], state["upper"], norm, shared["eps"])
+            region = Region(state["centre"], state["lower"], state["upper"], norm, state["eps"])
             scheduled = {name: ops.take(array, index, axis=0) for name, array in shared.items() if len(array.shape)}
             changes = rule(Iteration(index, scheduled, region, state, evaluate))
             return state | changes | best

@@ -40,8 +40,14 @@ cli.section("Get started", reporting.demo_command, reporting.list_command)
 cli.section(
     "Make a run", training.train_command, training.extend_command, training.adopt_command, training.experiment_command
 )
-cli.section("Measure a run", measuring.evaluate_command, measuring.attack_command, measuring.certify_command)
-cli.section("Show results", reporting.table_command, reporting.figures_command)
+cli.section(
+    "Measure a run",
+    measuring.evaluate_command,
+    measuring.attack_command,
+    measuring.certify_command,
+    measuring.fool_command,
+)
+cli.section("Show results", reporting.table_command, reporting.figures_command, reporting.report_command)
 cli.section(
     "Use a model",
     deployment.predict_command,

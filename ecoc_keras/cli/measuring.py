@@ -1,5 +1,6 @@
-"""The commands that measure a run: `evaluate`, `attack` and `certify`."""
+"""The commands that measure a run: `evaluate`, `attack`, `certify` and `fool`."""
 
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.cli import options
 from ecoc_keras.cli.options import print_result
 from ecoc_keras.cli.typed_options import PartNameType, SeamCommand, click_type
+from ecoc_keras.deployment.fooling import fool
 from ecoc_keras.evaluation.attack_and_certify import attack, certify
 from ecoc_keras.evaluation.evaluating import evaluate
 from ecoc_keras.measurement.base import Measurement
@@ -79,7 +81,7 @@ def evaluate_command(run: str, as_json: bool, **settings: Any) -> None:
     "Budget and sample",
     options.eps,
     options.norm,
-    options.examples("2000, but 100 for cw and bsa, and 200 for confident"),
+    options.examples("2000, but 100 for cw and bsa, 200 for confident, and 500 for smallest"),
     options.seed,
 )
 @options.parallel_work
@@ -95,7 +97,7 @@ def attack_command(run: str, name: str, norm: str, as_json: bool, **settings: An
     attack_class = BaseAttack.named(name)
     warnings = attack_class.hidden_gradient_signs(result.record)
     lines = [
-        f"{name}: {result.record['measure']} {describe(result.record)}",
+        attack_class.note(result.record) or f"{name}: {result.record['measure']} {describe(result.record)}",
         "Settings: " + ", ".join(f"{key} {value}" for key, value in result.settings.items()),
         *attack_class.details(result.record),
         *warnings,
@@ -131,3 +133,29 @@ def certify_command(run: str, method: str, as_json: bool, **settings: Any) -> No
     record = certify(run, method=method, **settings).record
     headline = f"{record['measure'].capitalize()} at eps {record['settings']['eps']:.3g}: {describe(record)}"
     print_result(as_json, record, "\n".join([headline, *Certifier.named(method).details(record)]))
+
+
+@cloup.command("fool")
+@click.argument("run")
+@click.argument("image", type=click.Path(exists=True, dir_okay=False))
+@click.option("--out", metavar="FILE.png", required=True, help="Save the changed picture in this file.")
+@click.option("--target-class", metavar="NAME", help="Make the model answer this class. Default: any other class.")
+@click.option(
+    "--comparison", metavar="FILE.png", help="Also save the original, the magnified change and the result side by side."
+)
+@click.option("--overwrite", is_flag=True, help="Replace output files that exist already.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Seed the search with this number. Default: 0.")
+@options.as_json
+def fool_command(run: str, image: str, as_json: bool, **settings: Any) -> None:
+    """Change one picture just enough that the model gives another answer.
+
+    The result is a PNG of IMAGE's own size, for which `predict` gives that other answer.
+    """
+    found = fool(run, image, **settings)
+    lines = [
+        f"{each.path}: {each.class_name} (probability {each.probability:.3f})" for each in (found.before, found.after)
+    ]
+    lines.append(
+        f"No pixel changed by more than {255 * found.linf:.0f} of 255 levels. The L2 distance is {found.l2:.3g}."
+    )
+    print_result(as_json, asdict(found), "\n".join(map(printable, lines)))

@@ -1,4 +1,4 @@
-"""The commands that show results and what the package offers: `demo`, `list`, `table` and `figures`."""
+"""The commands that show results and what the package offers: `demo`, `list`, `table`, `figures` and `report`."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ from ecoc_keras.models.catalog import LISTED_MODELS, find_model
 from ecoc_keras.progress import printable
 from ecoc_keras.report.accuracy_tables import describe
 from ecoc_keras.report.formats import as_text
+from ecoc_keras.report.page import write_report
 from ecoc_keras.report.table import render, table_rows
 from ecoc_keras.seams import Seam
 from ecoc_keras.settings import without_none
@@ -157,3 +158,17 @@ def figures_command(runs: tuple[str, ...], only: str | None, as_json: bool, **se
     settings["only"] = (only or "").lower().replace(",", " ").split() or None
     paths = [str(path) for path in figures(runs, **without_none(settings))]
     print_result(as_json, {"figures": paths}, "\n".join(map(printable, paths)))
+
+
+@cloup.command("report")
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@click.option("--out", metavar="FILE.html", default="report.html", help="Save the page here. Default: report.html.")
+@click.option("--images", is_flag=True, help="Include some of the test images, with their adversarial versions.")
+@options.as_json
+def report_command(runs: tuple[str, ...], out: str, images: bool, as_json: bool) -> None:
+    """Write one HTML page with a verdict, tables and figures, to send to someone.
+
+    The page is made from stored results alone, and needs no other file. Without RUN, it covers the runs under runs/.
+    """
+    path = write_report(runs, out=out, images=images)
+    print_result(as_json, {"report": str(path)}, printable(str(path)))

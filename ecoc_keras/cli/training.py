@@ -112,7 +112,8 @@ def extend_command(run: str, as_json: bool, **settings: Any) -> None:
 def adopt_command(model: str, dataset: str, as_json: bool, **settings: Any) -> None:
     """Make a run from a Keras or ONNX model that was trained elsewhere.
 
-    MODEL is a .keras or .onnx file, and DATASET holds the images to test it on. The other commands then work on the new run.
+    MODEL is a .keras or .onnx file, and DATASET holds the images to test it on. The other commands then work on
+    the new run.
     """
     _print_new_run(save_run(model, dataset, **without_none(settings)), as_json)
 

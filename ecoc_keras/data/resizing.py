@@ -93,15 +93,21 @@ def resized(source: str, images: np.ndarray, size: Size) -> np.ndarray:
         return stack(source, progress.counting(prepare_pixels(image, size) for image in images), len(images), size)
 
 
+def resizing_matrix(length: int, new_length: int) -> np.ndarray:
+    """Return the matrix (new_length, length) that resizes an image along one axis, as `prepare` does.
+
+    Resizing is linear, so this is the resized identity matrix.
+    """
+    return np.asarray(
+        Image.fromarray(np.eye(length, dtype="f")).resize((length, new_length), Image.Resampling.BILINEAR)
+    )
+
+
 def thumbnails_of(images: np.ndarray) -> np.ndarray:
     """Return a tiny square RGB version of each image, as bytes. The images may be bytes, or floats in [0, 1]."""
     count, height, width, _ = images.shape
     side, block = THUMBNAIL_SHAPE[0], max(1, _PIXELS_AT_A_TIME // (height * width))
-    # Resizing is linear, so resizing an identity matrix gives the matrix that resizes a whole block at once.
-    down, across = (
-        np.asarray(Image.fromarray(np.eye(length, dtype="f")).resize((length, side), Image.Resampling.BILINEAR))
-        for length in (height, width)
-    )
+    down, across = resizing_matrix(height, side), resizing_matrix(width, side)
     thumbnails = np.zeros((count, *THUMBNAIL_SHAPE), np.uint8)
     for start in range(0, count, block):
         some = images[start : start + block].astype(np.float32) * (1 if images.dtype == np.uint8 else 255)

@@ -22,7 +22,7 @@ from ecoc_keras.models.smoothing import ABSTAINED, Smoothing
 from ecoc_keras.progress import Progress
 from ecoc_keras.settings import Count, PathLike, Positive, check_arguments, described, within
 from ecoc_keras.store.loading import load
-from ecoc_keras.store.runs import RunLike, open_run
+from ecoc_keras.store.runs import Run, RunLike, open_run
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
@@ -102,11 +102,22 @@ def predict(
     if abstain and not isinstance(opened.calibration, Calibration):
         command = f"ecoc-keras calibrate {shlex.quote(opened.name if opened.shipped else str(opened.path))}"
         raise EcocError(f"{opened.path} has no threshold to abstain by. `{command}` finds one.")
+    return predict_with(load(opened), opened, image_files, top, abstain, smoothing, pixel_max)
 
+
+def predict_with(
+    classifier: Classifier,
+    opened: Run,
+    image_files: Sequence[Path],
+    top: int | None = None,
+    abstain: float | None = None,
+    smoothing: float | None = None,
+    pixel_max: float | None = None,
+) -> list[Prediction]:
+    """Do the work of `predict`, with a run whose classifier is loaded already and options that have been checked."""
     height, width, channels = shape = opened.facts.data.image_shape
     reading = opened.facts.data.reading
     reader = ImageReader(reading if pixel_max is None else reading.but(pixel_max=pixel_max), (height, width))
-    classifier = load(opened)
     predictions: list[Prediction] = []
     with Progress("Classifying", len(image_files)) as progress:
         images = (with_channels(image, channels) for image in progress.counting(reader.read_all(image_files)))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from enum import Enum, auto
 
-from ecoc_keras.attacks.adaptive import Adaptive
 from ecoc_keras.attacks.paper import Pgd
+from ecoc_keras.attacks.smallest import Smallest
 from ecoc_keras.evaluation.evaluating import SWEPT_ATTACKS, sweep_examples, sweep_requests
 from ecoc_keras.evaluation.run_results import RunResults
 from ecoc_keras.measurement.base import Request
@@ -13,9 +13,6 @@ from ecoc_keras.measurement.subject import Subject, as_subject
 from ecoc_keras.progress import say
 from ecoc_keras.store.results import Result
 
-# A run that has been attacked at this many budgets has a curve of accuracy already.
-_ENOUGH_BUDGETS = 3
-
 
 class Need(Enum):
     """Results that a figure needs, from the quickest to make to the slowest."""
@@ -23,8 +20,8 @@ class Need(Enum):
     BENIGN = auto()  # The model's answers on the clean test images.
     PGD = auto()  # PGD at the run's budget.
     PGD_IMAGES = auto()  # The same, with its adversarial images.
-    SWEEP = auto()  # PGD and the adaptive attack at several budgets.
-    SNAPSHOTS = auto()  # The same two attacks on each snapshot of the training.
+    SWEEP = auto()  # PGD at several budgets, and each image's smallest perturbation.
+    SNAPSHOTS = auto()  # PGD and the adaptive attack on each snapshot of the training.
 
 
 def requests_for(need: Need, subject: Subject, examples: int | None) -> list[tuple[Subject, list[Request]]]:
@@ -56,17 +53,14 @@ def stored_pgd(results: RunResults, examples: int | None, *, with_images: bool) 
 
 def _missing_sweep(subject: Subject, examples: int | None) -> list[Request]:
     results = RunResults(subject)
-    attacked = [eps for norm, eps in results.budgets() if norm == "linf" and results.cascade(norm, eps)]
-    if len(attacked) >= _ENOUGH_BUDGETS or not subject.eps:
+    if results.smallest("linf") or not subject.eps:
         return []
     if subject.run and subject.run.shipped:
         # A shipped model's figures must be drawn without its data set, which the user may not have.
-        say(f"{subject.run.name} ships with one budget. `evaluate --sweep` measures the rest of its curve.")
+        say(f"For the whole curve of {subject.run.name}, run `ecoc-keras attack {subject.run.name} smallest`.")
         return []
-    requests = sweep_requests(subject, SWEPT_ATTACKS, {"norm": "linf", "eps": subject.eps}, examples, seed=0)
-    if not results.cascade("linf", subject.eps):
-        requests.append(Request(Adaptive(), sweep_examples(examples)))
-    return requests
+    pgd = sweep_requests(subject, [Pgd], {"norm": "linf", "eps": subject.eps}, examples, seed=0)
+    return [*pgd, Request(Smallest(), sweep_examples(examples))]
 
 
 def _snapshots_and_final_model(subject: Subject) -> list[Subject]:

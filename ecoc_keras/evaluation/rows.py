@@ -142,6 +142,9 @@ def _other_attacks(results: RunResults, norm: str, eps: float) -> dict[str, Summ
     attacks = [each for each in results.all if each.facts.evidence == "mistakes" and is_at(each, norm, eps)]
     for result in sorted(attacks, key=lambda each: (preference(each), each.accuracy)):
         target = result.settings.get("target_class")
+        # An attack that sums itself up in a note has no accuracy at this budget to list.
+        if class_of(result).note(result.record):
+            continue
         if target or result.kind not in results.chosen(norm, eps):
             origin = [str(result.settings[key]) for key in ("function", "file", "source") if key in result.settings]
             label = " ".join([result.kind, *origin, *([f"to {target}"] if target else [])])

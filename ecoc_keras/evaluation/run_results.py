@@ -11,6 +11,7 @@ from typing import Any, get_args
 import numpy as np
 
 from ecoc_keras.attacks.adaptive.attack import Adaptive
+from ecoc_keras.attacks.smallest import Smallest
 from ecoc_keras.evaluation.catalog import default_measurements, known_measurements, table_columns
 from ecoc_keras.measurement.base import Measurement, Summary
 from ecoc_keras.measurement.benign import Benign, Redecoded
@@ -213,18 +214,26 @@ class RunResults:
 
     def broken(self, norm: str, eps: float) -> np.ndarray:
         """Return the indices of the test images on which any attack, old or new, found a mistake within the budget."""
-        limit = eps * (1 + _ROUNDING)
-        found = [np.empty(0, int)]
+        return np.flatnonzero(self.nearest_mistakes(norm) <= eps * (1 + _ROUNDING))
+
+    def nearest_mistakes(self, norm: str) -> np.ndarray:
+        """Return each test image's distance to the nearest mistake that any attack found, or infinity if none did."""
+        distances = np.full(self.subject.test_examples, np.inf)
         for result in self._including_edited:
             if result.facts.evidence == "mistakes":
-                outcomes = result.outcomes
-                found.append(outcomes["indices"][~outcomes["correct"] & (outcomes[norm] <= limit)])
+                outcomes, is_wrong = result.outcomes, ~result.outcomes["correct"]
+                np.minimum.at(distances, outcomes["indices"][is_wrong], outcomes[norm][is_wrong])
         # The default certifier attacks the examples that it can't prove, and stores only the verdict.
         for result in self.all:
-            has_verdicts = result.kind == RESULT_KIND and "broken" in result.record
-            if has_verdicts and result.settings["norm"] == norm and result.settings["eps"] <= limit:
-                found.append(result.outcomes["indices"][result.outcomes["verdict"] == "broken"])
-        return np.unique(np.concatenate(found))
+            if result.kind == RESULT_KIND and "broken" in result.record and result.settings["norm"] == norm:
+                is_broken = result.outcomes["verdict"] == "broken"
+                np.minimum.at(distances, result.outcomes["indices"][is_broken], result.settings["eps"])
+        return distances
+
+    def smallest(self, norm: str) -> Result | None:
+        """Choose the search for smallest perturbations on whose images the curve of accuracy is drawn."""
+        searches = (each for each in self.at(Smallest.name, norm, 0) if each.settings["norm"] == norm)
+        return min(searches, key=preference, default=None)
 
     def survivors(self, cascade: Result) -> np.ndarray:
         """Return, for each of the cascade's examples, whether it survived every stored attack at that budget."""

@@ -21,7 +21,7 @@ _ONLY_QUICK_FIGURES = "choose only figures that need no attack, such as --only c
 _ATTACK_NOTICES = {
     Need.PGD: ("PGD", _ONLY_QUICK_FIGURES),
     Need.PGD_IMAGES: ("PGD", _ONLY_QUICK_FIGURES),
-    Need.SWEEP: ("PGD and the adaptive attack at up to four budgets", "pass --no-sweep"),
+    Need.SWEEP: ("PGD at three more budgets, and the search for smallest perturbations", "pass --no-sweep"),
     Need.SNAPSHOTS: ("PGD and the adaptive attack on each snapshot", "pass --no-sweep"),
 }
 
@@ -52,7 +52,7 @@ def figures(
     | `bit-errors` | The code, and which bits go wrong together | None |
     | `s3`, `s4` | The paper's Figures S3 and S4: confident and unsure mistakes | PGD |
     | `top-probability` | Its histogram on test, adversarial and random inputs | PGD |
-    | `accuracy-against-eps` | Accuracy under attack at each L-inf budget | PGD and adaptive, at four budgets |
+    | `accuracy-against-eps` | Accuracy under attack at each L-inf budget | PGD at four budgets, and smallest |
     | `accuracy-against-epoch` | Accuracy under attack of each snapshot | PGD and adaptive, on each snapshot |
     | `accuracy-against-eps-l2` | Accuracy at each L2 budget that has stored results | None |
 

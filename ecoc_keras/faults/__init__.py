@@ -1,1 +1,1 @@
-"""Measurements of what damage does to a model's accuracy."""
+"""Measurements of what damage to its weights or its images does to a model's accuracy."""

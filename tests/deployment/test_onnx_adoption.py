@@ -38,7 +38,7 @@ def nearest_colour():
 
 
 def test_the_budget_stays_in_real_pixels(cli):
-    cli("adopt", "model.onnx", "patches.npz", *PREPARATION, "--eps", 0.3, "--all-test", "--out", "run")
+    cli("adopt", "model.onnx", "patches.npz", *PREPARATION, "--eps", 0.2, "--all-test", "--out", "run")
     # The model is linear in the pixels, so an image is robust if each margin exceeds eps times its weights' L1 norm.
     test = ecoc_keras.load_dataset("patches.npz").test
     images, centres = np.asarray(test.images) / np.float32(255), (COLOURS - MEAN) / STD
@@ -46,18 +46,18 @@ def test_the_budget_stays_in_real_pixels(cli):
     worst_margins = []
     for image, label in zip(images, test.labels, strict=True):
         for rival in {0, 1, 2} - {label}:
-            worst = np.clip(image - 0.3 * np.sign(weights[label] - weights[rival]), 0, 1)
+            worst = np.clip(image - 0.2 * np.sign(weights[label] - weights[rival]), 0, 1)
             logits = centres @ ((worst.mean((0, 1)) - MEAN) / STD) - (centres**2).sum(1) / 2
             worst_margins.append(logits[label] - logits[rival])
     expected = np.reshape(worst_margins, (-1, 2)).min(axis=1) > 0
     assert 0 < expected.mean() < 1
-    assert json.loads(cli("certify", "run", "--json").out)["settings"]["eps"] == 0.3
-    proved = ecoc_keras.certify(ecoc_keras.load("run"), images, test.labels, eps=0.3)
+    assert json.loads(cli("certify", "run", "--json").out)["settings"]["eps"] == 0.2
+    proved = ecoc_keras.certify(ecoc_keras.load("run"), images, test.labels, eps=0.2)
     assert proved.accuracy == pytest.approx(expected.mean())
 
 
 def test_a_model_near_chance_is_told_the_likely_causes(cli):
-    printed = cli("adopt", "model.onnx", "patches.npz", "--mean", 0, "--std", 0.01, "--out", "run")
+    printed = cli("adopt", "model.onnx", "patches.npz", "--mean", 0, "--std", 100, "--out", "run")
     assert "near chance" in printed.err
     assert "--class-names" in printed.err
 

@@ -97,7 +97,8 @@ class Adaptive(Attack):
     def hidden_gradient_signs(cls, record: Summary) -> list[str]:
         checks = record["checks"]
         signs = unusable_gradient_signs(checks)
-        count = sum(record["broken_by"].get(stage, 0) for stage in ("square", "polish"))
+        # What "polish" breaks is no evidence, since that stage follows gradients like any other restart.
+        count = record["broken_by"].get("square", 0)
         if count > _NOTABLE_SQUARE_SHARE * record["examples"]:
             signs.append(
                 f"Gradient-free search led to mistakes on {count} of {record['examples']} examples that gradients "

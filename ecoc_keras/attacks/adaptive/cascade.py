@@ -124,7 +124,7 @@ class Cascade:
             self.full_search()
             self.pgd_stage()
 
-        self._brief_search(step_share=0.1, query_share=0.04, skip_proved=True)
+        self.short_search(skip_proved=True)
         self._closest_groups_first(_MEDIUM_GROUP_SHARE, self.medium_search)
         self._closest_groups_first(_FULL_GROUP_SHARE, full_search_and_pgd)
         self.closest_stage()
@@ -153,6 +153,17 @@ class Cascade:
         reached = self.targeted_stage(rivals, steps)
         self.restarts_stage(self._best_rivals(rivals, reached, count=3), self.effort.restarts, steps)
 
+    def short_search(self, *, skip_proved: bool = False) -> None:
+        """Run each kind of search for a small share of the full effort."""
+        self._brief_search(step_share=0.1, query_share=0.04, skip_proved=skip_proved)
+
+    def search_from(self, start: np.ndarray | None, steps: int) -> None:
+        """Run APGD once against all targets: with small steps from the images `start`, or else from random ones."""
+        if start is None:
+            self._apgd("untargeted", self._goal(self.all_targets, LINEAR), steps)
+        else:
+            self._apgd("polish", self._goal(self.all_targets, WEAKEST_FIRST), steps, start, _SMALL_STEP)
+
     def medium_search(self) -> None:
         """Run each kind of search for about three times as long as the short search that every example gets."""
         self._brief_search(step_share=0.3, query_share=0.16)
@@ -176,7 +187,7 @@ class Cascade:
         rows = self.survivors_by_closeness()
         if self.region.norm == "linf" and len(rows):
             batch, verifier = self.batch.take(rows), Verifier.of(self.classifier)
-            proved = verifier.prove_cheaply(batch.images, batch.labels, self.region.eps, batch.rng)
+            proved = verifier.prove_cheaply(batch.images, batch.labels, float(self.region.eps.max()), batch.rng)
             self._attacked = np.sort(rows[~proved])
 
     def _closest_groups_first(self, share: float, search: Callable[[], None]) -> None:
@@ -296,7 +307,7 @@ class Cascade:
         self.batch.report(f"the paper's PGD, {len(rows)} left")
         goal = Goal(losses.papers_loss, self.true_classes, self.all_targets, LINEAR).take(rows)
         # The paper's PGD moves through the whole budget, including the pixel values that the network can't see.
-        region = Region.around(self.batch.images[rows], "linf", self.region.eps)
+        region = Region.around(self.batch.images[rows], "linf", self.region.eps[rows])
         self._record("pgd", rows, pgd_on_any_backend(self.classifier, goal, region, steps, self.batch.rng))
 
     # The remaining methods keep track of the examples, and run one search for a stage.

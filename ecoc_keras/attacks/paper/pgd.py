@@ -85,8 +85,9 @@ def pgd_on_any_backend(
 
     The adaptive attack ends with this, and so doesn't need TensorFlow.
     """
-    start = region.project(region.centre + rng.uniform(-region.eps, region.eps, region.centre.shape))
-    schedule = {"step_size": np.full(steps + 1, _default_step_size(region.eps), np.float32)}
+    eps = float(region.eps.max())
+    start = region.project(region.centre + rng.uniform(-eps, eps, region.centre.shape))
+    schedule = {"step_size": np.full(steps + 1, _default_step_size(eps), np.float32)}
     return run_search(classifier, _step, goal, region, {"point": start}, schedule, gradient=True)
 
 

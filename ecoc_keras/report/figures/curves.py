@@ -8,13 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ecoc_keras.report.figures.plot_data import PGD, WORST_CASE, AccuracyPoints, EpochPoints, PlotData
-from ecoc_keras.report.figures.style import BLUE, COLOURS, RED, overlay, side_by_side
+from ecoc_keras.report.figures.plot_data import PGD, PROVED, WORST_CASE, AccuracyPoints, EpochPoints, PlotData
+from ecoc_keras.report.figures.style import BLUE, COLOURS, GREEN, RED, overlay, side_by_side
 
 _LINE_STYLES = {
     PGD: {"fmt": "s", "linestyle": "--", "color": BLUE},
     WORST_CASE: {"fmt": "o", "linestyle": "-", "color": RED},
+    PROVED: {"fmt": "^", "linestyle": ":", "color": GREEN},
 }
+# A line with more points than this is a continuous curve, and gets a band in place of markers and error bars.
+_MOST_MARKERS = 50
 
 
 def accuracy_against_eps(runs: Sequence[PlotData], norm: str = "linf") -> Figure | None:
@@ -24,7 +27,7 @@ def accuracy_against_eps(runs: Sequence[PlotData], norm: str = "linf") -> Figure
         for name, points in data.by_eps(norm).items():
             _draw_accuracy(axes, points, label=name, **_LINE_STYLES[name])
         _label_eps(axes, norm)
-        axes.legend(loc="lower left")
+        axes.legend(loc="best")
 
     caption = "Accuracy against the attacker's budget, with 95% intervals. The worst case survives every attack."
     return side_by_side([data for data in runs if data.by_eps(norm)], draw, caption)
@@ -106,6 +109,10 @@ def _draw_accuracy(axes: Axes, points: AccuracyPoints, **style: Any) -> None:
         style |= {"linestyle": "none"}
     axes.set_ylim(-3, 103)
     axes.grid(alpha=0.25)
+    if len(points) > _MOST_MARKERS:
+        axes.plot(positions, accuracy, lw=1.2, **{key: style[key] for key in style.keys() - {"fmt", "marker"}})
+        axes.fill_between(positions, *intervals.T, color=style["color"], alpha=0.15, lw=0)
+        return
     axes.errorbar(positions, accuracy, np.abs(intervals.T - accuracy), ms=3.5, capsize=2, lw=1.2, **style)
 
 

@@ -11,7 +11,7 @@ from ecoc_keras.evaluation.probabilities import Probabilities, confusion
 from ecoc_keras.evaluation.run_results import RunResults
 from ecoc_keras.measurement.base import Summary
 from ecoc_keras.measurement.benign import Benign
-from ecoc_keras.measurement.statistics import reliability
+from ecoc_keras.measurement.statistics import reliability, share_of
 from ecoc_keras.measurement.subject import Subject, as_subject
 from ecoc_keras.store.results import Result
 
@@ -20,9 +20,11 @@ type AccuracyPoints = list[tuple[float, Summary]]
 # Pairs of an epoch, and a value that training recorded for it.
 type EpochPoints = list[tuple[int, float]]
 
-# The curves of accuracy under attack have these two lines.
+# The curves of accuracy under attack have these lines.
 PGD = "The paper's PGD"
 WORST_CASE = "Worst case"
+PROVED = "Proved"
+_CURVE_POINTS = 300
 
 
 class PlotData:
@@ -54,6 +56,28 @@ class PlotData:
         return stored_pgd(self.results, self.examples, with_images=True)
 
     def by_eps(self, norm: str) -> dict[str, AccuracyPoints]:
+        """Return the lines of accuracy against the budget.
+
+        If the smallest perturbations are stored, `WORST_CASE` is the whole curve on their images, and `PROVED` has the
+        certified accuracy of those same images. Otherwise there are only the budgets that were attacked.
+        """
+        lines, smallest = self._attacked_budgets(norm), self.results.smallest(norm)
+        if smallest is None:
+            return lines
+        outcomes = smallest.outcomes
+        distances = self.results.nearest_mistakes(norm)[outcomes["indices"]]
+        found = distances[np.isfinite(distances)]
+        # The curve ends before the last few images, whose distances can be many times the others'.
+        end = max(1.1 * np.quantile(found, 0.98) if len(found) else 0, 1.1 * smallest.settings["first_budget"])
+        lines[WORST_CASE] = [(eps, share_of(outcomes, distances > eps)) for eps in np.linspace(0, end, _CURVE_POINTS)]
+        for budget_norm, eps in self.results.budgets():
+            certificate = self.results.certificate(norm, eps) if budget_norm == norm else None
+            if certificate and np.isin(outcomes["indices"], certificate.outcomes["indices"]).all():
+                proved = certificate.outcomes["indices"][certificate.outcomes["correct"]]
+                lines.setdefault(PROVED, []).append((eps, share_of(outcomes, np.isin(outcomes["indices"], proved))))
+        return lines
+
+    def _attacked_budgets(self, norm: str) -> dict[str, AccuracyPoints]:
         """Return the lines `PGD` and `WORST_CASE`, with a point at each attacked budget and one without attack."""
         results = self.results
         lines: dict[str, AccuracyPoints] = {PGD: [], WORST_CASE: []}
@@ -74,7 +98,7 @@ class PlotData:
         lines: dict[str, AccuracyPoints] = {}
         for data in (*snapshots, self):
             epoch = data.run.facts.snapshot_of_epoch or self.run.settings.get("epochs", 0)
-            for name, points in data.by_eps("linf").items():
+            for name, points in data._attacked_budgets("linf").items():
                 lines.setdefault(name, []).extend((epoch, summary) for eps, summary in points if eps == self.eps)
         return {name: points for name, points in lines.items() if len(points) > 1}
 
