@@ -130,12 +130,14 @@ def evaluate_once(classifier: Classifier, goal: Goal, points: np.ndarray) -> Los
     return LossValues(*evaluate(points, goal.true_classes, goal.targets, np.int32(goal.counting)))
 
 
-# `Classifier.kept` recognises what it has compiled by the function that compiles it. So these two are cached, and
-# return the very same function for the same arguments.
-
-
 @cache
 def _loss_compiler(loss: Loss) -> Callable[[Classifier], Callable[..., list[np.ndarray]]]:
+    """Return a function that compiles, for a classifier, one evaluation of this loss and its gradient.
+
+    `Classifier.kept` recognises compiled code by the function that compiled it, so the cache makes the same loss give
+    the very same function.
+    """
+
     def compile_for(classifier: Classifier) -> Callable[..., list[np.ndarray]]:
         return backend.compile_batched(_loss_of_images(classifier, loss, gradient=True), classifier.network)
 
@@ -144,6 +146,12 @@ def _loss_compiler(loss: Loss) -> Callable[[Classifier], Callable[..., list[np.n
 
 @cache
 def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> Callable[[Classifier], Any]:
+    """Return a function that compiles, for a classifier, the search loop that repeats this update rule.
+
+    Each step also records each example's best point so far. `Classifier.kept` recognises a compiled loop by the
+    function that compiled it, so the cache makes the same arguments give the very same function.
+    """
+
     def compile_for(classifier: Classifier) -> Any:
         loss_at = _loss_of_images(classifier, loss, gradient=gradient)
 
@@ -161,6 +169,7 @@ def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> C
                 return found
 
             region = Region(state["centre"], state["lower"], state["upper"], norm, shared["eps"])
+            # The scalars in `shared` are constants. Its other arrays are schedules, with an entry for each step.
             scheduled = {name: ops.take(array, index, axis=0) for name, array in shared.items() if len(array.shape)}
             changes = rule(Iteration(index, scheduled, region, state, evaluate))
             return state | changes | best

@@ -80,6 +80,8 @@ class Decoder(_CodeLayer):
         super().__init__(code, **kwargs)
         self.calibration = as_decoder_choice(calibration)
         self.class_names = None if class_names is None else tuple(class_names)
+        # The arrays that recognise unfamiliar images are held as weights, so that they are saved with the model. When
+        # Keras opens a file, it passes only their shapes here, and loads the values afterwards.
         for name, given in (familiarity or {}).items():
             shape = given.shape if isinstance(given, np.ndarray) else tuple(given)
             weight = self.add_weight(shape, "zeros", "float32", trainable=False, name=name)

@@ -165,7 +165,10 @@ def _with_earlier_validation(data: Dataset) -> Dataset:
 
 
 def _check_guessed_split(data: Dataset) -> None:
-    """Warn if we picked the test images without knowing what the model saw, and refuse if all are training images."""
+    """Warn if we had to pick the test images ourselves, without knowing which images the model was trained on.
+
+    Refuse the data if it came with test images, but they were left out as copies of training images.
+    """
     if data.split["kind"] != "stratified" or (data.seen and data.seen.is_complete):
         return
     if "training_copies" in data.split:

@@ -44,10 +44,10 @@ class PendingMeasurement:
         self.selection = self.measurement.selection(subject, request.examples, request.seed)
         self.key = self.measurement.key(self.selection)
         self.stored = self._find_stored()
-        self.starts: dict[Task, int | None] = {}
-        self.parts: dict[int, Arrays] = {}
-        self.checks: Summary = {}
-        self.versions: dict[str, str] = {}
+        self.starts: dict[Task, int | None] = {}  # This says where in the sample each unfinished task's batch starts.
+        self.parts: dict[int, Arrays] = {}  # The outcomes of each finished batch are kept under its start.
+        self.checks: Summary = {}  # This will hold what `Measurement.inspect` returns.
+        self.versions: dict[str, str] = {}  # This will describe the software and hardware that ran the batches.
 
     def _find_stored(self) -> Result | None:
         if not self.measurement.repeatable:

@@ -135,8 +135,8 @@ def build_model(
             `ecoc-keras list` shows the names.
         image_shape: (height, width, channels).
         classes: The number of classes.
-        members: The number of networks that share out the bits, up to one for each bit. Those of a softmax each output
-            all of the logits, which are then averaged.
+        members: The number of networks that divide the code's bits among them, up to one for each bit. If the
+            activation is a softmax, each member outputs all of the logits instead, and their logits are averaged.
         profile: The data set whose network sizes to use. The default is CIFAR-10's sizes for colour images, and
             MNIST's for grey ones.
         seed: The seed of the initial weights.

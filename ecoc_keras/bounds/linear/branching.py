@@ -92,22 +92,26 @@ class BranchTree:
             merits.append(both.sum(axis=0))
         return self._halves(parts, candidates[np.arange(len(parts)), np.argmax(merits, axis=0)], cuts)
 
-    def _is_hopeless(self, first: float, budget: int) -> bool:
-        """Say whether the worst bound, which began at `first`, would miss zero even at twice its pace so far.
+    def _is_hopeless(self, first_bound: float, budget: int) -> bool:
+        """Return whether the lowest bound would stay below zero within the budget, even if it rose twice as fast.
 
-        That bound rises by about the same amount with each doubling of the work.
+        That bound began at `first_bound`, and rises by about the same amount with each doubling of the work.
         """
         worst = self.open.bound.min()
-        reach = 2 * (worst - first) * math.log(budget / self.spent) / math.log(self.spent + 1)
-        return self.spent > budget * _TRIAL_SHARE and not worst + reach > 0
+        further_rise = 2 * (worst - first_bound) * math.log(budget / self.spent) / math.log(self.spent + 1)
+        return self.spent > budget * _TRIAL_SHARE and not worst + further_rise > 0
 
     def close(self, budget: int) -> bool:
-        """Split parts until all are proved, and say whether that succeeded after bounding at most `budget` parts."""
-        first = self.open.bound.min(initial=0)
+        """Try to prove that the objective is positive by branch and bound, and return whether that succeeded.
+
+        A part is the problem with narrower ranges for some neurons. Each round cuts in two the unproved parts that have
+        the lowest bounds. The search gives up rather than bound more than `budget` parts.
+        """
+        first_bound = self.open.bound.min(initial=0)
         while len(self.open):
             has_nothing_to_cut = not len(self.problem.rows)
             exceeds_budget = self.spent + 2 * len(self.open) > budget  # Each open part needs at least two more.
-            if has_nothing_to_cut or exceeds_budget or self._is_hopeless(first, budget):
+            if has_nothing_to_cut or exceeds_budget or self._is_hopeless(first_bound, budget):
                 return False
             order = np.argsort(self.open.bound, kind="stable")
             halves = self._split(self.open.take(order[:_PARTS_PER_ROUND]))

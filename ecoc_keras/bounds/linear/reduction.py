@@ -160,7 +160,17 @@ class Reduction:
         return found
 
     def _rows(self, columns: dict[int, np.ndarray], bias: np.ndarray, error: np.ndarray) -> LinearForms:
-        """Follow these columns back through the folded neurons, until they read only pixels and unstable neurons."""
+        """Rewrite some linear functions of the layers' outputs as functions of only the pixels and unstable neurons.
+
+        A folded neuron is one that is treated as linear. Working back from the last layer, each is replaced by its own
+        weights on earlier layers. The result's error also allows for rounding.
+
+        Args:
+            columns: The weights on each layer's varying outputs, with a column for each function, stored under the
+                layer's number. Number 0 is the image. This dictionary is changed in place.
+            bias: The constant term of each function.
+            error: The most by which each true value may differ from its function.
+        """
         on_neurons = np.zeros((len(bias), len(self.problem.rows)))
         for number, source in reversed(list(enumerate(self.activations))[1:]):
             if number in columns:

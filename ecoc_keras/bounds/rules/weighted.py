@@ -187,6 +187,10 @@ class BatchNormalizationRule(_StandardisingRule):
         return self._standardised(box, *self.constants(moments))
 
     def constants(self, moments: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, ...]:
+        """Return the mean, the scale and the shift, in shapes that broadcast with the inputs.
+
+        In training, `moments` are a batch's mean and variance, which replace the layer's moving ones.
+        """
         layer = self.layer
         mean, variance = moments or (layer.moving_mean, layer.moving_variance)
         scale = ops.rsqrt(variance + layer.epsilon) * (layer.gamma if layer.scale else 1.0)

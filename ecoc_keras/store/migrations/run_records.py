@@ -51,15 +51,16 @@ def _from_format_2(record: Document, folder: Path) -> Document:
     data, settings = record["data"], dict(record["settings"])
     reading = dict(data["reading"])
     is_format_1 = reading.pop("first_format", False)
+    # Keep reading the data as the run's release did. Format 2 gave all splits of an array file one value for white.
     reading |= _READING_OF_FORMAT_1 if is_format_1 else {"one_white": True}
     validation_seed = settings.pop("validation_seed", None)
-    is_known, trained_on_validation = _ancestry(record, folder)
+    history_is_known, trained_on_validation = _ancestry(record, folder)
     seeds = {
         "validation_seed": record["seed"] if validation_seed is None else validation_seed,
         "trained_on_validation": trained_on_validation,
         "is_format_1": is_format_1,
     }
-    split = data["split"] | {SEEDS: seeds} | ({} if is_known else {UNKNOWN_HISTORY: True})
+    split = data["split"] | {SEEDS: seeds} | ({} if history_is_known else {UNKNOWN_HISTORY: True})
     # Format 2 ignored --layout for data that isn't a folder. We refuse it there, so it is dropped from the record.
     if not data.get("file_name") or Path(data["file_name"]).suffix.lower() in (".npz", ".csv", ".tsv"):
         reading["layout"] = "auto"
@@ -67,12 +68,14 @@ def _from_format_2(record: Document, folder: Path) -> Document:
 
 
 def _ancestry(record: Document, folder: Path) -> tuple[bool, bool]:
-    """Return whether all that an old run's model has seen is known, and whether it trained on its validation images.
+    """Return whether we know all images that an old run's model saw, and whether it trained on validation images.
 
-    The record names a parent but not the parent's data, so the parent is looked for beside the run.
+    A run's parent is the run whose weights it started from. The record names the parent but not the parent's data, so
+    the parent is looked for beside the run.
     """
     settings, parent = record["settings"], record.get("started_from") or record.get("extended_from")
     if parent is None:
+        # A model that was trained elsewhere, or was built on the user's own model, may have seen any images.
         backbone = settings.get("architecture_settings", {}).get("source", "")
         return settings["recipe"] != "external" and backbone != "model" and not backbone.endswith(".keras"), False
     trained_on_validation = "started_from" in record and settings.get("validation_seed") is None
@@ -80,8 +83,8 @@ def _ancestry(record: Document, folder: Path) -> tuple[bool, bool]:
         parents_folder = folder.absolute().parent / parent["run"]
         theirs = json.loads((parents_folder / "run.json").read_text(encoding="utf-8-sig"))
         if theirs["data"]["fingerprint"] == record["data"]["fingerprint"]:
-            is_known, inherited = _ancestry(theirs, parents_folder)
-            return is_known, trained_on_validation or inherited
+            history_is_known, inherited = _ancestry(theirs, parents_folder)
+            return history_is_known, trained_on_validation or inherited
     # The parent isn't there, or had other data. Two kinds of run are known to have had their parent's data anyway:
     # an extended one, and one that held out other validation images than its parent.
     return "extended_from" in record or trained_on_validation, trained_on_validation
