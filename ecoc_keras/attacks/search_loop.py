@@ -180,7 +180,11 @@ def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> C
 
 
 def _loss_of_images(classifier: Classifier, loss: Loss, *, gradient: bool) -> Callable[..., LossValues]:
-    """Return a function of (points, true_classes, targets, counting) that runs the network and then the loss."""
+    """Return a function of (points, true_classes, targets, counting) that runs the network and then the loss.
+
+    The points are images, and the other arguments go to the loss. The network runs with a faster version of its ELUs.
+    For a `BypassingLoss`, part of the gradient also skips the hidden dense layers' activations, which may be saturated.
+    """
     from ecoc_keras.graphs.activation_swaps import leaky_gradients, quick_elu
 
     leaking_layers = classifier.hidden_dense_layers if isinstance(loss, BypassingLoss) else []

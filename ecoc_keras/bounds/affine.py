@@ -98,12 +98,14 @@ def _added(first: Matrices, second: Matrices) -> Matrices:
 
 
 def joined(parts: Sequence[Affine]) -> Affine:
-    """Return the values of all parts, one after the other, as one flat tensor."""
+    """Concatenate affine functions of earlier activations into one, whose values are those of each part in turn."""
     if len(parts) == 1:
         return parts[0]
     widths = {number: matrix.shape[1] for part in parts for number, matrix in part.weights.items()}
 
     def stacked(own: list[Matrices]) -> Matrices:
+        """Stack the parts' matrices for each activation. A part that doesn't read that activation gets zeros."""
+
         def block(index: int, number: int) -> sparse.csr_array:
             return own[index].get(number, sparse.csr_array((len(parts[index]), widths[number])))
 

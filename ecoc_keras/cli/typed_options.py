@@ -162,7 +162,11 @@ class SeamCommand(cloup.Command):
         return ctx.meta[key]
 
     def _fields_by_setting(self) -> dict[str, dict[str, FieldInfo]]:
-        """Return each setting that the command has no option for yet, with its field in each part that has it."""
+        """Return the settings that still need a command-line option, as {setting's name: {part's name: field}}.
+
+        The parts are the interchangeable classes that the command chooses among, such as the attacks. Several of them
+        may have a setting of the same name.
+        """
         taken = {parameter.name for parameter in self.params} | {"help"}
         found: dict[str, dict[str, FieldInfo]] = defaultdict(dict)
         for part_name, part in self.seam.known().items():

@@ -150,7 +150,12 @@ def _other_attacks(results: RunResults, norm: str, eps: float) -> dict[str, Summ
 
 
 def _other_measurements(results: RunResults, norm: str, eps: float) -> dict[str, Summary]:
-    """Return the results that add a column to a table, by that column's title: the name and the settings."""
+    """Return the results that need an extra column in a table, by that column's title.
+
+    These are accuracies whose measurement has no standard column, and that don't count as evidence about robustness.
+    A title is the measurement's name followed by its settings. Of several results with one title, the one that
+    `preference` puts first is kept.
+    """
     found: dict[str, Summary] = {}
     for result in sorted(results.all, key=preference):
         made_by = class_of(result)

@@ -204,7 +204,10 @@ def _inspect_batch(model: SharedModel, argument: BatchInput) -> tuple[Summary, d
 
 
 def _make_batch(model: SharedModel, argument: BatchInput) -> Batch:
-    """Open the model in this process, and refuse it if it answers at random and the measurement can't allow that."""
+    """Return the `Batch` that a measurement runs on, with the model opened in this process.
+
+    A model that answers at random is refused if the measurement needs fixed answers.
+    """
     backend.start_deterministic()
     from ecoc_keras.models.checks import instability
 

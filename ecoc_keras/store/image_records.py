@@ -102,7 +102,15 @@ class RecordedSplit:
             raise files.damaged(folder / SPLIT_FILE, error, _REMEDY) from error
 
     def find_each(self, raw: RawData, own: SeenImages, channels: int) -> tuple[Split, np.ndarray, np.ndarray] | None:
-        """Find each image by its digest in `own`, the run's private record. The run's images have `channels`."""
+        """Pick a run's images out of `raw` by their hashes, and return them with their sides and their earlier uses.
+
+        An image's side is the split that it belongs to. The result is None if `raw` lacks an image that the run used.
+
+        Args:
+            raw: The data as it is now, which may have grown since the run was made.
+            own: The run's private record, which holds the hash of each of its images.
+            channels: The number of channels that the run's images had.
+        """
         rows = _rows_of(own, raw, channels)
         found = rows >= 0
         if not found[self.sides != Side.LEFT_OUT].all():
@@ -111,7 +119,11 @@ class RecordedSplit:
         return examples, self.sides[found], self.earlier_uses[found]
 
     def find_oldest(self, raw: RawData, by_age: np.ndarray) -> tuple[Split, np.ndarray, np.ndarray] | None:
-        """Take the oldest rows of the data and check them as a whole, for a run that has no private record."""
+        """Return what `find_each` does, for a run that lacks the private record of each image's hash.
+
+        The run's images are taken to be the oldest rows of `raw`. The result is None if the one hash of all those rows
+        isn't the one that the run stored.
+        """
         examples = raw.examples.take(by_age[: len(self.sides)]).in_canonical_order()
         if _content_hash(examples) != self.content:
             return None

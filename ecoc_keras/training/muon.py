@@ -40,12 +40,15 @@ class ConvolutionMuon(keras.optimizers.Adam):
         self.is_normalised = _hidden_kernels(network)
 
     def build(self, variables: list[keras.Variable]) -> None:
+        """Create Adam's variables, and a velocity for each hidden convolution's kernel, which Muon updates."""
         if self.built:
             return
         super().build(variables)
+        # `is_normalised` has an entry for every hidden kernel, which says whether batch normalisation follows it.
         kernels = [variable for variable in variables if id(variable) in self.is_normalised]
         self.velocities = [self.add_variable_from_reference(kernel, "running") for kernel in kernels]
         # On JAX, `update_step` is given the Keras variable. On TensorFlow it is given the backend's variable inside.
+        # So the position of a kernel's velocity is stored under the `id` of each.
         self.slots = {
             id(handle): (place, self.is_normalised[id(kernel)])
             for place, kernel in enumerate(kernels)

@@ -122,6 +122,11 @@ class Reduction:
     def __init__(
         self, network: AffineNetwork, lower: np.ndarray, upper: np.ndarray, neurons: int | None = None
     ) -> None:
+        """Reduce the network to the neurons that are unstable for pixels between `lower` and `upper`.
+
+        `neurons` is the most that may be kept. By default, that limit depends on the size of the network.
+        """
+        # Start with a problem that has no neurons, and treat the image as the output of layer 0.
         free = np.flatnonzero(upper > lower)
         nothing = np.zeros(0)
         self.radius = (upper - lower)[free] / 2
@@ -147,9 +152,10 @@ class Reduction:
         return _outward(centre - radius, -np.inf), _outward(centre + radius, np.inf), fixed, error
 
     def _columns(self, values: Affine, neurons: np.ndarray, slopes: np.ndarray | None = None) -> dict[int, Any]:
-        """Return these neurons' weights on each activation's varying outputs, multiplied by any `slopes`.
+        """Return the weights with which these neurons read each earlier layer, multiplied by any `slopes`.
 
-        The matrices have the shape (varying outputs, neurons), and are stored under their activation's number.
+        Outputs that are constant over the allowed images are left out, so each matrix has the shape (varying outputs,
+        neurons). It is stored under the earlier layer's number, where 0 is the image.
         """
         found = {}
         for number, weights in values.weights.items():

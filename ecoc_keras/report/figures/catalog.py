@@ -51,6 +51,11 @@ class FigureKind:
 
 
 def _adversarial_examples(name: str) -> FigureKind:
+    """Return the kind of figure that shows one run's PGD images on which the model's confidence is in some range.
+
+    `name` is the figure's number in the paper's supplement, such as "s3", and chooses that range.
+    """
+
     def draw(runs: Sequence[PlotData]) -> Figure | None:
         [data] = runs
         pgd = data.pgd_with_images()
