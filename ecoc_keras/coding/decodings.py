@@ -103,7 +103,10 @@ class Decoding(Seam):
         return -self.cross_entropy(signs, logits)
 
     def counted(self, signed_logits: Tensor, counting: Tensor) -> Tensor:
-        """Return how much each bit counts in an attack, which sums that over the bits where two codewords differ.
+        """Return each bit's term in an attack's loss, which sums the terms of the bits where two codewords differ.
+
+        With `LINEAR`, the term is the signed logit itself. With `UNTIL_FLIPPED`, the attack stops pushing a bit that is
+        clearly wrong. With `WEAKEST_FIRST`, it pushes hardest on the bits that are about to flip.
 
         Args:
             signed_logits: `signs * logits`, which is positive where a bit is right.

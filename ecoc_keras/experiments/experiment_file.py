@@ -157,7 +157,11 @@ def _combinations(table: TomlTable) -> list[TomlTable]:
 
 
 def _with_absolute_paths(table: TomlTable, base: Path) -> TomlTable:
-    """Make a path relative to `base` if something of that name is there. A known name wins over a file."""
+    """Return a copy of the table in which each setting that names a file or folder has that one's absolute path.
+
+    A relative path is looked up from `base`, and is left as it is if nothing is there. The name of a known data set or
+    architecture also stays as it is, even if a file has that name.
+    """
     table = dict(table)
     for key, value in table.items():
         if key in _PATH_KEYS and isinstance(value, str):

@@ -109,6 +109,8 @@ def _without_head(model: keras.Model) -> keras.Model:
     last = find_last_step(model)
     if last is None:
         return model
+    # A model counts as a classifier if it ends in our `Decoder` or `Codewords` layer, in a softmax, or in a sigmoid or
+    # tanh on a single output. `squashing` is the name of the final activation, if it is one of those kinds.
     has_one_output = last.squashing is not None and model.output_shape[1:] == (1,)
     if last.step.kind == "Decoder":
         model = last.without_step()

@@ -242,7 +242,7 @@ def _members_to_train(prepared: PreparedRun, run: Run, *, is_one_of_several: boo
         say(f"{run.path} is already trained with these settings, and is left as it is. --overwrite trains anew.")
         return []
     config, data = prepared.config, prepared.data
-    config.architecture.keep(run.path)
+    config.architecture.keep(run.path)  # This saves any pretrained weights in the run's folder, for resuming.
     inputs = TrainingInputs(config, data.train, data.validation)
     if inputs.validation is None and config.objective.robust:
         raise EcocError("Validation needs two unrelated training images of a class, to hold one out. Add more.")
@@ -252,6 +252,8 @@ def _members_to_train(prepared: PreparedRun, run: Run, *, is_one_of_several: boo
     for index, state in states.items():
         its_inputs, weights = inputs, prepared.initial_weights.get(index, [])
         if config.frozen:
+            # Only the last layer is trained, on features that are computed once. Members whose earlier layers have the
+            # same weights reuse the first member's features.
             shares_features = members and config.architecture.members_share_a_start and not weights
             its_inputs = members[0].inputs if shares_features else FeatureInputs(inputs, index, weights)
         elif not state.step:

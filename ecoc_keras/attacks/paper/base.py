@@ -75,6 +75,12 @@ class PaperAttack(BaseAttack):
         return super().summarise(outcomes)
 
     def summarise(self, outcomes: Arrays) -> Summary:
+        """Return the figures of this attack's column in the paper's tables.
+
+        The authors' attack script may decode differently from the model. The figures are then the script's, and
+        "own_decoder" is the accuracy by the model's own decoder. "spare" counts the images that were decoded as a
+        codeword that belongs to no class.
+        """
         summary = self.column_figures(as_reported(outcomes))
         if self.script_decoder.differs_from_models_own:
             summary["own_decoder"] = self.column_figures(outcomes)["accuracy"]
@@ -93,7 +99,10 @@ class PaperAttack(BaseAttack):
 
 
 def as_reported(outcomes: Arrays) -> Arrays:
-    """Return the outcomes behind a column's figure: the script's, under the plain names, if the result has them."""
+    """Return the outcomes from which a table's figure is computed.
+
+    If the attack was also judged as the authors' script judges it, those outcomes replace ours of the same names.
+    """
     stored = [name for name in _SCRIPT_OUTCOMES if _SCRIPT_PREFIX + name in outcomes]
     return outcomes | {name: outcomes[_SCRIPT_PREFIX + name] for name in stored}
 

@@ -48,7 +48,11 @@ class BranchTree:
         return DualBound(self.problem, once_for_each_part, lower, upper, exact=exact)
 
     def _unproved(self, lower: np.ndarray, upper: np.ndarray, duals: DualVariables) -> _Subproblems:
-        """Bound the parts that have these ranges, and return those that aren't proved."""
+        """Bound the objective in some parts of the problem, and return the parts where it isn't proved positive.
+
+        `lower` and `upper` have a row for each part, which holds the ranges of its neurons. The bounds are raised by
+        gradient ascent on the dual variables, starting from `duals`.
+        """
         self.spent += len(lower)
         best = self._dual(lower, upper).ascend(duals, _ASCENT_STEPS, enough=0)
         parts = _Subproblems(**vars(best), lower=lower, upper=upper)
@@ -83,7 +87,11 @@ class BranchTree:
         return halves
 
     def _split(self, parts: _Subproblems) -> _Subproblems:
-        """Cut each part in two, at the candidate neuron whose halves have the best bounds before any ascent."""
+        """Cut each part of the problem in two along one neuron's range, and return all of the halves.
+
+        A few candidate neurons are tried, and the one whose two halves have the highest sum of bounds is chosen. To
+        keep this quick, those bounds use the part's own dual variables, without optimising them again.
+        """
         candidates, cuts = self._candidates(parts)
         merits = []
         for neurons in candidates.T:

@@ -96,6 +96,10 @@ class JoiningRule(RearrangingRule):
     }
 
     def objection(self) -> str | None:
+        """Return why bounds can't pass this join or split, or None if they can.
+
+        They can't if it takes in a constant, or if it would mix the values of different examples in the batch.
+        """
         if not all(isinstance(leaf, Value) for leaf in tree.flatten(self.step.args)):
             return "it joins a constant to the batch"
         source = self.step.sources[0]
