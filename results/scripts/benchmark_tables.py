@@ -17,7 +17,7 @@ def recipe_speed() -> str:
         )
         seconds = f"{record['seconds']:.0f} s" if quick else f"{record['seconds'] / 60:.0f} min on one core"
         body.append([record["command"], record["epochs"], f"{record['accuracy']:.2%}", seconds, *(quick or [""] * 3)])
-    baseline = ["Baseline's accuracy", "Baseline's time", "Time over baseline's"]
+    baseline = ["Baseline's accuracy", "Baseline's time", "Time divided by the baseline's"]
     return grid(["Arguments of train", "Epochs", "Accuracy", "Time", *baseline], body)
 
 
@@ -30,7 +30,7 @@ def autoattack() -> str:
         ]
         for record in benchmark_records("autoattack")
     ]
-    survive = ["Survive ours", "Survive AutoAttack", "Only AutoAttack breaks"]
+    survive = ["Survivors of our attack", "Survivors of AutoAttack", "Broken only by AutoAttack"]
     return grid(["Run", "Examples", *survive, "Our time", "AutoAttack's time", "Speed-up"], body)
 
 
@@ -45,7 +45,8 @@ def effort() -> str:
         ]
         for record in sorted(benchmark_records("effort"), key=lambda record: record["run"])
     ]
-    return grid(["Run", "Examples", "Survive thorough", "Survive standard", "Of those, AutoAttack breaks"], body)
+    survivors = ["Survivors of the thorough effort", "Survivors of the standard effort"]
+    return grid(["Run", "Examples", *survivors, "Standard survivors that AutoAttack breaks"], body)
 
 
 def proofs() -> str:
@@ -62,9 +63,8 @@ def proofs() -> str:
                 f"{record['auto']['seconds']:.0f} s",
             ]
         )
-    return grid(
-        ["Model", "eps", "Examples", "Intervals", "Plain linear", "Default", "Survive attacks", "Default's time"], body
-    )
+    methods = ["Intervals", "Plain linear", "Default"]
+    return grid(["Model", "eps", "Examples", *methods, "Not broken by attacks", "Time of the default"], body)
 
 
 def lirpa() -> str:
@@ -80,8 +80,9 @@ def lirpa() -> str:
         for record in benchmark_records("lirpa")
         for method, title in (("plain", "Plain linear; CROWN"), ("auto", "Default; alpha-CROWN"))
     ]
-    proved = ["We prove", "It proves", "Only it proves"]
-    return grid(["Model", "Examples", "Our method; its method", *proved, "Our time", "Its time", "Speed-up"], body)
+    proved = ["We prove", "auto_LiRPA proves", "Only auto_LiRPA proves"]
+    times = ["Our time", "auto_LiRPA's time", "Speed-up"]
+    return grid(["Model", "Examples", "Our method; auto_LiRPA's", *proved, *times], body)
 
 
 def plateau_by_epoch() -> str:
@@ -142,7 +143,7 @@ def commands() -> str:
 
     rows = [row for record in benchmark_records("commands") for row in record["rows"]]
     return grid(
-        ["Work", "Command", "Function"],
+        ["Work", "Time as a command", "Time as a function"],
         [[record["work"], shown(record["command_seconds"]), shown(record["function_seconds"])] for record in rows],
     )
 
@@ -176,12 +177,13 @@ def cw_speed() -> str:
             f"{record['seconds_per_example']['batched']:.1f} (n={record['examples']})",
             f"{record['seconds_per_example']['alone']:.1f} (n={record['alone']})",
             f"{record['speedup']:.1f}x",
-            "{batched}, {alone}".format(**record["successes_on_the_same_examples"]) + f" of {record['alone']}",
+            "{batched} batched and {alone} alone".format(**record["successes_on_the_same_examples"])
+            + f", of {record['alone']}",
         ]
         for record in benchmark_records("cw")
     ]
     return grid(
-        ["Run", "Seconds per example, batched", "Seconds per example, alone", "Speed-up", "Successes: batched, alone"],
+        ["Run", "Seconds per example, batched", "Seconds per example, alone", "Speed-up", "Examples broken"],
         body,
     )
 
@@ -189,7 +191,7 @@ def cw_speed() -> str:
 def memory() -> str:
     sizes = [record[key] for record in benchmark_records("memory") for key in ("mnist", "large")]
     body = [[f"{s['images']:,}", s["pixel_megabytes"], ", ".join(map(str, s["peak_megabytes"]))] for s in sizes]
-    return grid(["Images", "Pixels (MB)", "Peak of each process (MB)"], body)
+    return grid(["Images", "Pixels (MB)", "Peak of each process, largest first (MB)"], body)
 
 
 TABLES = (

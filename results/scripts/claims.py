@@ -84,12 +84,15 @@ def benign_accuracy(rows: Rows) -> Finding:
 def published_row(model: str, rows: Rows) -> Finding:
     row, theirs = rows[model], published_for(rows[model])
     short = [column for column, figure in theirs.items() if row[column] and row[column]["interval"][1] < figure]
-    gaps = [f"{column_titles()[each]} {row[each]['accuracy']:.1%}, not {theirs[each]:.1%}" for each in short]
+    gaps = [
+        f"{column_titles()[each]} {row[each]['accuracy']:.1%} against the published {theirs[each]:.1%}"
+        for each in short
+    ]
     reached = ", ".join(column_titles()[column] for column in theirs if row[column] and column not in short)
     missing = ", ".join(column_titles()[column] for column in theirs if not row[column])
     return Finding(
         f"The published figures are reached by {model}",
-        "In each column, the interval reaches the published figure",
+        "In each column, the top of our interval is at least the published figure",
         "; ".join([*gaps, f"reached: {reached or 'none'}", *([f"not measured: {missing}"] if missing else [])]),
         None if missing and not short else not short,
     )
@@ -111,7 +114,7 @@ def pgd_ranking(rows: Rows) -> Finding:
 def level_with_madry(rows: Rows) -> Finding:
     return Finding(
         "Under PGD, tanh ensembles match adversarial training",
-        "Some ensemble's interval reaches Madry's",
+        "Some ensemble's interval overlaps Madry's, or lies above it",
         f"{_ensembles(rows, 'pgd')}; Madry {span(rows, ('Madry',), 'pgd')}",
         not all(clearly_above(rows, ("Madry",), model, "pgd") for model in ALL_TANH_ENSEMBLES),
     )

@@ -33,9 +33,8 @@ def large_folder() -> str:
         f"{record['seconds'] / 60:.1f} min",
         f"{record['reading_again_seconds']:.1f} s",
     ]
-    return grid(
-        ["Files", "Decoded size", "Peak memory, mapped pages included", "Whole command", "Reading them again"], [row]
-    )
+    times = ["Time of the whole command", "Time to open the folder again"]
+    return grid(["Files", "Decoded size", "Peak memory, including the mapped cache", *times], [row])
 
 
 def photo_calibration() -> str:
@@ -63,7 +62,7 @@ def abstention() -> str:
     ]
     own, others = record["examples"]
     titles = [f"Declined of {own:,} test 4s and 9s", f"Declined of {others:,} other digits"]
-    return grid(["Network, recipe", *titles, "The same, by confidence alone"], body)
+    return grid(["Network, recipe", *titles, "Other digits, by confidence alone"], body)
 
 
 TABLES = (pretrained, rare_classes, large_folder, photo_calibration, abstention)
