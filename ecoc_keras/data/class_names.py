@@ -21,7 +21,6 @@ def normalised_name(name: object) -> str:
 
 
 def is_integer(name: str) -> bool:
-    """Return whether a name is a whole number, such as "7" or "-1"."""
     return name.removeprefix("-").isdecimal()
 
 
@@ -31,10 +30,7 @@ def sorted_class_names(names: set[str]) -> list[str]:
 
 
 def read_class_names(path: Path) -> list[str]:
-    """Read the class names of a model, in the order of its outputs.
-
-    The file may have one name on each line, or be a CSV file, or be JSON.
-    """
+    """Read the class names of a model, in the order of its outputs, from a CSV, JSON or one-name-a-line file."""
     if path.suffix.lower() == ".json":
         return _names_in_json(path)
     lines = [line.strip() for line in files.read_text(path).splitlines() if line.strip()]
@@ -93,7 +89,6 @@ def match_classes(data: Dataset, given: Sequence[str] | None, outputs: int) -> t
     """Decide which class of the data belongs to each output of a model that was trained elsewhere.
 
     Args:
-        data: The data that the model is to be tested on.
         given: The model's class names in the order of its outputs, if the user gave them.
         outputs: The number of classes that the model has.
 
@@ -123,7 +118,7 @@ def match_classes(data: Dataset, given: Sequence[str] | None, outputs: int) -> t
             f"The model's are {listed(model_names)}. Give the names as the data spells them."
         )
     if len(data_names) != outputs:
-        # Data that is only tested on may lack some classes, provided that it calls the others by their numbers.
+        # Data that is only tested on (the kind "all") may lack some classes, if it calls the others by their numbers.
         if data.split["kind"] == "all" and set(data_names) <= set(numbers) and (data.ordered or outputs <= 10):
             return numbers, numbers
         raise EcocError(

@@ -30,9 +30,7 @@ class CsvRow(NamedTuple):
 def read_rows(path: Path, *, spaces: bool = True) -> Iterator[CsvRow]:
     """Yield the rows that have any content, without the empty columns on either side.
 
-    Args:
-        path: A text file in UTF-8.
-        spaces: Whether a space may be the separator.
+    The separator is guessed from the first lines. It can be a space only if `spaces` is true.
     """
     with files.opened_text(path) as file:
         sample = list(islice(file, _SAMPLE_LINES))

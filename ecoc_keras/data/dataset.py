@@ -93,7 +93,6 @@ class Split:
         return np.lexsort((self.labels, self.digests))
 
     def in_canonical_order(self) -> Split:
-        """Return the same images, sorted by `canonical_order`."""
         return replace(self, known_digests=self.digests).take(self.canonical_order())
 
     def fingerprint(self, chosen: np.ndarray | slice = slice(None)) -> str:
@@ -128,14 +127,17 @@ class RawData:
 
     @classmethod
     def of(cls, splits: Mapping[Side, Split], class_names: Sequence[str], **others: Any) -> RawData:
-        """Join the splits of a source that holds its images in memory."""
+        """Join the training, validation and test splits of a source that holds its images in memory.
+
+        `splits` is keyed by which of those each one is. `others` are further fields of the result.
+        """
         channels = max(split.images.shape[-1] for split in splits.values())
-        parts = [split.with_channels(channels) for split in splits.values()]
-        examples = parts[0]
-        if len(parts) > 1:
+        converted = [split.with_channels(channels) for split in splits.values()]
+        examples = converted[0]
+        if len(converted) > 1:
             columns = [name for name in ("images", "labels", "groups") if getattr(examples, name) is not None]
-            examples = Split(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns})
-        sides = np.repeat(np.array(list(splits), np.uint8), [len(part) for part in parts])
+            examples = Split(**{name: np.concatenate([getattr(each, name) for each in converted]) for name in columns})
+        sides = np.repeat(np.array(list(splits), np.uint8), [len(each) for each in converted])
         return cls(examples, sides, class_names, **others)
 
 

@@ -47,10 +47,9 @@ def find_groups(raw: RawData, how: str | None, seen: SeenImages | None = None) -
     Each kind of relation gives pairs of images. The groups are the connected components of the graph of those pairs.
 
     Args:
-        raw: The images.
-        how: The value of --groups. None looks for near-copies and for runs of frames.
-        seen: The images that the model's ancestors have used. They join the graph, and so pass their uses on to the
-            images that are related to them.
+        how: The value of --groups. None looks for near-copies and for runs of video frames.
+        seen: The images used by any model that this one was made from. They join the graph, so an image that is
+            related to one of them counts as trained, calibrated or tested on too.
     """
     examples, count, seen = raw.examples, len(raw.examples), seen or SeenImages()
     digests = np.concatenate([examples.digests, seen.digests])  # The seen images are numbered after the data's own.
@@ -65,6 +64,7 @@ def find_groups(raw: RawData, how: str | None, seen: SeenImages | None = None) -
         pairs_by_reason["runs of frames"] = np.concatenate(list(_pairs_of_frames(raw)))
     components = _components(len(digests), [exact_copies, *pairs_by_reason.values()])
 
+    # A class that is all one group couldn't be split for testing, so it is cut into stretches of neighbours instead.
     one_scene = [] if how else _one_scene_classes(raw, components[:count])
     if one_scene:
         rows = np.flatnonzero(np.isin(examples.labels, one_scene))
@@ -118,7 +118,11 @@ def _joins_different_images(pairs: np.ndarray, examples: Split) -> bool:
 
 
 def _group_numbers(examples: Split, names: np.ndarray | None, components: np.ndarray) -> np.ndarray:
-    """Return `Grouping.groups`: each image gets the hash of the first image in its component, or of that one's name."""
+    """Return a number for each image that identifies its group of related images, even after the data has grown.
+
+    Images with equal `components` form a group. Its number is the hash of its first image, or of the group name that
+    the user gave that image in `names`.
+    """
     numbers = (examples.digests if examples.original_digests is None else examples.original_digests).copy()
     if names is not None:
         numbers[names != ""] = digests_of(np.array(name) for name in names[names != ""].tolist())
@@ -140,7 +144,10 @@ def _in_name_order(examples: Split, rows: np.ndarray) -> np.ndarray:
 
 
 def _given_group_names(raw: RawData, how: str | None) -> np.ndarray | None:
-    """Return the name of each image's group as the user gives it, with "" for an image that is in none."""
+    """Return the name of each image's group as the user gives it, with "" for an image that is in none.
+
+    `how` is the value of --groups: "none", "folders", a column or array, or a regular expression for file names.
+    """
     examples = raw.examples
     if how is None or how == "none":
         return None
@@ -182,9 +189,10 @@ def _own_folder(path: PurePosixPath, class_name: str) -> str:
 
 
 def _pairs_of_near_copies(raw: RawData, seen: SeenImages) -> Iterator[np.ndarray]:
-    """Yield the pairs of near-copies in each class, including seen images that the data doesn't hold.
+    """Yield the pairs of near-copies in each class, as indices into the data's images followed by those of `seen`.
 
-    Classes are not compared with each other. A left arrow is the mirror image of a right arrow, and leaks nothing.
+    `seen` holds the images that earlier models used, with black thumbnails where none were kept. Classes are not
+    compared with each other. A left arrow is the mirror image of a right arrow, and leaks nothing.
     """
     examples = raw.examples
     is_absent = ~np.isin(seen.digests, examples.digests) & seen.thumbnails.any(axis=(1, 2, 3))
@@ -201,7 +209,7 @@ def _pairs_of_near_copies(raw: RawData, seen: SeenImages) -> Iterator[np.ndarray
 
 
 def _pairs_of_frames(raw: RawData) -> Iterator[np.ndarray]:
-    """Yield the pairs of neighbours, within each class and split, that are frames of one run."""
+    """Yield the index pairs of neighbouring images, within each class and split, that are frames of one video."""
     examples = raw.examples
     for label in range(len(raw.class_names)):
         for side in np.unique(raw.sides):
@@ -212,7 +220,10 @@ def _pairs_of_frames(raw: RawData) -> Iterator[np.ndarray]:
 
 
 def _one_scene_classes(raw: RawData, components: np.ndarray) -> list[int]:
-    """Return the classes that a source without splits can't split, since all of their images are in one group."""
+    """Return the classes whose images are all related, which is when they have the same number in `components`.
+
+    No test images could be held out from such a class. That doesn't matter if the source has splits of its own.
+    """
     if len(np.unique(raw.sides)) > 1:
         return []
     classes = (raw.examples.labels == label for label in range(len(raw.class_names)))
@@ -222,7 +233,8 @@ def _one_scene_classes(raw: RawData, components: np.ndarray) -> list[int]:
 def _pairs_within_stretches(examples: Split, label: int) -> np.ndarray:
     """Return the pairs that join a class's images into a few stretches of neighbours.
 
-    Any split of one scene leaks. Long stretches leak the least, since they have the fewest ends.
+    This is for a class whose images are all related, as the frames of one video are. Any test set then resembles the
+    training set, but least so if it is made of long stretches, since they have the fewest ends.
     """
     rows = _in_name_order(examples, np.flatnonzero(examples.labels == label))
     return rows[_pairs_of_equals(np.arange(len(rows)) * _STRETCHES_OF_ONE_SCENE // len(rows))]

@@ -37,11 +37,10 @@ def _is_one_hot_shaped(labels: np.ndarray) -> bool:
 def encode_labels(
     source: str, splits: Sequence[np.ndarray], class_names: np.ndarray | None = None, *, by_name: bool = False
 ) -> tuple[list[np.ndarray], list[str]]:
-    """Number the classes of a data set.
+    """Number the classes of a data set, given the labels of each of its `splits`.
 
     Args:
         source: What to call the data in error messages.
-        splits: The labels of each split.
         class_names: The data's own list of names, if it has one. The labels may then be those names, or positions in
             the list that count from 0 or from 1.
         by_name: Integer labels could be either if the names are numbers too. They are taken for positions, unless
@@ -65,7 +64,10 @@ def encode_labels(
 
 
 def _label_of_each_class(source: str, labels: set[str], names: list[str], prefer_names: bool) -> list[str]:
-    """Return the label that stands for each of the names: the name itself, or its position from 0 or from 1."""
+    """Return the label that stands for each class name: the name itself, or its position from 0 or from 1.
+
+    The first of those schemes that covers all of the data's `labels` is used.
+    """
     from_zero = [str(position) for position in range(len(names))]
     from_one = [str(position + 1) for position in range(len(names))]
     if len(set(names)) == len(names):

@@ -119,7 +119,10 @@ def read_source(source: str, data_dir: PathLike | None, options: ReadOptions) ->
 def split_dataset(
     name: str, source: str, raw: RawData, options: ReadOptions, seen: SeenImages | None = None
 ) -> Dataset:
-    """Give each image its side. `seen` holds the images that the model, or the one it starts from, has used."""
+    """Divide a source's images into training, validation and test images, and sort them by content.
+
+    `seen` holds the images that the model, or the one it starts from, has already used.
+    """
     sides, grouping, split = choose_sides(raw, source, options, seen)
     examples, order = raw.examples, raw.examples.canonical_order()
     return Dataset(

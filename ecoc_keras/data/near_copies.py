@@ -28,7 +28,10 @@ _COLOUR_AXES = np.array([LUMINANCE, (0.15, -0.15, 0), (0.075, 0.075, -0.15)], np
 
 
 def near_copies(thumbnails: np.ndarray) -> np.ndarray:
-    """Return pairs of indices, of shape (pairs, 2), whose thumbnails show the same picture."""
+    """Return pairs of indices, of shape (pairs, 2), whose thumbnails show the same picture.
+
+    Each image's neighbours are sorted by distance. Its copies are those that come before a large jump in that distance.
+    """
     if len(thumbnails) < 3:
         return np.zeros((0, 2), int)
     spectra = _ring_spectra(thumbnails)
@@ -53,7 +56,10 @@ def near_copies(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def _likely_copies(spectra: np.ndarray) -> np.ndarray:
-    """Return for each image the indices of the few images, itself among them, that are worth comparing it with."""
+    """Return for each image the indices of the few images, itself among them, that are worth comparing it with.
+
+    `spectra` are Fourier transforms along rings about each image's centre. Turning or flipping keeps their magnitudes.
+    """
     if len(spectra) <= _NEIGHBOURS + 1:
         return np.tile(np.arange(len(spectra)), (len(spectra), 1))
     from scipy.spatial import KDTree
@@ -82,9 +88,9 @@ def _ring_transform() -> np.ndarray:
 
 
 def _ring_spectra(thumbnails: np.ndarray) -> np.ndarray:
-    """Return each image's spectra (images, rings of all colours, frequencies), without its brightness and contrast.
+    """Return the Fourier transforms along rings about each image's centre, without its brightness and contrast.
 
-    Only the disc inside the image is read, since turning an image by a small angle replaces its corners.
+    The shape is (images, rings of all colours, frequencies). The corners are not read, since turning replaces them.
     """
     transform = _ring_transform()
     colours = (thumbnails.reshape(len(thumbnails), -1, 3) @ (_COLOUR_AXES.T / 255)).transpose(0, 2, 1)
@@ -96,7 +102,11 @@ def _ring_spectra(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def _distances(spectra: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """Return the distance from each image to each of its candidates, turned and flipped to fit it best."""
+    """Return the distance from each image to each of its candidates, turned and flipped to fit it best.
+
+    Both come as Fourier transforms along rings about the centre, with the axes image (n), candidate (k), ring (r) and
+    frequency (f). A turn then only shifts their phases, and a flip conjugates them.
+    """
     angles = np.linspace(0, 2 * np.pi, _TRIED_ANGLES, endpoint=False)
     turns = np.exp(1j * np.outer(np.arange(_FREQUENCIES), angles)).astype(np.complex64)
     as_it_is, flipped = (

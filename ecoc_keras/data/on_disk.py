@@ -51,6 +51,7 @@ class ImagesOnDisk(NDArrayOperatorsMixin):
         return replace(self, rows=self.rows[indices])
 
     def __getitem__(self, key: Any) -> np.ndarray:
+        """Index as NumPy does, but read from the file only the images that the first index selects."""
         first, *rest = key if isinstance(key, tuple) else (key,)
         if first is Ellipsis or first is None:
             return self[:][key]

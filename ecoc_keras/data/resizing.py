@@ -33,8 +33,7 @@ def shrunk_size(size: Size, longest_side: int | None) -> Size:
 def prepare(image: Image.Image, size: Size, *, always_white: bool = False) -> np.ndarray:
     """Return an image as opaque bytes of shape (height, width, channels), with one channel if it is grey.
 
-    A transparent image is put on a white background. If it would be invisible there, as white lettering is, it is put
-    on black instead, unless `always_white` is true.
+    A transparent image is put on white, or on black if it would be invisible there and `always_white` is false.
     """
     if image.has_transparency_data:
         image = _on_a_background(image, always_white)
@@ -44,6 +43,7 @@ def prepare(image: Image.Image, size: Size, *, always_white: bool = False) -> np
 
 
 def _on_a_background(image: Image.Image, always_white: bool) -> Image.Image:
+    """Make an image opaque. The background is white, unless that would hide the image, as with white lettering."""
     rgba = image.convert("RGBA")
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), rgba)
     has_content = np.asarray(rgba)[..., 3].any()
@@ -53,7 +53,7 @@ def _on_a_background(image: Image.Image, always_white: bool) -> Image.Image:
 
 
 def prepare_pixels(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """Do what `prepare` does, for one image that is an array of bytes (height, width, 1 to 4 channels)."""
+    """Resize an array of bytes (height, width, 1 to 4 channels), and put it on white if it is transparent."""
     if pixels.shape == (*size, 1):
         return pixels
     return prepare(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), size, always_white=True)

@@ -44,7 +44,6 @@ class SeenImages:
         return {name: value for name, value in vars(self).items() if name != "is_complete"}
 
     def take(self, rows: np.ndarray | slice) -> SeenImages:
-        """Return a record of only these rows."""
         return replace(self, **{name: column[rows] for name, column in self.arrays.items()})  # type: ignore[arg-type]
 
     def __add__(self, other: SeenImages) -> SeenImages:

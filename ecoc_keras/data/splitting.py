@@ -22,7 +22,10 @@ TEST_SHARE = 0.2
 def choose_sides(
     raw: RawData, source: str, options: ReadOptions, seen: SeenImages | None
 ) -> tuple[np.ndarray, Grouping, dict[str, Any]]:
-    """Choose the test images. Only a validation split of the source's own is kept; `with_validation` makes others.
+    """Decide whether each image is for training, validation or testing, or is left out. That is its `Side`.
+
+    The source's own splits are kept, and test images are held out only if it has none. An image in `seen`, which the
+    model or one that it was made from has used, is not tested on if a model was fitted to it.
 
     Returns:
         The `Side` of each image, the groups of related images, and a description of the split that a run can store.
@@ -58,6 +61,7 @@ def choose_sides(
 
 
 def _require_training_images(raw: RawData, source: str) -> None:
+    """Refuse data that has too few or too many classes, or a class without training images."""
     limits.check_classes(len(raw.class_names))
     counts = np.bincount(raw.examples.labels[raw.sides == Side.TRAIN], minlength=len(raw.class_names))
     if not counts.all():
@@ -83,7 +87,8 @@ def say_what_was_grouped(grouping: Grouping, source: str) -> None:
 def _leave_out_known_images(sides: np.ndarray, grouping: Grouping, source: str) -> dict[str, int]:
     """Take the images that the model will know out of a source's own test and validation splits.
 
-    This changes `sides` in place, and returns how many test images were left out for each reason.
+    Those are images related to training images, and images that an earlier model was fitted to. This changes `sides`,
+    which holds each image's split, in place, and returns how many test images were left out for each reason.
     """
     groups, tested = grouping.groups, sides == Side.TEST
     is_copy = np.isin(groups, groups[np.isin(sides, (Side.TRAIN, Side.VALIDATION))])
@@ -103,10 +108,11 @@ def _leave_out_known_images(sides: np.ndarray, grouping: Grouping, source: str) 
 
 
 def _hold_out_test_images(sides: np.ndarray, raw: RawData, grouping: Grouping, source: str, seed: int) -> None:
-    """Move about a fifth of the training images to the test side, by changing `sides` in place.
+    """Move about a fifth of the training images to the test split, by changing `sides` (each image's split) in place.
 
-    A group's own hash decides its side, so adding images to a folder moves none of the others. The exception is a class
-    so small that this would give it no test image, or test on more than half of it.
+    Related images move as a group. A group's own hash decides its split, so adding images to a folder moves none of the
+    others. The exception is a class so small that this would give it no test image, or test on more than half of it.
+    A group that an earlier model used is for testing only if that model did nothing but test on it.
     """
     rows = np.flatnonzero(sides == Side.TRAIN)
     numbers, first, group_of_row = np.unique(grouping.groups[rows], return_index=True, return_inverse=True)
@@ -138,13 +144,12 @@ def _hold_out_test_images(sides: np.ndarray, raw: RawData, grouping: Grouping, s
 def with_validation(data: Dataset, share: float, seed: int, *, may_be_known: bool = False) -> Dataset:
     """Return the data with some training images held out for validation, in place of any that it had.
 
-    Groups that an ancestor of the model was calibrated on are taken first, so that a run holds out the same images as
-    its parent. Groups that an ancestor trained on are not taken, because they can't calibrate the model.
+    Related images move as a group. An ancestor is a model that this one was made from. Groups that an ancestor was
+    calibrated on are taken first, so that a run holds out the same images as its parent. Groups that an ancestor
+    trained on are not taken, because they can't calibrate the model.
 
     Args:
-        data: The data set.
         share: The share of each class's training groups to hold out. With 0, the data has no validation images.
-        seed: The seed that chooses the groups.
         may_be_known: Whether to take groups that an ancestor trained on after all, if there are no others.
     """
     sides = np.where(data.sides == Side.VALIDATION, Side.LEFT_OUT, data.sides).astype(np.uint8)

@@ -25,9 +25,7 @@ _LEAST_VIDEO_NAMES = 5
 def continues_a_run(thumbnails: np.ndarray, file_names: list[str] | None) -> np.ndarray:
     """Return for each image after the first whether it is a frame of the same video as the image before it.
 
-    Args:
-        thumbnails: The thumbnails of one class's images, in order.
-        file_names: The names of their files, if they come from files.
+    The images are those of one class, in order. We look for videos only if neighbours are far closer than random pairs.
     """
     count = len(thumbnails)
     no_runs = np.zeros(max(count - 1, 0), bool)

@@ -14,11 +14,7 @@ from ecoc_keras.errors import EcocError
 def from_arrays(source: str, given: dict[Side, Split], class_names: np.ndarray | None, options: ReadOptions) -> RawData:
     """Turn each split's images into bytes of one size, and its labels into class numbers.
 
-    Args:
-        source: What to call the data in error messages.
-        given: The images and labels of each split, as the file has them.
-        class_names: The file's own list of class names, if it has one.
-        options: How to read the data.
+    `source` names the data in error messages, and `class_names` is the file's own list of classes, if it has one.
     """
     given_labels = [split.labels for split in given.values()]
     labels, names = encode_labels(source, given_labels, class_names, by_name=bool(options.labels_by_name))

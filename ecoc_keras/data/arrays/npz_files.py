@@ -22,7 +22,6 @@ _PATTERNS = ("{noun}_{split}", "{split}_{noun}", "{split}{noun}", "{noun}{split}
 
 
 def read_npz(path: Path, options: ReadOptions) -> RawData:
-    """Read the images and labels of each split in an `.npz` file."""
     arrays = read_users_arrays(path)
     pairs = _image_and_label_keys(path, list(arrays), options.all_test)
     group_keys = _group_keys(list(arrays), pairs, options.groups)
@@ -57,6 +56,7 @@ def read_users_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def _check_header(source: str, archive: zipfile.ZipFile, name: str) -> None:
+    """Refuse an array of an `.npz` file if its header shows that it holds pickles or is too large to load."""
     with archive.open(name) as file:
         if np.lib.format.read_magic(file) == (1, 0):
             shape, _, dtype = np.lib.format.read_array_header_1_0(file)
@@ -89,6 +89,7 @@ def _image_and_label_keys(path: Path, keys: list[str], all_test: bool) -> dict[S
 
 
 def _find_pair(keys: Sequence[str], side: Side) -> tuple[str, str] | None:
+    """Return the keys of one split's images and labels, such as x_train and y_train, or None if either is missing."""
     for split, nouns, pattern in product(_SPLIT_NAMES[side], _NOUNS, _PATTERNS):
         image_key, label_key = (pattern.format(noun=noun, split=split) for noun in nouns)
         if image_key in keys and label_key in keys:

@@ -73,6 +73,7 @@ def read_pixel_rows(paths: Mapping[Side, Path], options: ReadOptions) -> RawData
 
 
 def _read_file(path: Path, options: ReadOptions) -> Split:
+    """Read a CSV file in which each row holds the label and the pixels of one grey image."""
     header, width, rows = _header_and_rows(path)
     columns = _find_columns(path, header, width, options)
     pixel_cells = itemgetter(*columns.pixels)
@@ -93,7 +94,7 @@ def _read_file(path: Path, options: ReadOptions) -> Split:
     if len(label_columns) == 1:
         labels = label_columns[0]
         _require_labels(path, labels)
-    else:
+    else:  # No title named the labels, so the first and the last column were both kept as candidates.
         labels, pixels = _take_labels_from_one_end(path, label_columns[0], pixels, label_columns[1])
     return Split(pixels.reshape(-1, *columns.image_size), labels, groups=np.array(groups) if groups else None)
 
@@ -123,6 +124,10 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _find_columns(path: Path, header: list[str], width: int, options: ReadOptions) -> _PixelColumns:
+    """Work out which of a CSV file's `width` columns hold pixels, labels and groups, and the size of the images.
+
+    If no title shows where the labels are, the first and the last column are both returned as candidates.
+    """
     if header and len(header) != width:
         raise EcocError(f"{path}: the header has {len(header)} titles and the first row {width} values. Fix either.")
     group = column_titled(header, options.groups)

@@ -16,7 +16,7 @@ def is_stream(given: object) -> bool:
 
 
 def read_stream(stream: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the images and the labels from one pass over a stream, in its order. It may be batched or not."""
+    """Return the images and the labels from one pass over a `tf.data.Dataset`, which may be batched or not."""
     if int(stream.cardinality()) == _INFINITE_CARDINALITY:
         raise EcocError("The dataset repeats for ever. Pass it without .repeat(), or end it with .take(n).")
     image_batches, label_batches, total_bytes = [], [], 0
@@ -34,7 +34,7 @@ def read_stream(stream: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_batch(element: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the images and labels in one element of a stream, with an axis for the batch even if it had none."""
+    """Return the images and labels in one element of a `tf.data.Dataset`, with a batch axis even if it had none."""
     if isinstance(element, dict) and {"image", "label"} <= set(element):
         element = element["image"], element["label"]
     if not isinstance(element, tuple) or len(element) not in (2, 3) or np.ndim(element[0]) < 2:

@@ -34,24 +34,20 @@ class LabelTable:
 
 
 def find_sides(table: LabelTable, taken: set[int | None]) -> tuple[list[int], list[Side | None]]:
-    """Find the split that each row is in.
+    """Find the split that each row is in, ignoring the `taken` columns, which hold something else.
 
     The split is given either by one column of names such as train and test, or by flags: columns of true and false
     with titles such as is_valid.
 
-    Args:
-        table: The table.
-        taken: The columns that are known to hold something else.
-
     Returns:
-        The columns that give the split, and each row's side. Every side is None if there are no such columns.
+        The columns that give the split, and each row's split, which is None if there are no such columns.
     """
     columns = table.columns_except(taken)
-    named, flags = _columns_of_split_names(table, columns), _flag_columns(table, columns)
-    if len(named) + bool(flags) > 1:
-        choices = " or ".join(repr(table.title(column) or column + 1) for column in (*named, *flags))
+    name_columns, flags = _columns_of_split_names(table, columns), _flag_columns(table, columns)
+    if len(name_columns) + bool(flags) > 1:
+        choices = " or ".join(repr(table.title(column) or column + 1) for column in (*name_columns, *flags))
         raise EcocError(f"Can't tell whether column {choices} of {table.path} gives the split. Keep only one of them.")
-    if not named and not flags:
+    if not name_columns and not flags:
         return [], [None] * len(table.rows)
 
     # A row that no flag marks is a training row, unless it is the training flag that leaves it out.
@@ -59,12 +55,12 @@ def find_sides(table: LabelTable, taken: set[int | None]) -> tuple[list[int], li
     sides: list[Side | None] = []
     for index, row in enumerate(table.rows):
         marked = [side for column, side in flags.items() if columns[column][index].lower() in _YES] or [unmarked]
-        side = side_of(columns[named[0]][index]) if named else marked[0]
+        side = side_of(columns[name_columns[0]][index]) if name_columns else marked[0]
         if side is None or len(marked) > 1:
-            given = ", ".join(row.cells[column] for column in named or flags)
+            given = ", ".join(row.cells[column] for column in name_columns or flags)
             raise EcocError(f"{table.path}, line {row.line}: the split {given!r} is not train, test or validation.")
         sides.append(side)
-    return named or list(flags), sides
+    return name_columns or list(flags), sides
 
 
 def _columns_of_split_names(table: LabelTable, columns: Columns) -> list[int]:
@@ -112,9 +108,9 @@ def find_labels(table: LabelTable, taken: set[int | None]) -> list[str]:
         if len(candidates) == 1:
             return columns[candidates[0]]
 
-    marks = list(zip(*(columns[column] for column in repeating), strict=True))
-    if table.header and marks and all(sorted(row) == ["0"] * (len(row) - 1) + ["1"] for row in marks):
-        return [normalised_name(table.title(repeating[row.index("1")])) for row in marks]
+    one_hot_rows = list(zip(*(columns[column] for column in repeating), strict=True))
+    if table.header and one_hot_rows and all(sorted(row) == ["0"] * (len(row) - 1) + ["1"] for row in one_hot_rows):
+        return [normalised_name(table.title(repeating[row.index("1")])) for row in one_hot_rows]
     titles = [repr(table.title(column)) for column in possible if table.title(column)]
     choices = f" It could be {listed(titles, 10)}." if titles else ""
     raise EcocError(

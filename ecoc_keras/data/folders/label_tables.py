@@ -32,9 +32,10 @@ class _FileLabel(NamedTuple):
 
 
 class _FileIndex:
-    """The image files below a folder. A cell may name one by any end of its path, with or without the extension."""
+    """The image files below a folder."""
 
     def __init__(self, root: Path, paths: list[Path]) -> None:
+        """Index the files by every way in which a table may name them: any end of the path, with or without suffix."""
         self.root, self.paths = root, paths
         self.by_ending: dict[str, list[Path]] = defaultdict(list)
         self.by_whole_path: dict[str, list[Path]] = defaultdict(list)
@@ -50,7 +51,7 @@ class _FileIndex:
                 self.by_whole_path[key].append(path)
 
     def find(self, cell: str) -> tuple[list[Path], str]:
-        """Return the files that a cell may name, and what the cell calls the root folder ("" if it doesn't name it).
+        """Return the files that a CSV cell may name, and what it calls the root folder ("" if it doesn't name it).
 
         For example, "C:/photos/cat/1.png" gives the file cat/1.png, and "photos".
         """
@@ -123,7 +124,10 @@ def _read_table(path: Path, index: _FileIndex) -> tuple[LabelTable, int]:
 
 
 def _likeliest_file_columns(columns: list[int], header: list[str], rows: list[CsvRow]) -> list[int]:
-    """Prefer the columns that hold more than bare numbers, and then those not titled as row numbers or labels."""
+    """Return those of a table's `columns` that most likely hold file names.
+
+    We prefer columns that hold more than bare numbers, and then those not titled as row numbers or labels.
+    """
     not_numbers = [column for column in columns if not all(label_text(row.cells[column]).isdecimal() for row in rows)]
     if not_numbers or not header:
         return not_numbers or columns
@@ -166,7 +170,10 @@ def _name_for_root(root: Path, names_in_rows: list[str]) -> str:
 
 
 def _one_file(place: str, index: _FileIndex, cell: str, side: Side, root_name: str) -> Path:
-    """Return the file that a cell names. If it fits several, the one in the folder of the row's split is meant."""
+    """Return the file that a CSV cell names. If it fits several, the one in the folder of the split `side` is meant.
+
+    `place` is the cell's file and line, for errors. `root_name` is what the table calls the data set's folder.
+    """
     matches, root_name_in_cell = index.find(cell)
     if not matches or root_name_in_cell not in ("", root_name):
         raise _no_such_image(place, cell)

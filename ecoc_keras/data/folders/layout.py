@@ -60,7 +60,7 @@ def find_splits(root: Path, options: ReadOptions, lister: FolderLister) -> dict[
     inner_sides = [{side_of(inner.name) for inner in lister.folders(folder)} for folder in folders]
     if folders and all(TRAIN in each and None not in each for each in inner_sides):
         return _classes_of_splits(root, lister)
-    if options.groups != "folders":  # That option says what the subfolders are.
+    if options.groups != "folders":  # With --groups folders, the folders inside a class are groups of related images.
         _require_unambiguous(root, lister)
     return {TRAIN: _class_folders(root, lister)}
 

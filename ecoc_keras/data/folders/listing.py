@@ -30,7 +30,7 @@ def name_of(path: Path) -> str:
 
 
 class FolderLister:
-    """Lists folders, asking the disk only once for each.
+    """Lists what is directly inside folders, sorted by name, and asks the disk only once for each.
 
     Attributes:
         strays: The hidden files, system files and documents that it has met so far. Its listings leave them out.
@@ -41,14 +41,14 @@ class FolderLister:
         self._listed: dict[Path, tuple[list[Path], list[Path]]] = {}
 
     def folders(self, folder: Path) -> list[Path]:
-        """Return the folders that are directly inside a folder, sorted by name."""
         return self._list(folder)[0]
 
     def files(self, folder: Path) -> list[Path]:
-        """Return the image files that are directly inside a folder, sorted by name."""
+        """Return the image files that are directly inside a folder."""
         return self._list(folder)[1]
 
     def _list(self, folder: Path) -> tuple[list[Path], list[Path]]:
+        """Return a folder's subfolders and image files. Hidden, system and non-image files go to `strays` instead."""
         if folder not in self._listed:
             if any(folder.resolve() == above.resolve() for above in folder.parents if above in self._listed):
                 raise EcocError(f"{folder} links back to a folder above it. Remove the link.")
@@ -86,6 +86,5 @@ class FolderLister:
         return folder
 
     def report(self) -> None:
-        """Tell the user which stray files were left out."""
         if self.strays:
             say(f"Left out as hidden, system or non-image files: {listed(self.strays)}.")

@@ -34,6 +34,7 @@ def _tables_of_pixels(root: Path, lister: FolderLister) -> dict[Side, Path]:
     """Return the CSV files of a folder that has no image files, such as mnist_train.csv and mnist_test.csv."""
     if lister.images(root):
         return {}
+    # The lister counts every file that isn't an image as a stray, and so the CSV files too.
     tables = [path for path in lister.strays if path.suffix.lower() in csv_files.SUFFIXES and path.name[0] != "."]
     splits = paths_by_side(tables)
     if Side.TRAIN in splits:
@@ -65,6 +66,6 @@ def _read_files(
         known_thumbnails=decoded.thumbnails,
         original_digests=decoded.original_digests,
     )
-    # Numbers in a table are class numbers. Folders that are named by numbers may be sorted as text by other tools.
+    # Numbers in a table fix the order of the classes. Other tools may sort folders that are named by numbers as text.
     ordered = bool(options.labels) and all(map(is_integer, names))
     return RawData(examples, np.array(sides, np.uint8), names, ordered=ordered, pixel_max=decoded.white)

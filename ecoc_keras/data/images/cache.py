@@ -60,17 +60,14 @@ class DecodedImages:
 def decode_files(source: Path, paths: Sequence[Path], training_files: int, options: ReadOptions) -> DecodedImages:
     """Return the images in some files, from the cache if they are there.
 
-    Args:
-        source: The folder of the data set.
-        paths: The files, with those of the training split first.
-        training_files: How many files the training split has. They decide the size, if `options` gives none.
-        options: How to read the files.
+    `source` is the data set's folder. The first `training_files` of the paths are training images, whose commonest
+    size is used if `options` gives none.
     """
     with _cache_folder(source, paths) as folder:
         size = options.image_size or shrunk_size(_commonest_size(folder, paths[:training_files]), options.longest_side)
         limits.check_image_size(*size)
-        # A run records the value for white that was found when its data was first read. That entry was made without
-        # a `pixel_max`, and serves as well if it found the same value.
+        # A run records the value for white that was found when its data was first read. That reading was cached
+        # without a `pixel_max`, and serves as well if it found the same value.
         for pixel_max in dict.fromkeys((options.pixel_max, None)):
             with suppress(*files.UNREADABLE):
                 cached = _read_entry(_entry_path(folder, size, options.but(pixel_max=pixel_max)))
@@ -120,7 +117,7 @@ def _state_of_files(paths: Sequence[Path]) -> str:
 
 
 def _discard_unused(root: Path) -> None:
-    """Remove the copies of data sets that their owner has deleted, or hasn't used for a month."""
+    """Remove from the cache at `root` the data sets that their owner has deleted, or hasn't used for a month."""
     for source_file in root.glob(f"{'[0-9a-f]' * 24}/{_SOURCE_FILE}"):
         with suppress(OSError):
             source = os.fsdecode(source_file.read_bytes())
@@ -142,11 +139,12 @@ def _commonest_size(folder: Path, paths: Sequence[Path]) -> Size:
 
 
 def _entry_path(folder: Path, size: Size, options: ReadOptions) -> Path:
-    """Return the path of an entry's `.npz` file. Its name holds every option that changes the pixels."""
+    """Return the path of a cache entry's `.npz` file. Its name holds every option that changes the pixels."""
     return folder / f"{size[0]}x{size[1]}-{options.pixel_max}-{options.plain_decoding}-{options.unchecked_pixels}.npz"
 
 
 def _read_entry(entry: Path) -> DecodedImages:
+    """Return the cached images that the `.npz` file `entry` describes. If they are large, they stay on disk."""
     arrays = files.read_arrays(entry)
     images = _open_pixels(entry, arrays["shape"].tolist())
     return DecodedImages(
@@ -166,7 +164,10 @@ def _open_pixels(entry: Path, shape: Sequence[int]) -> ImagesOnDisk:
 
 
 def _write_entry(entry: Path, paths: Sequence[Path], reader: ImageReader) -> None:
-    """Decode the files into an entry. Its `.npz` file is written last, so an entry that has one is complete."""
+    """Decode the files into the cache: their pixels into a `.bytes` file, and their hashes into the `.npz` `entry`.
+
+    The `.npz` file is written last, so an entry that has one is complete.
+    """
     with Progress("Reading images", len(paths)) as progress, files.replacing(entry.with_suffix(".bytes")) as temporary:
         channels = _write_pixels(temporary, progress.counting(reader.read_all(paths)), len(paths), reader.size)
         white = reader.white()  # This may refuse the files, and their pixels are then not kept.
@@ -219,8 +220,8 @@ def _portable_digests(of_pixels: np.ndarray, of_files: Sequence[int | None]) -> 
     That is the hash of the file for a format such as JPEG, and the hash of the pixels for any other. Images with equal
     pixels all get the least of their hashes, so that they are still known to be copies.
     """
-    own = np.array([file or pixels for file, pixels in zip(of_files, of_pixels.tolist(), strict=True)], "<u8")
-    _, copies = np.unique(of_pixels, return_inverse=True)
-    least = np.full(len(own), np.iinfo(np.uint64).max, "<u8")
-    np.minimum.at(least, copies, own)
-    return least[copies]
+    digests = np.array([file or pixels for file, pixels in zip(of_files, of_pixels.tolist(), strict=True)], "<u8")
+    _, copy_group = np.unique(of_pixels, return_inverse=True)
+    least = np.full(len(digests), np.iinfo(np.uint64).max, "<u8")
+    np.minimum.at(least, copy_group, digests)
+    return least[copy_group]

@@ -80,6 +80,10 @@ class ImageReader:
         return _SIXTEEN_BIT_WHITE
 
     def _read(self, path: Path) -> np.ndarray:
+        """Return a file's image as upright, resized bytes, and record a hash of it that doesn't depend on that size.
+
+        The option `plain_decoding` reads as the first release did: without colour profiles, and always on white.
+        """
         plain_decoding, to_srgb = bool(self.options.plain_decoding), None
         with _opened(path) as image:
             frames = getattr(image, "n_frames", 1)

@@ -116,7 +116,7 @@ def _container_properties(path: Path) -> list[tuple[bytes, bytes]]:
 
 
 def _boxes(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield the type and the content of each box."""
+    """Yield the type and the content of each box, which is a length-prefixed block of a HEIC or AVIF file."""
     start = 0
     while start + 8 <= len(content):
         size, header = int.from_bytes(content[start : start + 4]), 8

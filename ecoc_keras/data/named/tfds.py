@@ -36,9 +36,10 @@ def read_tfds(name: str, data_dir: Path | None, options: ReadOptions, offline_re
 
 
 class _TfdsSource:
-    """A data set of tensorflow-datasets that has been checked to have images and classes, and is on disk."""
+    """An image classification set of tensorflow-datasets."""
 
     def __init__(self, name: str, data_dir: Path | None, pixel_max: float | None, offline_remedy: str) -> None:
+        """Look up a data set, check that it has images and classes, and download it if it isn't on disk yet."""
         backend.require_tensorflow(f"Fetching {name}", offline_remedy)
         tfds = import_module("tensorflow_datasets")
         logging.getLogger("absl").setLevel(logging.ERROR)
@@ -92,6 +93,7 @@ class _TfdsSource:
         return self.builder.info.splits[split].num_examples
 
     def _examples(self, split: str) -> Iterator[tuple[np.ndarray, int]]:
+        """Yield each image of a split, scaled to bytes, with its label."""
         # Reading in batches is several times faster, but only images of one size can be batched.
         batch_size = limits.fit_batch(512, self.fixed_size) if self.fixed_size else 1
         for batch in self.builder.as_dataset(split=split).batch(batch_size).as_numpy_iterator():
