@@ -24,13 +24,13 @@ _origins: WeakKeyDictionary[Any, tuple[int, Callable[..., SeenImages]]] = WeakKe
 
 
 def seen_by_run(run: Run, *other_places: PathLike | None) -> SeenImages:
-    """Return what a run's model has seen.
+    """Return the images that a run's model has been trained, calibrated or tested on.
 
-    A shared run has no private record, so its images are found in its data, which may be at one of `other_places`. If
-    the data isn't on this machine either, the answer is marked as incomplete.
+    A run lists them in a private file. A shared run lacks that, so its images are found in its data, which may be at
+    one of `other_places`. If the data isn't on this machine either, the answer is marked as incomplete.
     """
-    seen, own_rows = read_seen(run.images_folder)
-    if own_rows:
+    seen, has_private_list = read_seen(run.images_folder)
+    if has_private_list:
         return replace(seen, is_complete=has_complete_record(run.facts))
     data = run.facts.data
     for place in (None, *filter(None, other_places)):
@@ -59,7 +59,10 @@ def remember(layer_or_model: Any, read: Callable[..., SeenImages]) -> None:
 
 
 def remember_run(model: Model, run: Run) -> None:
-    """Note that a model was just loaded from a run. Its record is read only if someone asks for it."""
+    """Note that a model was just loaded from a run, so that the images it has used can be looked up later.
+
+    They count as unknown if the run has been replaced or removed by then.
+    """
     folder = run.path.absolute()
 
     def read(*other_places: PathLike | None) -> SeenImages:
@@ -74,7 +77,11 @@ def remember_run(model: Model, run: Run) -> None:
 
 
 def seen_by_model(model: Model, *other_places: PathLike | None) -> SeenImages:
-    """Return what a model in memory has seen. That is incomplete if any of it was trained outside this package."""
+    """Return the images that a model in memory has used, according to the runs that its layers were loaded from.
+
+    The answer is marked as incomplete if any layer was trained outside this package. `other_places` are further paths
+    at which to look for those runs' data.
+    """
     layers = list(_layers_with_weights(model))
     origins = {layer: _origins[layer] for layer in layers if layer in _origins}
     foreign = [layer for layer in layers if layer not in origins and layer.trainable_weights]

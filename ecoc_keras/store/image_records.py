@@ -24,7 +24,7 @@ _REMEDY = "Restore it from a copy, or train again in a new folder."
 
 
 def images_used(dataset: Dataset) -> SeenImages:
-    """Return what a model has seen once it is trained on this data: its own images first, and then its ancestors'."""
+    """Return the images that a model trained on this data has used, and then those of the models it was made from."""
     examples = dataset.examples
     # A public data set is recognised by its digests alone, as its thumbnails would be many times the model's size.
     thumbnails = np.zeros((len(examples), *THUMBNAIL_SHAPE), np.uint8) if dataset.is_named else examples.thumbnails
@@ -34,7 +34,7 @@ def images_used(dataset: Dataset) -> SeenImages:
 
 
 def write_images(folder: Path, dataset: Dataset) -> None:
-    """Write both files for a new run."""
+    """Record a new run's images in two files: a shareable one with each image's split, and a private one of hashes."""
     examples = dataset.examples
     split = {"sides": dataset.sides, "earlier_uses": dataset.earlier_uses, "content": _content_hash(examples)}
     # A group's own number is the digest of an image, which must not be shared. The row of its first image replaces it.
@@ -47,18 +47,21 @@ def write_images(folder: Path, dataset: Dataset) -> None:
 
 
 def write_seen(folder: Path, seen: SeenImages, own_rows: int) -> None:
-    """Write the private record. `own_rows` counts its leading rows, which are the run's own images."""
+    """Write the private list of the images that a model has used. Its first `own_rows` are from the run's own data."""
     files.write_arrays(folder / SEEN_FILE, seen.arrays | {"own_rows": own_rows}, compress=not seen.thumbnails.any())
 
 
 def add_seen(folder: Path, further: SeenImages) -> None:
-    """Add images to a run's private record, as when it is calibrated on them."""
+    """Add to the list of images that a run's model has used, as when it is calibrated on further ones."""
     seen, own_rows = read_seen(folder)
     write_seen(folder, seen + further, own_rows)
 
 
 def read_seen(folder: Path) -> tuple[SeenImages, int]:
-    """Return what `write_seen` stored. For a run without that file, such as a shared one, the record has no rows."""
+    """Return the list of images that a run's model has used, and how many of its first rows are the run's own data.
+
+    The list is private, so a shared run lacks it, and then it has no rows.
+    """
     if not (folder / SEEN_FILE).exists():
         return SeenImages(), 0
     try:
@@ -105,11 +108,7 @@ class RecordedSplit:
         """Pick a run's images out of `raw` by their hashes, and return them with their sides and their earlier uses.
 
         An image's side is the split that it belongs to. The result is None if `raw` lacks an image that the run used.
-
-        Args:
-            raw: The data as it is now, which may have grown since the run was made.
-            own: The run's private record, which holds the hash of each of its images.
-            channels: The number of channels that the run's images had.
+        `raw` is the data as it is now. `own` holds the hashes of the run's images, which had `channels` channels.
         """
         rows = _rows_of(own, raw, channels)
         found = rows >= 0
@@ -119,10 +118,10 @@ class RecordedSplit:
         return examples, self.sides[found], self.earlier_uses[found]
 
     def find_oldest(self, raw: RawData, by_age: np.ndarray) -> tuple[Split, np.ndarray, np.ndarray] | None:
-        """Return what `find_each` does, for a run that lacks the private record of each image's hash.
+        """Return a run's images with their splits and earlier uses, for a run that lacks the hash of each image.
 
-        The run's images are taken to be the oldest rows of `raw`. The result is None if the one hash of all those rows
-        isn't the one that the run stored.
+        The run's images are taken to be the oldest rows of `raw`, which `by_age` lists first. The result is None if the
+        one hash of all those rows isn't the one that the run stored.
         """
         examples = raw.examples.take(by_age[: len(self.sides)]).in_canonical_order()
         if _content_hash(examples) != self.content:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 
-_WEIGHTS_FILE = "model.weights.h5"  # This is the part of a `.keras` archive that holds the weights.
+_WEIGHTS_FILE = "model.weights.h5"  # This file in a `.keras` archive holds the weights.
 
 
 def shrink(run: Run) -> Run:
@@ -50,11 +50,12 @@ def with_new_decoder(run: Run, classifier: Classifier) -> Run:
 
 
 def _shrink_file(path: Path) -> None:
+    """Rewrite a `.keras` archive in place, compressed and with its kernels rounded to 16 bits."""
     with zipfile.ZipFile(path) as archive:
-        parts = {name: archive.read(name) for name in archive.namelist()}
-    parts[_WEIGHTS_FILE] = _with_16_bit_kernels(parts[_WEIGHTS_FILE])
+        contents = {name: archive.read(name) for name in archive.namelist()}
+    contents[_WEIGHTS_FILE] = _with_16_bit_kernels(contents[_WEIGHTS_FILE])
     with files.replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in parts.items():
+        for name, content in contents.items():
             archive.writestr(name, content)
 
 

@@ -86,7 +86,7 @@ class Result:
     @property
     def key(self) -> ResultKey:
         """What was measured, and how."""
-        own_code = {part: digest for part, digest in self.facts.user_code.items() if not part.startswith(MODEL_PART)}
+        own_code = {name: digest for name, digest in self.facts.user_code.items() if not name.startswith(MODEL_PART)}
         return ResultKey(self.kind, self.facts.revision, self.settings, own_code)
 
     @property
@@ -174,8 +174,8 @@ class ResultStore:
     def of(cls, run: Run) -> ResultStore:
         """Return the store of a run's results."""
         folders = dict.fromkeys([run.workspace / "results", run.path / "results"])
-        parts = {} if run.facts.retired else users_parts(run.model_path)
-        model_code = code_digests({f"{MODEL_PART}{name}": part for name, part in parts.items()})
+        users_classes = {} if run.facts.retired else users_parts(run.model_path)
+        model_code = code_digests({f"{MODEL_PART}{name}": each for name, each in users_classes.items()})
         return cls(list(folders), run.weights_hash, run.facts.data.fingerprint, run=run.facts, model_code=model_code)
 
     def _path(self, key: ResultKey) -> Path:
@@ -200,7 +200,7 @@ class ResultStore:
         return max(found, key=lambda result: result.arrays_path.exists(), default=None)
 
     def has_model_code(self, result: Result) -> bool:
-        """Return whether a result's record shows that it was made with the current code of the user's own parts."""
+        """Return whether a result was recorded with the current code of the user's own layers and decoder."""
         return self.model_code.items() <= result.facts.user_code.items()
 
     def all(self, kind: str = "[!.]*") -> list[Result]:
@@ -210,22 +210,18 @@ class ResultStore:
         results = [self._open(paths[name]) for name in sorted(paths)]
         return [result for result in results if self._is_about_this_model(result.facts)]
 
-    def _is_about_this_model(self, facts: ResultRecord) -> bool:
-        same_code = all(facts.user_code.get(part, digest) == digest for part, digest in self.model_code.items())
-        return same_code and (facts.weights, facts.data) == (self.weights, self.data)
+    def _is_about_this_model(self, record: ResultRecord) -> bool:
+        same_code = all(record.user_code.get(name, digest) == digest for name, digest in self.model_code.items())
+        return same_code and (record.weights, record.data) == (self.weights, self.data)
 
     def save(self, key: ResultKey, evidence: Evidence | None, summary: dict[str, Any], arrays: Arrays) -> Result:
         """Store a result. Its JSON file is written last, so a result that has one is complete.
 
-        Args:
-            key: What was measured.
-            evidence: What the result says about robustness, if anything.
-            summary: Its figures.
-            arrays: Its outcome for each example, and an attack's images.
+        `summary` holds its figures, and `arrays` its outcome for each example and an attack's images.
         """
         identity: dict[str, Any] = vars(key) | {"user_code": key.user_code | self.model_code}
-        facts = ResultRecord(**identity, evidence=evidence, weights=self.weights, data=self.data, **summary)
-        result = Result(self._path(key), facts, self)
+        record = ResultRecord(**identity, evidence=evidence, weights=self.weights, data=self.data, **summary)
+        result = Result(self._path(key), record, self)
         if "adversarial" in arrays:
             images = {name: arrays[name] for name in (*_IMAGE_ARRAYS, "labels", "indices")}
             files.write_arrays(result.arrays_path, images)

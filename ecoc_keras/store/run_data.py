@@ -58,7 +58,7 @@ def without_paths(data: DataRecord) -> DataRecord:
 
 
 def load_data(record: RunRecord, folder: Path, images_folder: Path, data_dir: PathLike | None) -> Dataset:
-    """Return a run's own images, each on its recorded side. Images that were added since are not among them."""
+    """Return a run's own images, split as the run recorded. Images that were added since are not among them."""
     source, options = locate(record, folder, data_dir)
     if not data_dir and record.data.data_dir and Path(record.data.data_dir).exists():
         data_dir = record.data.data_dir
@@ -92,6 +92,7 @@ def locate(record: RunRecord, folder: Path, data_dir: PathLike | None) -> tuple[
 
 
 def _locate_labels(source: Path, recorded: str) -> str:
+    """Return the path of a run's CSV file of labels: where it was recorded, or else in or beside the data's folder."""
     name = Path(recorded).name
     for path in (source / recorded, source / name, source.parent / name):
         if path.is_file():
@@ -105,12 +106,8 @@ def own_images(
     """Pick a run's images out of data that has been read, or raise an error if any is missing.
 
     Args:
-        record: The run's record.
-        folder: The run's folder.
-        images_folder: The folder with the record of the run's images. It differs from `folder` only for a snapshot.
-        source: Where the data was read from.
-        raw: The data, which may have gained images since the run was trained.
-        options: The options that it was read with.
+        images_folder: The folder with the record of the run's images. It is the run's `folder`, except for a snapshot.
+        raw: The data as it was read from `source` with `options`. It may have gained images since the run was trained.
     """
     data, names = record.data, record.data_class_names
     seen, own_rows = read_seen(images_folder)
@@ -118,7 +115,7 @@ def own_images(
         found = None
     elif migrations.predates_image_lists(record):
         found = migrations.repeat_original_split(record, raw, _rows_by_age(raw, source))
-    elif own_rows:
+    elif own_rows:  # The run has a hash of each of its images. A shared copy of a run lacks those.
         found = RecordedSplit.read(images_folder).find_each(raw, seen.take(slice(own_rows)), data.image_shape[2])
     else:
         found = RecordedSplit.read(images_folder).find_oldest(raw, _rows_by_age(raw, source))

@@ -185,10 +185,10 @@ def read_run(path: Path) -> Run:
         if not isinstance(record, dict) or not isinstance(record.get("format"), int):
             raise ValueError("no format version")
         if record["format"] <= RUN_FORMAT:
-            facts = RunRecord(**migrations.upgraded_run(record, path))
-            if len(facts.code.matrix) != len(facts.class_names):
+            checked = RunRecord(**migrations.upgraded_run(record, path))
+            if len(checked.code.matrix) != len(checked.class_names):
                 raise ValueError("its code and its class names don't agree")
-            return Run(path, facts)
+            return Run(path, checked)
     except (*files.UNREADABLE, TypeError, AttributeError) as error:
         raise files.damaged(path / "run.json", error, _REMEDY) from error
     raise EcocError(
@@ -222,11 +222,11 @@ def open_run(run: object) -> Run:
 def describe_run(folder: Path) -> str:
     """Return one line about a run for `ecoc-keras list`, or the reason why it can't be read."""
     try:
-        facts = read_run(folder).facts
+        record = read_run(folder).facts
     except EcocError as error:
         return str(error)
-    state = "" if facts.finished else ", unfinished"
-    return f"{facts.settings.model} on {facts.data.name}, recipe {facts.settings.recipe}{state}"
+    state = "" if record.finished else ", unfinished"
+    return f"{record.settings.model} on {record.data.name}, recipe {record.settings.recipe}{state}"
 
 
 def run_folders(root: Path = RUNS) -> list[Path]:

@@ -50,7 +50,7 @@ def _clear_leftovers(folder: Path) -> None:
     for pattern in (temporary, *(f"{name}/**/{temporary}" for name in _OUR_FOLDERS)):
         for path in list(folder.glob(pattern)):
             files.remove(path)
-    for partial in folder.glob("results/*.partial"):  # The batches of a result are of no use once it is complete.
+    for partial in folder.glob("results/*.partial"):  # These batches served only to resume a measurement.
         if partial.with_suffix(".json").exists() and partial.with_suffix(".images.npz").exists():
             files.remove(partial)
 
@@ -61,7 +61,7 @@ def staging_folder(folder: Path) -> Path:
 
 
 def complete_replacement(folder: Path) -> None:
-    """If a finished run waits to take this one's place, move it in. This can be interrupted and repeated."""
+    """If a run that is to replace the one in `folder` has finished training, move it in. This is safe to repeat."""
     staged = staging_folder(folder)
     try:
         is_waiting = json.loads((staged / "run.json").read_text(encoding="utf-8"))["finished"]
@@ -88,7 +88,6 @@ def clear_run(folder: Path) -> None:
 
 
 def clear_checkpoints(folder: Path) -> None:
-    """Delete the checkpoints from which a run's training could resume."""
     _delete(folder, _CHECKPOINT)
 
 

@@ -31,16 +31,17 @@ def upgraded_result(result: dict[str, Any], run: RunRecord | None) -> dict[str, 
         kind = result["kind"]
         settings = _IMPLIED_SETTINGS.get(kind, {}) | result["settings"]
         result = result | {"revision": 1, "evidence": _EVIDENCE.get(kind), "settings": settings}
+    # A revision is the version of a measurement's algorithm. Raising it keeps a valid result from being measured again.
     if run is not None and _is_still_a_valid_certificate(result, run):
         return result | {"revision": result["revision"] + 1}
     return result
 
 
 def _is_still_a_valid_certificate(result: dict[str, Any], run: RunRecord) -> bool:
-    """Return whether a result is a certificate of an unsound revision, for a model that the fault didn't touch.
+    """Return whether a result is a certificate from a faulty version of its method, but is right all the same.
 
-    Such a certificate counts as made by the revision that fixed the fault. Any other keeps its revision, and so is
-    marked as outdated and is measured again.
+    The faults affected only users' own layers and decoders. A certificate for built-in ones counts as made by the
+    revision that fixed the fault. Any other keeps its revision, and so is marked as outdated and is measured again.
     """
     if result["kind"] != "certify" or result["revision"] != _UNSOUND_REVISIONS.get(result["settings"]["method"]):
         return False

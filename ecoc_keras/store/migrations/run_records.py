@@ -28,7 +28,7 @@ def upgraded_run(record: Document, folder: Path) -> Document:
 
 
 def _from_format_1(record: Document) -> Document:
-    """Convert a record to format 2, by writing out the settings that the first release had no options for."""
+    """Convert a `run.json` to format 2, by writing out the settings that the first release had no options for."""
     data, settings = record["data"], dict(record["settings"])
     if "architecture" in settings:
         name, sizes = settings["architecture"], "cifar10" if settings.pop("deep") else "mnist"
@@ -47,7 +47,7 @@ def _from_format_1(record: Document) -> Document:
 
 
 def _from_format_2(record: Document, folder: Path) -> Document:
-    """Convert a record to the current format, by noting in its `split` how to find its images again."""
+    """Convert a `run.json` to the current format, by noting in its `split` the seeds that chose its images."""
     data, settings = record["data"], dict(record["settings"])
     reading = dict(data["reading"])
     is_format_1 = reading.pop("first_format", False)
@@ -91,7 +91,7 @@ def _ancestry(record: Document, folder: Path) -> tuple[bool, bool]:
 
 
 def predates_image_lists(record: RunRecord) -> bool:
-    """Return whether an earlier release split this run's data, so that the current rules would give other sides."""
+    """Return whether an earlier release split this run's data, so that the current rules would split it differently."""
     return SEEDS in record.data.split
 
 

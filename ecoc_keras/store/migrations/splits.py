@@ -22,12 +22,12 @@ def repeat_original_split(
     """Split the data as the release that made the run did, or return None if that doesn't give the run's images.
 
     Args:
-        record: A run for which `predates_image_lists` is true.
+        record: An old run, which stored only the seeds that chose its images and a fingerprint of them.
         raw: Its data, which may have gained images since.
         by_age: The rows of `raw` from the oldest to the newest. The run's images are taken to be the oldest.
 
     Returns:
-        The images in canonical order, the `Side` of each, and the `Use` that the run's ancestors made of each.
+        The images sorted by content, the split (`Side`) of each, and the `Use` that earlier models made of each.
     """
     data, seeds = record.data, record.data.split[SEEDS]
     for rows, given_sides in _possible_rows(record, raw, by_age):
@@ -61,7 +61,11 @@ def count_ignored_images(record: RunRecord, raw: RawData) -> int:
 
 
 def _possible_rows(record: RunRecord, raw: RawData, by_age: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each choice of rows that the earlier release may have read, with the sides that the source gave them."""
+    """Yield each choice of rows of `raw` that an old run may have been made with, and the split of each row.
+
+    The data may have grown since, so the oldest rows are taken, which `by_age` lists first. The kind of the run's split
+    is "given" if the source had its own test images, and "all" if every image was for testing.
+    """
     data, sides = record.data, raw.sides[by_age]
     count = data.train_examples + data.test_examples
     if data.split["kind"] == "given":
@@ -84,7 +88,10 @@ def _held_out(examples: Split, sides: np.ndarray, share: float, seed: int) -> np
 
 
 def _original_fingerprint(record: RunRecord, raw: RawData, examples: Split, sides: np.ndarray) -> str | None:
-    """Return the fingerprint as the earlier releases took it, which was with the model's own labels and channels."""
+    """Return the hash of the training and test images as earlier releases took it, or None if a class is new.
+
+    They hashed the images with the model's own labels and channels. `sides` holds the split of each of `examples`.
+    """
     names = record.data_class_names
     if not {raw.class_names[label] for label in np.unique(examples.labels)} <= set(names):
         return None
