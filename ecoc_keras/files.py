@@ -76,7 +76,6 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], *, compress: bool = True) -> None:
-    """Write named arrays as an `.npz` file."""
     with replacing(path) as temporary, temporary.open("wb") as file:
         (np.savez_compressed if compress else np.savez)(file, **arrays)
 
@@ -88,7 +87,6 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_text(path: Path) -> str:
-    """Return the contents of a user's UTF-8 text file."""
     with opened_text(path) as file:
         return file.read()
 

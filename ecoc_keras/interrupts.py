@@ -20,7 +20,7 @@ pressed = threading.Event()
 def guard_command_start() -> None:
     """If this process is the `ecoc-keras` command, make Ctrl-C end it at once for as long as it is importing.
 
-    There is nothing to save yet, and Python would show a traceback. `recorded` takes over when the imports are done.
+    There is nothing to save yet, and Python would show a traceback. After the imports, `recorded()` handles Ctrl-C.
     """
     if _is_the_command() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _exit_at_once)
@@ -42,7 +42,7 @@ def _exit_at_once(*_: object) -> None:
 
 @contextmanager
 def recorded() -> Iterator[None]:
-    """Let Ctrl-C raise `KeyboardInterrupt` in the block as usual, and also record it in `pressed`.
+    """Let Ctrl-C raise `KeyboardInterrupt` in the block as usual, and also set the module's event `pressed`.
 
     The record is needed because some libraries swallow the exception, or turn it into another error, while they are
     being imported. If this process is not the `ecoc-keras` command, its own signal handler is left alone.
@@ -58,15 +58,15 @@ def recorded() -> Iterator[None]:
             _exit_at_once()
         sys.__unraisablehook__(error)
 
-    is_guarded = signal.getsignal(signal.SIGINT) is _exit_at_once
-    if is_guarded:
+    is_the_command = signal.getsignal(signal.SIGINT) is _exit_at_once
+    if is_the_command:
         signal.signal(signal.SIGINT, on_signal)
         sys.unraisablehook = on_unraisable
     try:
         yield
     finally:
         pressed.clear()
-        if is_guarded:
+        if is_the_command:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 

@@ -36,14 +36,10 @@ class Progress:
     """Shows how much of a long step is done, and how much time is left.
 
     On a terminal it draws a live bar, and elsewhere it writes an occasional line. Use it in a `with` statement.
-
-    Args:
-        label: The name of the step, as the user sees it.
-        total: The amount of work, in any unit.
-        done: The amount that was finished earlier, if the step is being resumed.
     """
 
     def __init__(self, label: str, total: int, done: int = 0) -> None:
+        """Start to show a step that has `total` units of work, of which `done` were finished before it was resumed."""
         self.label, self.total, self.done = label, total, done
         self._done_at_start = done
         self._started = self._logged = time.monotonic()

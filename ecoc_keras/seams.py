@@ -1,6 +1,6 @@
-"""The base class of the parts that anyone can add to, and the loading of a user's file of such parts.
+"""The base of all pluggable classes, and the loading of a user's file of such classes.
 
-A seam is a kind of part, such as architectures, recipes or attacks. Each seam has a base class that derives from
+A seam is a kind of pluggable class, such as architectures, recipes or attacks. Each has a base class that derives from
 `Seam`. Defining a subclass of that with a `name` is enough for commands and experiment files to find it by the name.
 """
 
@@ -22,16 +22,16 @@ _plugin_modules: dict[str, list[str]] = {}  # For each plug-in, the user's modul
 
 
 class Seam(Settings):
-    """A part that can be chosen by name, and whose fields are its settings.
+    """A pluggable class, which can be chosen by name, and whose fields are its settings.
 
-    A run stores a part's name and settings, and never its code.
+    A run stores the class's name and settings, and never its code.
 
     Attributes:
-        name: What the user calls the part: lower-case letters, digits and hyphens. A class without one of its own is
+        name: What the user calls the class: lower-case letters, digits and hyphens. A class without one of its own is
             not registered, and so can serve as a base for others.
         description: A short phrase for `--help` and `ecoc-keras list`.
-        kind: What messages call the parts of this seam, such as "attack". The seam's base class sets it.
-        home: The module or package that holds the built-in parts. The seam's base class sets it.
+        kind: What messages call the classes of this seam, such as "attack". The seam's base class sets it.
+        home: The module or package that holds the built-in classes. The seam's base class sets it.
     """
 
     name: ClassVar[str]
@@ -41,6 +41,7 @@ class Seam(Settings):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        """Register each new subclass that sets its own `name`, so that users can choose it by that name."""
         if "name" not in vars(cls):
             return
         if not cls.name.replace("-", "").replace("_", "").isalnum() or cls.name != cls.name.lower():
@@ -54,7 +55,7 @@ class Seam(Settings):
         This happens when a class is defined. A worker process must call it for a class that it was sent as a pickle.
         """
         if not is_ours(cls):
-            _import_all(cls.home)
+            _import_all(cls.home)  # A user's class may not take a built-in one's name, so register those first.
             if is_ours(_known.get((cls.kind, cls.name), cls)):
                 raise EcocError(f"The {cls.kind} {cls.name!r} is built in. Give {cls.__name__} another name.")
         _known[cls.kind, cls.name] = cls
@@ -70,13 +71,13 @@ class Seam(Settings):
 
     @classmethod
     def known(cls) -> dict[str, type[Self]]:
-        """Return all parts of this seam, built-in ones and the user's, by name."""
+        """Return all pluggable classes of this kind, such as all attacks, by name. The user's own are included."""
         _import_all(cls.home)
         return {name: found for (kind, name), found in _known.items() if kind == cls.kind}
 
     @classmethod
     def users_own(cls) -> list[type[Self]]:
-        """Return the parts of this seam that are not built in."""
+        """Return the pluggable classes of this kind that are not built in."""
         return [found for found in cls.known().values() if not is_ours(found)]
 
     @classmethod
@@ -105,7 +106,7 @@ class Seam(Settings):
 
 @cache
 def _import_all(home: str) -> None:
-    """Import a module, or a package and every module directly in it, so that the parts defined there are registered."""
+    """Import a module, or a package and every module directly in it, so that their pluggable classes are registered."""
     for module in pkgutil.iter_modules(getattr(import_module(home), "__path__", [])):
         import_module(f"{home}.{module.name}")
 

@@ -41,11 +41,7 @@ def parse_number(text: str) -> float:
 def within(low: float, high: float = math.inf, *, above: bool = False, why: str = "") -> BeforeValidator:
     """Return a validator that accepts a finite number from `low` to `high`, or a text such as "8/255" that gives one.
 
-    Args:
-        low: The least value.
-        high: The greatest value.
-        above: Whether `low` itself is refused.
-        why: Words to append to the error message, to explain the range.
+    With `above`, `low` itself is refused. `why` is appended to the error message, to explain the range.
     """
     if math.isfinite(high):
         allowed = f"above {low:g} and at most {high:g}" if above else f"from {low:g} to {high:g}"
@@ -93,7 +89,6 @@ def explain(error: pydantic.ValidationError, owner: str, names: Iterable[str] = 
     """Turn the first fault that pydantic found into a one-line error.
 
     Args:
-        error: Pydantic's report.
         owner: What the message calls the function or class that was given the wrong value.
         names: The owner's parameters, in order. Pydantic identifies a positional argument only by its index.
     """

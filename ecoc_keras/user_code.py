@@ -1,6 +1,6 @@
-"""Hashes of the code of a user's own parts, so that a stored run or result is not reused once that code has changed.
+"""Hashes of the code of a user's own classes, so that a stored run or result is not reused once that code has changed.
 
-The hash covers the part's class, and whatever its methods reach by name: helper functions, constants, other classes and
+The hash covers the class, and whatever its methods reach by name: helper functions, constants, other classes and
 the user's own modules. It is taken from the code that is loaded, so it also works for classes in a notebook, and
 comments don't change it. Installed libraries count only by their names.
 """
@@ -27,8 +27,7 @@ _PLAIN = (NoneType, EllipsisType, bool, int, float, complex, str, bytes, range, 
 # Python stores a class's annotations as a function that refers to the whole class body, line numbers included.
 _ANNOTATION_FUNCTIONS = ("__annotate__", "__annotate_func__")
 # This holds the contents that each list, dictionary or other mutable object had when it was first hashed, by its id.
-# Code that logs or caches in such an object would otherwise change its own hash by running. The object itself is kept
-# too, so that Python can't give its id to another.
+# The object itself is kept too, so that Python can't give its id to another.
 _first_contents: dict[int, tuple[Any, Any]] = {}
 
 
@@ -39,16 +38,16 @@ def is_ours(part: Any) -> bool:
 
 def code_digests(parts: dict[str, Any]) -> dict[str, str]:
     """Return a hash for each of these classes and functions that is a user's own, under the same name."""
-    return {name: _digest(part) for name, part in parts.items() if not is_ours(part)}
+    return {name: _digest(definition) for name, definition in parts.items() if not is_ours(definition)}
 
 
-def _digest(part: Any) -> str:
-    description = "\n".join(_CodeDescriber(_package_of(part)).describe(part))
+def _digest(definition: Any) -> str:
+    description = "\n".join(_CodeDescriber(_package_of(definition)).describe(definition))
     return hashlib.sha256(description.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _package_of(part: Any) -> str:
-    return str(getattr(part, "__module__", "")).partition(".")[0]
+def _package_of(definition: Any) -> str:
+    return str(getattr(definition, "__module__", "")).partition(".")[0]
 
 
 def is_library(module_name: str) -> bool:
@@ -71,15 +70,18 @@ class _CodeDescriber:
     """Describes an object and all of the user's code that it reaches, as lines of text."""
 
     def __init__(self, own_package: str) -> None:
-        self.own_package = own_package  # The part's package counts as the user's code even if it is installed.
+        self.own_package = own_package  # The object's package counts as the user's code even if it is installed.
         self.visited: dict[int, Any] = {}
 
-    def _is_users(self, module_name: Any) -> bool:
+    def _is_users_module(self, module_name: Any) -> bool:
         name = str(module_name)
         return name.partition(".")[0] == self.own_package or not is_library(name)
 
     def describe(self, value: Any) -> Iterator[str]:
-        """Yield the lines for a value. An object is described only once, so that circular references end."""
+        """Yield lines of text that stand for a value and all that it refers to, to be hashed.
+
+        An object is described only once, so that circular references end.
+        """
         if isinstance(value, _PLAIN):
             yield repr(value)
         elif isinstance(value, tuple):
@@ -97,11 +99,13 @@ class _CodeDescriber:
         if isinstance(value, CodeType):
             return value.co_code, value.co_consts, value.co_names
         if isinstance(value, ModuleType):
-            return _members(value) if self._is_users(value.__name__) else value.__name__
-        if isinstance(value, type) and self._is_users(value.__module__):
+            return _members(value) if self._is_users_module(value.__name__) else value.__name__
+        if isinstance(value, type) and self._is_users_module(value.__module__):
             fields = value.model_fields.items() if issubclass(value, BaseModel) else ()
             return value.__bases__, _members(value), tuple((name, field.default) for name, field in fields)
-        if isinstance(value, FunctionType) and self._is_users(value.__globals__.get("__name__", value.__module__)):
+        if isinstance(value, FunctionType) and self._is_users_module(
+            value.__globals__.get("__name__", value.__module__)
+        ):
             return self._function(value)
         if isinstance(value, partial):
             return value.func, value.args, tuple(value.keywords.items())
@@ -111,6 +115,7 @@ class _CodeDescriber:
             return (value.__func__ if isinstance(value, staticmethod | classmethod) else wrapped,)
         if isinstance(value, type) or inspect.isroutine(value):
             return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}"
+        # Keep the contents as they were first seen, or code that logs or caches in an object would change its own hash.
         return _first_contents.setdefault(id(value), (value, self._data(value)))[1]
 
     def _data(self, value: Any) -> Any:
@@ -121,8 +126,8 @@ class _CodeDescriber:
             return tuple(value.items())
         if isinstance(value, list | set | frozenset):
             return tuple(value if isinstance(value, list) else sorted(value, key=repr))
-        has_settings = self._is_users(type(value).__module__) or type(value).__name__ == "SimpleNamespace"
-        return type(value), _members(value) if has_settings or isinstance(value, BaseModel) else ()
+        attributes_matter = self._is_users_module(type(value).__module__) or type(value).__name__ == "SimpleNamespace"
+        return type(value), _members(value) if attributes_matter or isinstance(value, BaseModel) else ()
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
         """Return a function's code and defaults, and the globals, imports and enclosing variables that it uses."""
@@ -142,7 +147,7 @@ class _CodeDescriber:
         """Return the user's module that an import statement inside a function names, if it names one."""
         for candidate in (name, f"{package}.{name}".rstrip(".")) if package else (name,):
             with suppress(ImportError, ValueError):
-                if self._is_users(candidate):
+                if self._is_users_module(candidate):
                     return import_module(candidate)
         return None
 
