@@ -184,6 +184,7 @@ def as_float32(logits: Tensor) -> Tensor:
 
 
 def _checked_matrix(matrix: ArrayLike) -> np.ndarray:
+    """Return a code matrix as a float32 array, and refuse anything but a table of 0/1 or of -1/+1."""
     try:
         values = np.array(matrix, dtype=np.float32)
     except (TypeError, ValueError) as error:

@@ -66,8 +66,6 @@ class Criterion(Seam):
 
 
 class Hinge(Criterion):
-    """The mean over the bits of `max(0, 1 - sign * logit)`."""
-
     name = "hinge"
     description = "the paper's loss for tanh codes: max(0, 1 - sign * logit) on each bit"
     reaches_zero = True
@@ -91,7 +89,7 @@ class DecodedCrossEntropy(Criterion):
 
         loss = cross_entropy(softmax(20 * scores / bits), true class) + 0.1 * bit_cross_entropy(signs, 2 * logits)
 
-    A one-hot code has no bits to spare, so it gets its plain cross-entropy.
+    A one-hot code gets its plain cross-entropy.
     """
 
     name = "decoded"
@@ -99,10 +97,11 @@ class DecodedCrossEntropy(Criterion):
     needs_whole_code = True
 
     def __call__(self, signs: Tensor, logits: Tensor, code: Code) -> Tensor:
-        if not code.decoding.signed:
+        """Return each example's cross-entropy of the class scores, plus a little of that of the bits."""
+        if not code.decoding.signed:  # A one-hot code has no bits to spare, so every bit must be right.
             return code.decoding.cross_entropy(signs, logits)
         scores = code.scores(logits) * (_DECODED_SCALE / code.bits)
-        class_loss = ops.sparse_categorical_crossentropy(_labels(signs, code), scores, from_logits=True)
+        class_loss = ops.sparse_categorical_crossentropy(_classes_of(signs, code), scores, from_logits=True)
         # The logits are doubled because tanh(z) = 2 * sigmoid(2 * z) - 1.
         return class_loss + _BIT_LOSS_WEIGHT * code.decoding.cross_entropy(signs, 2 * logits)
 
@@ -131,15 +130,16 @@ class SmoothedCrossEntropy(Criterion):
         return self.but(counts=tuple(np.maximum(counts, counts.max() // MAX_IMBALANCE).tolist()))
 
     def __call__(self, signs: Tensor, logits: Tensor, code: Code) -> Tensor:
+        """Return each example's cross-entropy between its smoothed label and its class scores plus `log(counts)`."""
         # Among more classes, the right one needs a larger lead.
         scale = _SMOOTHED_SCALE * max(1.0, math.log10(code.classes)) / code.bits if code.decoding.signed else 1.0
         scores = code.decoding.evidence(logits, code) * scale
         counts = np.array(self.counts or [1] * code.classes, np.float32)
-        one_hot = ops.one_hot(_labels(signs, code), code.classes)
+        one_hot = ops.one_hot(_classes_of(signs, code), code.classes)
         target = (1 - _LABEL_SMOOTHING) * one_hot + _LABEL_SMOOTHING * counts / counts.sum()
         return ops.categorical_crossentropy(target, scores + np.log(counts), from_logits=True)
 
 
-def _labels(signs: Tensor, code: Code) -> Tensor:
+def _classes_of(signs: Tensor, code: Code) -> Tensor:
     """Return the class that each of these codewords belongs to."""
     return ops.argmax(ops.matmul(signs, code.signs.T.copy()), axis=1)

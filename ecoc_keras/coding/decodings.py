@@ -230,12 +230,12 @@ class Softmax(_RankedByLogits):
         return softmax_cross_entropy(signs, logits)
 
     def nearness(self, signs: Tensor, logits: Tensor) -> Tensor:
-        # This is the log-odds of the wanted class, which keeps its gradient when the probability rounds to 1.
+        """Return the log-odds of the class in `signs`, which keeps its gradient when the probability rounds to 1."""
         wanted = (signs + 1) / 2
         return ops.sum(logits * wanted, axis=1) - ops.logsumexp(logits - 1e30 * wanted, axis=1)
 
     def margins(self, lower: Tensor, upper: Tensor, rows: Tensor, code: HasCodewords) -> Tensor:
-        # This bounds the lead in logits, which has the same sign as the lead in probability.
+        """Return a lower bound on the true class's lead in logits, which has the sign of its lead in probability."""
         bit_of_class = code.matrix.argmax(axis=1)
         lower, upper = ops.take(lower, bit_of_class, axis=1), ops.take(upper, bit_of_class, axis=1)
         return ops.sum(ops.where(rows > 0, lower, 0), axis=1, keepdims=True) - upper

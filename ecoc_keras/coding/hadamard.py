@@ -59,7 +59,7 @@ def append_columns(matrix: np.ndarray, bits: int) -> np.ndarray:
 
 
 def _candidate_blocks(matrix: np.ndarray, order: int) -> Iterator[np.ndarray]:
-    """Yield blocks of shape (classes, order) that could be appended to `matrix`."""
+    """Yield random choices of rows from the Hadamard matrix of this order, as new columns for the code `matrix`."""
     classes, columns = matrix.shape
     rng = np.random.default_rng([classes, order, columns])
     # With many classes nearly every draw is good, and each costs more to score.
@@ -78,7 +78,7 @@ def _replace_constant_columns(block: np.ndarray, matrix: np.ndarray, rng: np.ran
     A constant column adds to no distance, so replacing it can only move codewords apart.
     """
     classes = len(block)
-    used = _partitions(np.hstack([matrix, block]))
+    used = _partitions(np.hstack([matrix, block]))  # These are the ways in which columns already divide the classes.
     for index in np.flatnonzero(np.abs(block.sum(axis=0)) == classes):
         for attempt in range(_DRAWS):
             # Groups of equal size are best, but few classes can be halved in only a few ways.

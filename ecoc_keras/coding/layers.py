@@ -60,8 +60,7 @@ class Decoder(_CodeLayer):
             odds of about a thousand to one, and a one-hot code gets the paper's formula.
         class_names: A name for each class, to be saved with the model.
         familiarity: The arrays that `calibrate` has fitted to recognise unfamiliar images, by name. The layer doesn't
-            use them, but holds them as weights so that every saved copy of the model has them. When Keras opens a
-            file, it passes only their shapes, and loads the values afterwards.
+            use them, but saves them with the model.
 
     >>> code = Code.hadamard(10)
     >>> probabilities = np.asarray(Decoder(code)(3 * code.signs[[7]]))

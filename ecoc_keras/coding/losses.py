@@ -48,6 +48,7 @@ class _CodeLoss(keras.losses.Loss):
         self.code = Code.of(code)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        """Return each example's loss, given integer labels as `y_true` and the logits of the bits as `y_pred`."""
         if y_pred.shape[-1] != self.code.bits:
             raise EcocError(f"The loss needs {self.code.bits} codeword logits; the model outputs {y_pred.shape[-1]}.")
         signs = ops.matmul(_one_hot(y_true, self.code.classes), self.code.signs.copy())
@@ -137,6 +138,7 @@ class CodeAccuracy(keras.metrics.Mean):
         self.code = Code.of(code)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        """Count an example as right if its logits, `y_pred`, give its label a higher score than any other class."""
         is_true_class = _one_hot(ops.convert_to_tensor(y_true), self.code.classes) > 0
         scores = self.code.scores(y_pred)
         true_score = ops.max(ops.where(is_true_class, scores, -float("inf")), axis=-1)

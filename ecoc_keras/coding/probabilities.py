@@ -57,7 +57,7 @@ DecoderChoice = Calibration | Literal["paper"] | None
 
 
 def as_decoder_choice(given: Any) -> DecoderChoice:
-    """Return the choice that a user passed or that a model file stored, where a `Calibration` is a dictionary."""
+    """Return a `Calibration`, "paper" or None, from what a user passed or a model file stored as `calibration`."""
     if isinstance(given, dict):
         return Calibration(**given)
     if given is None or isinstance(given, Calibration):
@@ -93,8 +93,8 @@ def class_probabilities(logits: Tensor, code: Code, choice: DecoderChoice) -> Te
 def decoder_name(choice: DecoderChoice, *, signed: bool) -> str | None:
     """Return the name that stored results use for this way to make probabilities, or None for the paper's formula.
 
-    `signed` is that of the code's `Decoding`. The name includes a hash of any fitted parameters, so that a result about
-    probabilities isn't reused after the model is calibrated again.
+    `signed` says whether the codewords are -1/+1. The name includes a hash of any fitted parameters, so that a result
+    about probabilities isn't reused after the model is calibrated again.
     """
     if isinstance(choice, Calibration):
         return f"calibrated-{hashlib.sha256(json.dumps(choice.to_json()).encode()).hexdigest()[:8]}"
