@@ -42,6 +42,8 @@ def leaky_gradients(layers: list[Any]) -> AbstractContextManager[None]:
 
 
 def _leaky(activation: Activation) -> Activation:
+    """Return an activation with the same outputs, but through which a share of the gradient passes unchanged."""
+
     def activate(inputs: Tensor) -> Tensor:
         outputs = activation(inputs)
         leaky = (1 - _LEAK) * outputs + _LEAK * inputs
@@ -54,7 +56,7 @@ def _leaky(activation: Activation) -> Activation:
 def hidden_dense_layers(network: keras.Model) -> list[Any]:
     """Return the layers to give to `leaky_gradients`: those that hold the activations of the network's dense layers.
 
-    If there is only one, none is returned, because one layer alone can't make a plateau of that kind.
+    If there is only one, none is returned: it takes several to hold a logit constant around an image.
     """
     graph = flat_graph(network)
     steps = graph.steps if graph else []

@@ -25,11 +25,11 @@ def working_size(network: keras.Model, image_shape: tuple[int, ...]) -> tuple[in
 
 
 def training_parts(network: keras.Model, batch_size: int) -> int:
-    """Return into how many parts a training batch must be cut, so that each part fits in memory."""
+    """Return into how many smaller batches a training batch must be cut, so that each fits in memory."""
     shape = network.input_shape[1:]
     images_that_fit = limits.fit_batch(batch_size, working_size(network, shape)) if len(shape) == 3 else batch_size
     if images_that_fit < batch_size:
-        # That estimate is for our widest network. One that shrinks its images early can take more.
+        # `fit_batch` assumes our widest network. One that shrinks its images early can take more.
         images_that_fit = max(images_that_fit, _images_that_fit_by_count(network))
     return math.ceil(batch_size / images_that_fit)
 
@@ -41,4 +41,4 @@ def _images_that_fit_by_count(network: keras.Model) -> int:
     if graph is None or any(step.kind in (None, "Functional", "Sequential") for step in graph.steps):
         return 0
     values = [graph.input, *(value for step in graph.steps for value in step.outputs)]
-    return _KEPT_VALUES // sum(math.prod(side or 1 for side in value.shape[1:]) for value in values)
+    return _KEPT_VALUES // sum(math.prod(length or 1 for length in value.shape[1:]) for value in values)

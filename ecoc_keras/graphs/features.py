@@ -43,7 +43,7 @@ def with_features(network: keras.Model) -> Callable[[Tensor], tuple[Tensor, Tens
 
 
 def _feature_sources(graph: Graph) -> list[Value]:
-    """Return each member's last feature maps or, if there are none, the inputs of its last dense layer."""
+    """Return the last feature maps on each path to the output or, without any, the last dense layers' inputs."""
     # Only a value that weights have touched is a feature. Raw pixels are not.
     learnt: set[Value] = set()
     for step in graph.steps:

@@ -105,7 +105,7 @@ class Graph:
         return Graph(self.input, steps[::-1], output)
 
     def run(self, inputs: Any, call: StepRunner = call_operation) -> Any:
-        """Return the graph's output for `inputs`. With another `call`, these can be things such as intervals."""
+        """Return the graph's output for `inputs`. `call` carries out each step, on tensors or, say, on intervals."""
         values = {self.input: inputs}
         last_reader = {source: step for step in self.steps for source in step.sources}
         for step in self.steps:
@@ -158,6 +158,7 @@ def read_graph(model: Any) -> Graph | None:
 
 
 def _is_readable(model: Any) -> bool:
+    """Return whether this is an unmodified Sequential or functional model with one input and one output."""
     is_plain = type(model).__module__.startswith("keras.") and type(model).__name__ in ("Sequential", "Functional")
     if not is_plain or "call" in vars(model):
         return False
@@ -165,7 +166,7 @@ def _is_readable(model: Any) -> bool:
 
 
 def flat_graph(model: Any) -> Graph | None:
-    """Like `read_graph`, but replace each nested model by its own steps, wherever that computes the same."""
+    """Return a model's graph, or None if it can't be read. Nested models are replaced by their steps if possible."""
     graph = read_graph(model)
     if graph is None:
         return None

@@ -1,7 +1,4 @@
-"""Finding the last step that changes a model's values, and taking that step or its activation off.
-
-The edited model runs on the same layers as the original, which stays as it is.
-"""
+"""Finding the last step that changes a model's values, and taking that step or its activation off."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -52,7 +49,7 @@ class LastStep:
         return self.step.kind in _WEIGHTED and self.step.activation == "linear"
 
     def without_squashing(self) -> keras.Model:
-        """Return the model without the activation that `squashing` names."""
+        """Return the model without its final softmax, sigmoid or tanh."""
         is_only_an_activation = self.step.kind in (*_SQUASHING_STEPS, "Activation")
         return self._replaced_by(None if is_only_an_activation else WithoutActivation(self.step.operation), cut=False)
 
@@ -61,7 +58,8 @@ class LastStep:
         return self._replaced_by(None, cut=True)
 
     def _replaced_by(self, operation: Any, *, cut: bool) -> keras.Model:
-        # Each edited model replaces its original in the model around it.
+        """Return the model with this step replaced by `operation`, or skipped if None. `cut` drops all later steps."""
+        # Work outwards from the innermost nested model: each edited model replaces its original in the one around it.
         for model, graph, step in reversed(self.nesting):
             operation = _with_step_replaced(graph, step, operation, name=model.name, cut=cut)
         return operation
@@ -86,6 +84,7 @@ def find_last_step(model: keras.Model) -> LastStep | None:
 
 
 def _passes_values_on(step: GraphStep) -> bool:
+    """Return whether, at inference, the step changes at most the shape or the precision of its one input."""
     is_passing = step.kind in _PASSING or (step.kind == "Activation" and step.activation == "linear")
     # Dropout with `training=True` does change the values, and so does a cast to integers.
     is_unchanged = not step.kwargs.get("training") and "float" in step.outputs[0].dtype

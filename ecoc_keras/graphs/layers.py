@@ -56,6 +56,7 @@ class Enlarge(keras.layers.Layer):
         self.height, self.width = height, width
 
     def call(self, images: Tensor) -> Tensor:
+        """Resize a batch of images bicubically, with one matrix product for the height and one for the width."""
         # Each pass moves axis 1 to the end, and resizes it there. A third move restores the order of the axes.
         for length in (self.height, self.width):
             # Resizing is linear, so resizing the identity matrix gives the matrix that does it.
@@ -108,6 +109,7 @@ class WithoutActivation(_Wrapper):
             self.layer.build(input_shape)
 
     def call(self, inputs: Tensor) -> Tensor:
+        """Run the wrapped layer with its activation switched off for this call only."""
         activation, self.layer.activation = self.layer.activation, keras.activations.linear
         try:
             return self.layer(inputs)

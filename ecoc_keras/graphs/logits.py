@@ -1,7 +1,7 @@
 """Finding the logits and the code in a user's model, whatever that ends in.
 
 Attacks need logits: a saturated softmax hides the gradient, so attacking probabilities would flatter the model. The
-model's graph and outputs suggest where the logits are. A suggestion is taken only if it reproduces the model's outputs.
+model's graph and outputs suggest where the logits are. A candidate is taken only if it reproduces the model's outputs.
 """
 
 from collections.abc import Callable, Iterator
@@ -44,9 +44,9 @@ def find_logits(model: keras.Model, code: Code | None, probe: np.ndarray) -> Log
     Args:
         model: Any Keras classifier with one output.
         code: The code whose bits the model outputs, if the user gave one.
-        probe: A small batch of inputs for the model, on which suggestions are checked.
+        probe: A small batch of inputs for the model, on which each candidate network must reproduce its outputs.
     """
-    last = find_last_step(model) if model.built else None
+    last = find_last_step(model) if model.built else None  # This is the last step that changes the values.
     if last and last.step.kind == "Decoder":
         decoder = last.step.layer
         code = _code_of(decoder, code)
@@ -62,10 +62,10 @@ def find_logits(model: keras.Model, code: Code | None, probe: np.ndarray) -> Log
     if code is not None and code.bits != outputs.shape[1]:
         raise EcocError(f"The code has {code.bits} bits, but the network outputs {outputs.shape[1]} logits.")
 
-    # A random model doesn't even reproduce its own outputs, so it gets the first suggestion unchecked. Measurements
+    # A random model doesn't even reproduce its own outputs, so it gets the first candidate unchecked. Measurements
     # that rely on the logits refuse such a model.
     is_random = not np.array_equal(outputs, outputs_of(model, probe), equal_nan=True)
-    for network, activation in _suggestions(model, last, code, probe):
+    for network, activation in _candidate_networks(model, last, code, probe):
         found = _with_code(network, activation, code, probe)
         reproduced = np.asarray(found.to_outputs(outputs_of(found.network, probe)))
         if is_random or agree(reproduced, outputs, model).all():
@@ -108,7 +108,7 @@ def _code_of(layer: Codewords | Decoder, given: Code | None) -> Code:
     return layer.code
 
 
-def _suggestions(
+def _candidate_networks(
     model: keras.Model, last: LastStep | None, code: Code | None, probe: np.ndarray
 ) -> Iterator[tuple[keras.Model, str]]:
     """Yield networks that may output the logits, each with the activation that would give the model's outputs."""
@@ -136,7 +136,7 @@ def _suggestions(
 
 
 def _with_code(network: keras.Model, activation: str, code: Code | None, probe: np.ndarray) -> LogitNetwork:
-    """Pair a suggested network with `code`, or with the identity code that suits its activation if there is none."""
+    """Pair a network of logits with `code`, or else with the identity code. `activation` follows it in the model."""
     function = keras.activations.get(activation)
     width = outputs_of(network, probe[:2]).shape[1]
     if code is None and width > 1:

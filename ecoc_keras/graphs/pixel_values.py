@@ -42,20 +42,19 @@ def _first_slope(model: keras.Model) -> float:
         if step.sources != [value]:
             break
         if step.kind in _SCALING or (step.kind == "Lambda" and step.outputs[0].shape == value.shape):
-            slope *= float(np.abs(_on_plain_image(step, 1) - _on_plain_image(step, 0)).max())
-        elif step.kind is None or step.kind == "Pipeline":
+            slope *= float(np.abs(_output_for_uniform_image(step, 1) - _output_for_uniform_image(step, 0)).max())
+        elif step.kind is None or step.kind == "Pipeline":  # A user's own layer has no kind.
             slope *= _rescaling_inside(step.layer)
             if getattr(step.layer, "trainable_weights", None):
                 break
-        elif not step.kind.startswith(_MOVING):
+        elif not step.kind.startswith(_MOVING):  # A step that only moves pixels about keeps their scale.
             break
         value = step.outputs[0]
     return slope
 
 
-def _on_plain_image(step: GraphStep, pixel: float) -> np.ndarray:
-    """Return the step's output for an image in which every pixel has this value."""
-    shape = (1, *(side or 1 for side in step.sources[0].shape[1:]))
+def _output_for_uniform_image(step: GraphStep, pixel: float) -> np.ndarray:
+    shape = (1, *(length or 1 for length in step.sources[0].shape[1:]))
     args, kwargs = step.filled(lambda _: keras.ops.full(shape, pixel, "float32"))
     return np.asarray(step.operation(*args, **kwargs), np.float32)
 
@@ -122,5 +121,5 @@ def pixel_ramps(network: keras.Model) -> list[PixelRange]:
 
 
 def live_range(ramps: Sequence[PixelRange]) -> PixelRange:
-    """Return the range that spans all of the ramps. Moving a pixel further out than this changes nothing."""
+    """Return the span of the pixel ranges that a network notices. Moving a pixel beyond it changes nothing."""
     return min(low for low, _ in ramps), max(high for _, high in ramps)
