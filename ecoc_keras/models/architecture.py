@@ -128,7 +128,7 @@ class Architecture(Seam):
 
     @property
     def runs_best_in_pieces(self) -> bool:
-        """Whether a CPU trains it faster on several parts of a batch at once than by sharing out each operation."""
+        """Whether a CPU trains it faster on several slices of a batch at once than by sharing out each operation."""
         return False
 
     # These let the `paper` recipe follow the authors' released scripts.
@@ -151,14 +151,14 @@ class Architecture(Seam):
     # These are for an architecture that needs files as well as settings.
 
     def keep(self, folder: Path) -> None:
-        """Write those files into a run's folder, so that the run can be resumed without the originals."""
+        """Write any files that the architecture needs into a run's folder, so that resuming needs no originals."""
 
     def restored(self, folder: Path) -> Self:
         """Return a copy that holds the files which `keep` wrote into this folder."""
         return self
 
     def own_layers(self) -> dict[str, Any]:
-        """Return the classes of the user's own layers that those files name, by their registered names."""
+        """Return the classes of any user's own layers in the architecture's model files, by their registered names."""
         return {}
 
 

@@ -40,6 +40,7 @@ class Backbones:
     """
 
     def __init__(self, given: Any, seed: int) -> None:
+        """Take the user's network as the path of a `.keras` file, a Keras model, or a function that makes a model."""
         self.seed = seed
         self.models: list[keras.Model] = []
         self._function: Callable[..., Any] | None = None
@@ -57,14 +58,14 @@ class Backbones:
 
     def image_size(self) -> tuple[int, int] | None:
         """Return the height and width that the network needs, or None if it takes any."""
-        if self._takes_shape:
+        if self._function_takes_shape:
             return None
-        return required_size(declared_shape(self._call(self._function, 0) if self._function else self._model))
+        return required_size(declared_shape(self._make_model(self._function, 0) if self._function else self._model))
 
     def architecture(self, image_shape: tuple[int, ...], members: int, pixel_scale: float | None) -> OwnNetwork:
         """Return the architecture for images of this shape. A classifier's head is taken off the network first."""
         if self._function:
-            self.models = [self._call(self._function, index, image_shape) for index in range(members)]
+            self.models = [self._make_model(self._function, index, image_shape) for index in range(members)]
         elif self._model.built:
             self.models = [self._model]
         else:
@@ -85,15 +86,15 @@ class Backbones:
         )
 
     @cached_property
-    def _takes_shape(self) -> bool:
+    def _function_takes_shape(self) -> bool:
         """Whether the user gave a function that needs a positional argument."""
         parameters = inspect.signature(self._function).parameters.values() if self._function else ()
         return any(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
 
-    def _call(self, function: Callable[..., Any], index: int, image_shape: tuple[int, ...] = ()) -> keras.Model:
+    def _make_model(self, function: Callable[..., Any], index: int, image_shape: tuple[int, ...] = ()) -> keras.Model:
         """Return the model that the user's function makes for the member with this index."""
         with seeded(self.seed, index, 1):  # The last number keeps this seed apart from that of the member's head.
-            model = function(image_shape) if self._takes_shape else function()
+            model = function(image_shape) if self._function_takes_shape else function()
             if not isinstance(model, keras.Model):
                 raise EcocError(f"{self.name} must return a Keras model; got {described(model)}.")
             if not model.built and image_shape:

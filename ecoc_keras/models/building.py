@@ -82,6 +82,7 @@ def code_ensemble(make_backbone: Callable[[], keras.Model], code: CodeLike, memb
 
 
 def _input_for(backbone: keras.Model) -> Any:
+    """Return a new `keras.Input` of the backbone's input shape. Refuse a backbone that has none."""
     if not isinstance(backbone, keras.Layer):
         raise EcocError(f"A backbone is a Keras model from images to features; got {described(backbone)}.")
     if not hasattr(backbone, "input_shape"):

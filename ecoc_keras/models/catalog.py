@@ -52,6 +52,7 @@ class NamedModel:
             raise EcocError(f"{self.family} uses the identity code. Choose tanh or tanhens for a code of your own.")
         if own is None:
             own = Code.hadamard(classes, self.bits) if self.hadamard else Code.identity(classes, self.activation)
+        # A user's one-hot matrix comes with a sigmoid, which gives way to the activation of a Hadamard model.
         default = own.decoding if own.decoding.signed or not self.hadamard else self.activation
         code = Code(own.signs > 0, activation or default)
         if code.classes != classes:

@@ -100,6 +100,7 @@ class Classifier:
         self.input_adapter = InputAdapter.of(network, image_shape, scale)
         self.image_shape = self.input_adapter.image_shape
 
+        # Find the network that computes the logits, and check it against the whole model on a few random images.
         probe = np.random.default_rng(0).uniform(0, scale, (4, *self.input_adapter.input_shape)).astype(np.float32)
         found = find_logits(network, None if code is None else Code.of(code), probe)
         decoder = found.decoder
@@ -111,6 +112,7 @@ class Classifier:
         self.working_size = working_size(self.network, self.image_shape)
         self._to_original_outputs = found.to_outputs
 
+        # A model that ends in our `Decoder` layer brings its calibration and its class names with it.
         arrays = decoder.familiarity_arrays() if decoder else {}
         self.calibration: DecoderChoice = decoder.calibration if decoder else None
         self.familiarity = Familiarity(**arrays) if arrays else None
@@ -120,6 +122,7 @@ class Classifier:
         self._adaptable_layers = [layer for layer in all_layers(self.network) if hasattr(layer, "adapt")]
 
     def _name_classes(self, class_names: Iterable[str] | None) -> None:
+        """Set the class names, after checking that each class has its own. With None, the classes are numbered."""
         if isinstance(class_names, str) or not isinstance(class_names, Iterable | None):
             raise EcocError(f"class_names is a list of names; got {described(class_names)}.")
         self.is_named = class_names is not None
@@ -140,7 +143,7 @@ class Classifier:
 
     def predict(self, images: ArrayLike) -> np.ndarray:
         """Return the number of each image's class, with the shape (count,). It takes the same images as `decide`."""
-        return self.forward(self._checked(images)).predicted
+        return self.forward(self._checked_images(images)).predicted
 
     def decide(self, images: ArrayLike) -> Decisions:
         """Return all that the model makes of each image.
@@ -152,9 +155,9 @@ class Classifier:
             The `logits`, `correlations`, `probabilities`, `predicted` class and `confidence` of each image. A
             calibrated model adds its `typicality`: to decline 5% of ordinary images, decline those below 0.05.
         """
-        return self.assess(self._checked(images))
+        return self.assess(self._checked_images(images))
 
-    def _checked(self, images: ArrayLike) -> np.ndarray:
+    def _checked_images(self, images: ArrayLike) -> np.ndarray:
         pixels = checked_pixels(images)
         if pixels.shape[1:] != self.image_shape:
             raise EcocError(f"The model takes one or more images of shape {self.image_shape}; got {pixels.shape}.")
@@ -185,7 +188,7 @@ class Classifier:
         return Decisions(logits, scores, probabilities, paper_probabilities, evidence, *rest)
 
     def assess(self, images: np.ndarray) -> Decisions:
-        """Like `forward`, but add each image's `typicality` if the model is calibrated."""
+        """Run the model on checked images. A calibrated model adds how typical each is of those that it learnt from."""
         if self.familiarity is None:
             return self.forward(images)
         decisions = self.forward(images, features=True)
@@ -202,8 +205,8 @@ class Classifier:
     def kept[T](self, make: Callable[[Classifier], T]) -> T:
         """Return `make(self)` from a cache. It is for costly things, and makes them again only if the network changes.
 
-        A function must read the weights at each call, as those of `backend.compile_batched` do. It is made again only
-        after `adapt`, whose constants compiling copies. Anything else is also made again when a weight changes.
+        If `make` returns a function, that must read the weights at each call, and is made again only after a layer's
+        `adapt`, because compiling copies adapted constants. Any other value is also made again when a weight changes.
         """
         constants = [getattr(layer, name, None) for layer in self._adaptable_layers for name in _ADAPTED]
         entry = self._cache.get(make)
@@ -281,7 +284,7 @@ def classifier_from_run(model: keras.Model, class_names: Iterable[str], calibrat
 
 
 def _taking_our_images(network: keras.Layer, adapter: InputAdapter) -> keras.Model:
-    """Return the network as a model that has our images as its one input, and a bare tensor as its output."""
+    """Return the network as a model that takes images in [0, 1] through `adapter`, and outputs a bare tensor."""
     is_bare = isinstance(network, keras.Model) and isinstance(getattr(network, "output", None), keras.KerasTensor)
     if adapter.changes_nothing and declared_shape(network) == adapter.image_shape and is_bare:
         return network

@@ -36,7 +36,7 @@ class Familiarity:
     doubts: np.ndarray
 
     def typicality(self, features: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-        """Return, for each image, the share of ordinary images that are more doubtful than it.
+        """Return, for each image, the share of ordinary, held-out images that seem more unfamiliar than it.
 
         Args:
             features: The features of the images, of shape (images, features).
@@ -48,7 +48,7 @@ class Familiarity:
         return (shares * np.exp(-np.maximum(doubt - self.doubts[-1], 0))).astype(np.float32)
 
     def doubt(self, features: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-        """Return each image's doubt, which compares its distance and its top evidence with their usual values."""
+        """Return how unfamiliar each image is: high if it is unusually far from every class, or has little evidence."""
         measures = np.array([self.log_distance(features), evidence.max(axis=1)])
         means, deviations = self.usual[::2, None], self.usual[1::2, None]
         distance, top_evidence = (measures - means) / deviations

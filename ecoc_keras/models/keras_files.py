@@ -24,7 +24,7 @@ from ecoc_keras.user_code import is_ours
 # These layers hold code, or open other files when they are made.
 _UNSAFE_CLASSES = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _UNSAFE_CLASSES |= {"StringLookup", "IntegerLookup", "TextVectorization"}
-# A file may name these parts of Keras. The "src" ones are the module names that Keras writes for some of its classes.
+# A file may name these packages of Keras. The "src" ones are the names that Keras writes for some of its classes.
 _SAFE_PACKAGES: tuple[str, ...] = ("layers", "activations", "initializers", "regularizers", "constraints", "ops")
 _SAFE_PACKAGES += ("models", "random", "dtype_policies", "quantizers")
 _SAFE_PACKAGES += ("src.models", "src.ops", "src.layers", "src.activations")
@@ -146,12 +146,12 @@ def users_parts(path: Path) -> dict[str, Any]:
     """Return the user's own registered layers, functions and decodings that a model file names, by those names."""
     # A user can have registered layers only if Keras is running.
     registered = keras.saving.get_custom_objects() if backend.is_started() else {}
-    parts = {name: part for name, part in registered.items() if not is_ours(part)}
-    parts |= {decoding.name: decoding for decoding in Decoding.users_own()}
+    users_own = {name: each for name, each in registered.items() if not is_ours(each)}
+    users_own |= {decoding.name: decoding for decoding in Decoding.users_own()}
     # A damaged file is passed over here, since opening the model will report the damage.
     with suppress(*files.UNREADABLE), zipfile.ZipFile(path) as archive:
-        config = archive.read("config.json").decode() if parts else ""
-        return {name: part for name, part in parts.items() if json.dumps(name) in config}
+        config = archive.read("config.json").decode() if users_own else ""
+        return {name: each for name, each in users_own.items() if json.dumps(name) in config}
     return {}
 
 
@@ -173,17 +173,15 @@ class PackedModel:
 
     @classmethod
     def read(cls, path: Path) -> PackedModel:
-        """Pack a model file."""
-        parts = users_parts(path)
-        decodings = {
-            name: part for name, part in parts.items() if isinstance(part, type) and issubclass(part, Decoding)
-        }
-        own_layers = {name: part for name, part in parts.items() if name not in decodings}
+        """Read a model file into memory, together with the user's own layers and decodings that it names."""
+        own = users_parts(path)
+        decodings = {name: each for name, each in own.items() if isinstance(each, type) and issubclass(each, Decoding)}
+        own_layers = {name: each for name, each in own.items() if name not in decodings}
         return cls(path.read_bytes(), str(path), own_layers, tuple(decodings.values()))
 
     @classmethod
     def of(cls, model: Model, name: str) -> PackedModel:
-        """Pack a model that is in memory."""
+        """Return a model as the bytes of its `.keras` file, with what it takes to open those elsewhere."""
         with tempfile.TemporaryDirectory() as folder:
             save_model(model, Path(folder, "model.keras"))
             packed = cls.read(Path(folder, "model.keras"))

@@ -49,7 +49,7 @@ class Smoothing:
     alpha: float = 0.001
 
     def decide(self, classifier: Classifier, images: np.ndarray, rng: np.random.Generator) -> SmoothedPredictions:
-        """Return the smoothed model's answer for each of these float32 images, and how far it is certified."""
+        """Return the class that most noisy copies of each float32 image get, and the L2 radius that it holds within."""
         from scipy.special import betaincinv, ndtri
 
         from ecoc_keras.models.checks import DEPENDS_ON_BATCH, IS_RANDOM, instability
@@ -58,7 +58,7 @@ class Smoothing:
         with backend.full_precision():
             cause = instability(classifier, images)
             if cause == DEPENDS_ON_BATCH:
-                raise _batch_refusal()
+                raise _depends_on_batch_error()
             count_votes = self._count_one_by_one if cause == IS_RANDOM else self._count_in_batches
             chosen = np.array([count_votes(classifier, image, _CHOOSING_SAMPLES, rng).argmax() for image in images])
             counts = np.array([count_votes(classifier, image, self.samples, rng) for image in images])
@@ -89,7 +89,7 @@ class Smoothing:
     def _count_one_by_one(
         self, classifier: Classifier, image: np.ndarray, total: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """Return the same counts for a random model, which draws new random numbers for each copy."""
+        """Return how many of `total` noisy copies get each class, running a random model with new seeds for each."""
         from ecoc_keras.models.checks import seed_variables
 
         seeds = seed_variables(classifier.network)
@@ -112,10 +112,10 @@ def _require_same_alone(classifier: Classifier, copies: np.ndarray, logits: np.n
     alone = np.concatenate([classifier.forward(copy[None]).logits for copy in copies])
     # A few may differ: where a model rounds its values, the last bit can change one copy's answer.
     if agree(alone, logits, classifier.network).mean() < 0.5:
-        raise _batch_refusal()
+        raise _depends_on_batch_error()
 
 
-def _batch_refusal() -> UnsuitedModelError:
+def _depends_on_batch_error() -> UnsuitedModelError:
     from ecoc_keras.models.checks import DEPENDS_ON_BATCH
 
     return UnsuitedModelError(

@@ -33,7 +33,6 @@ class SeededLayers:
         return self._initialised(layer, x, size * size * (x.shape[-1] + filters))
 
     def dense(self, x: Tensor, units: int, activation: str | None = None) -> Tensor:
-        """Apply a dense layer."""
         return self._initialised(layers.Dense(units, activation, kernel_initializer="zeros"), x, x.shape[-1] + units)
 
     def branch_dense(self, x: Tensor, units: int, activation: str | None = None) -> Tensor:
@@ -48,6 +47,7 @@ class SeededLayers:
         return self._initialised(layer, x, math.prod(x.shape[1:]) // branches + units)
 
     def _initialised(self, layer: layers.Layer, x: Tensor, fan_in_and_out: int) -> Tensor:
+        """Apply a new layer to `x`, and then fill its kernel from Glorot's uniform distribution."""
         outputs = layer(x)
         limit = self.gain * math.sqrt(6 / fan_in_and_out)
         layer.kernel.assign(self.rng.uniform(-limit, limit, layer.kernel.shape).astype(np.float32))

@@ -39,10 +39,11 @@ class Compact(BuiltIn):
         return self.but(widths=tuple(scaled_units(width, factor) for width in self.widths or ()))
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
+        """Whiten the images, apply a block of two convolutions for each width, and pool the result into logits."""
         make = SeededLayers(member, gain=0.2)
         x = _whitened(images, member)
         for width in self.widths or ():
-            pool_size = [min(2, side) for side in x.shape[1:3]]
+            pool_size = [min(2, length) for length in x.shape[1:3]]
             x = layers.MaxPooling2D(pool_size)(_identity_conv(x, width, make.rng))
             x = _normalised_relu(x)
             x = _normalised_relu(_identity_conv(x, width, make.rng))

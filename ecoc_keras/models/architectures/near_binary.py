@@ -30,6 +30,7 @@ class _BehindRamps(BuiltIn):
         return self.but(width=factor)
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
+        """Apply soft thresholds to the pixels, then the convolutions, a hidden dense layer and the output layer."""
         from ecoc_keras.graphs.layers import PixelRamp
 
         make = SeededLayers(member, gain=0.5 if self.normalised else 1.0)
@@ -69,16 +70,12 @@ class Steps(_BehindRamps):
 
 
 class DeepRamp(Ramp):
-    """`Ramp` with four convolutions."""
-
     name = "deep-ramp"
     description = "ramp with four convolutions in place of two"
     convolutions = _DEEP
 
 
 class DeepSteps(Steps):
-    """`Steps` with four convolutions."""
-
     name = "deep-steps"
     description = "steps with four convolutions in place of two"
     convolutions = _DEEP

@@ -34,6 +34,7 @@ class OwnNetwork(Architecture):
     backbones: tuple[PackedModel, ...] = Field(default=(), exclude=True, repr=False)
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
+        """Apply a new copy of the user's backbone, with the images converted to suit it, and then a dense layer."""
         from ecoc_keras.graphs.inputs import InputAdapter, declared_shape, implied_shape
         from ecoc_keras.models.building import pooled_features
 
@@ -61,6 +62,7 @@ class OwnNetwork(Architecture):
         return {name: layer for backbone in self.backbones for name, layer in backbone.own_layers.items()}
 
     def keep(self, folder: Path) -> None:
+        """Write the user's backbones into a run's folder, and delete any further ones that were kept there before."""
         for index, backbone in enumerate(self.backbones):
             with files.replacing(folder / "architecture" / f"{index}.keras") as temporary:
                 temporary.write_bytes(backbone.content)
@@ -68,6 +70,7 @@ class OwnNetwork(Architecture):
             stale.unlink()
 
     def restored(self, folder: Path) -> Self:
+        """Return a copy that holds the backbones which are kept in this run's folder."""
         paths = _backbone_files(folder)
         if not paths:
             raise files.damaged(folder / "architecture", "missing", "Restore it from a copy, or train again.")

@@ -52,6 +52,7 @@ class Released(BuiltIn):
         return self.filled(**_SIZES[profile.sizes, ensemble])
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
+        """Apply the convolutional trunk, and then either shared dense layers or a separate branch for each bit."""
         make = SeededLayers(member)
         trunk = self._trunk(make, layers.Rescaling(1.0, -0.5)(images))
         if not self.branch_filters:
@@ -64,6 +65,7 @@ class Released(BuiltIn):
         return layers.Concatenate()(bits) if len(bits) > 1 else bits[0]
 
     def _trunk(self, make: SeededLayers, x: Tensor) -> Tensor:
+        """Apply the convolutions that all bits share, in stages that each halve the image."""
         assert self.convolutions and self.filters, "call `suited` first"
         stages = stage_count(x)
         for stage in range(stages):
@@ -78,12 +80,12 @@ class Released(BuiltIn):
         return x
 
     def _branch(self, make: SeededLayers, trunk: Tensor, grey: Tensor) -> Tensor:
-        """Return the logit of one bit, from the trunk's features and a side path on the grey image."""
+        """Return the logit of one bit, from the shared features in `trunk` and its own convolutions of `grey`."""
         assert self.branch_filters
-        side = grey
+        bypass = grey
         for stage in range(stage_count(grey)):
-            side = make.conv(side, self.branch_filters, 5 if stage == 0 else 3, stride=2)
-        x = layers.Concatenate()([trunk, side])
+            bypass = make.conv(bypass, self.branch_filters, 5 if stage == 0 else 3, stride=2)
+        x = layers.Concatenate()([trunk, bypass])
         for _ in range(2):
             x = make.conv(x, self.branch_filters, 2)
         x = layers.Flatten()(x)
@@ -103,6 +105,7 @@ class Released(BuiltIn):
         return rate | {"augmentation": profile.augmentation.but(as_released=True)}
 
     def with_side_view(self, member: Model) -> Callable[..., Tensor] | None:
+        """Return a function that runs a member on `[images, grey images]`, or None if it has no branch for each bit."""
         if not self.branch_filters:
             return None
         grey = member.get_layer(_SIDE_VIEW).output
@@ -122,6 +125,7 @@ class Released(BuiltIn):
 
 
 def _grey(images: Tensor) -> Tensor:
+    """Convert colour images to grey with a fixed 1x1 convolution. Grey images are returned as they are."""
     if images.shape[-1] == 1:
         return images
     layer = layers.Conv2D(1, 1, use_bias=False, trainable=False)
@@ -142,7 +146,7 @@ def _run_as_one(branches: Sequence[Model], inputs: list[Tensor]) -> Tensor:
 
 
 def released_matrix(bits: int) -> np.ndarray:
-    """Return the scripts' square code matrix, for a number of bits that is a power of two.
+    """Return the square code matrix that the paper's authors released, for a number of bits that is a power of two.
 
     It is Sylvester's matrix with the first entry of every other row negated, and with its rows and columns shuffled.
     """
@@ -153,9 +157,9 @@ def released_matrix(bits: int) -> np.ndarray:
 
 
 def spare_rows(code: Code) -> np.ndarray:
-    """Return the rows of the scripts' matrix that belong to no class, or no rows if `code` isn't from that matrix.
+    """Return the rows of the authors' released matrix that belong to no class, or none if `code` isn't from it.
 
-    The scripts' ensembles decode with these rows too, as if they were classes. Predicting one counts as a mistake.
+    The authors' ensembles decode with these rows too, as if they were classes. Predicting one counts as a mistake.
     """
     if _has_released_matrix(code) and code.classes < code.bits and _released_code(code) == code:
         return released_matrix(code.bits)[code.classes :]
@@ -163,7 +167,7 @@ def spare_rows(code: Code) -> np.ndarray:
 
 
 def _released_code(code: Code) -> Code:
-    """Return a code of the same size from the scripts' matrix, or `code` itself if they have no matrix of its kind."""
+    """Return a code of the same size from the authors' released matrix, or `code` itself if they have no such one."""
     return Code(released_matrix(code.bits)[: code.classes], code.decoding) if _has_released_matrix(code) else code
 
 

@@ -45,6 +45,7 @@ class ResNet18(BuiltIn):
     weights: dict[str, np.ndarray] = Field(default={}, exclude=True, repr=False)
 
     def prepared(self, weights: Path | None, *, size_is_given: bool) -> Self:
+        """Return a copy that holds the pretrained weights. It won't enlarge images whose size the user chose."""
         arrays = self.weights if self.weights and not weights else _read_weights(weights or download_weights())
         digest = hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays))).hexdigest()[:16]
         return self.but(weights=arrays, digest=digest, least_side=0 if size_is_given else self.least_side)
@@ -57,6 +58,7 @@ class ResNet18(BuiltIn):
         files.write_arrays(folder / "architecture" / "pretrained.npz", self.weights, compress=False)
 
     def restored(self, folder: Path) -> Self:
+        """Return a copy that holds the pretrained weights which are kept in this run's folder."""
         path = folder / "architecture" / "pretrained.npz"
         try:
             return self.but(weights=files.read_arrays(path))
@@ -64,6 +66,7 @@ class ResNet18(BuiltIn):
             raise files.damaged(path, error, "Restore it from a copy, or train again.") from error
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
+        """Make the images like ImageNet's in colour, size and scale, and apply the ResNet with a new last layer."""
         from ecoc_keras.graphs.layers import Enlarge
 
         x = layers.Concatenate()([images] * 3) if images.shape[-1] == 1 else images
@@ -76,11 +79,11 @@ class ResNet18(BuiltIn):
         x = layers.Activation("relu")(self._conv_and_norm(x, "conv1", "bn1", 64, 7, 2))
         x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
         for stage, filters in enumerate((64, 128, 256, 512), 1):
-            x = self._block(x, f"layer{stage}.0", filters, 1 if stage == 1 else 2)
-            x = self._block(x, f"layer{stage}.1", filters, 1)
+            x = self._residual_block(x, f"layer{stage}.0", filters, 1 if stage == 1 else 2)
+            x = self._residual_block(x, f"layer{stage}.1", filters, 1)
         return SeededLayers(member, gain=0.2).dense(layers.GlobalAveragePooling2D()(x), member.bits)
 
-    def _block(self, x: Tensor, name: str, filters: int, stride: int) -> Tensor:
+    def _residual_block(self, x: Tensor, name: str, filters: int, stride: int) -> Tensor:
         inner = layers.Activation("relu")(self._conv_and_norm(x, f"{name}.conv1", f"{name}.bn1", filters, 3, stride))
         inner = self._conv_and_norm(inner, f"{name}.conv2", f"{name}.bn2", filters, 3, 1)
         if stride > 1:
@@ -89,10 +92,9 @@ class ResNet18(BuiltIn):
 
     def _conv_and_norm(self, x: Tensor, conv: str, norm: str, filters: int, size: int, stride: int) -> Tensor:
         """Apply a pretrained convolution and its batch normalisation, whose names in PyTorch are `conv` and `norm`."""
-        kernel = self._weight(f"{conv}.weight", (filters, x.shape[-1], size, size)).transpose(2, 3, 1, 0)
-        norm_weights = [
-            self._weight(f"{norm}.{part}", (filters,)) for part in ("weight", "bias", "running_mean", "running_var")
-        ]
+        kernel = self._pretrained_weight(f"{conv}.weight", (filters, x.shape[-1], size, size)).transpose(2, 3, 1, 0)
+        norm_names = ("weight", "bias", "running_mean", "running_var")
+        norm_weights = [self._pretrained_weight(f"{norm}.{name}", (filters,)) for name in norm_names]
         # With a stride, Keras's "same" pads one side only, where PyTorch pads both.
         if stride > 1 and size > 1:
             x = layers.ZeroPadding2D(size // 2)(x)
@@ -104,7 +106,7 @@ class ResNet18(BuiltIn):
         normalisation.set_weights(norm_weights)
         return x
 
-    def _weight(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    def _pretrained_weight(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name not in self.weights or self.weights[name].shape != shape:
             raise _not_resnet18(f"they lack a {name} of shape {shape}")
         return self.weights[name]

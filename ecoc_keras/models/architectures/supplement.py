@@ -48,6 +48,7 @@ class Supplement(BuiltIn):
         return not self.branch_filters and not self.normalised
 
     def logits(self, images: Tensor, member: Member) -> Tensor:
+        """Apply stages of convolutions that halve the image, then shared dense layers or a branch for each bit."""
         assert self.convolutions and self.filters, "call `suited` first"
         make = SeededLayers(member)
         x = layers.Rescaling(1.0, -0.5)(images)
