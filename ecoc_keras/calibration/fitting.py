@@ -20,30 +20,31 @@ _MAX_HELD_OUT = 10_000
 _TRAINING_SAMPLE, _MIN_PER_CLASS = 3000, 20
 
 
-def calibrate_classifier(classifier: Classifier, held: Split, training: Split | None) -> Classifier:
-    """Return a classifier with the same network, whose decoder has a fitted temperature and familiarity.
+def calibrate_classifier(classifier: Classifier, held_out: Split, training: Split | None) -> Classifier:
+    """Return a classifier with the same network, fitted probabilities, and a fitted test for unfamiliar images.
 
     Args:
         classifier: The model to calibrate, which stays as it is.
-        held: Images that the model hasn't learnt from.
-        training: The model's training images, which show what its classes look like. Without them, half of `held` is
-            used for that.
+        held_out: Images that the model hasn't learnt from.
+        training: The model's training images, which show what its classes look like. Without them, half of `held_out`
+            is used for that.
     """
-    held = held.take(np.sort(sample_indices(len(held), _MAX_HELD_OUT, 0)))
-    groups = np.arange(len(held)) if held.groups is None else held.groups
-    outputs = _run(classifier, held, "Calibrating on held-out images")
-    calibration = fit_temperature(outputs.evidence, held.labels, independent_count(len(held), groups))
+    held_out = held_out.take(np.sort(sample_indices(len(held_out), _MAX_HELD_OUT, 0)))
+    groups = np.arange(len(held_out)) if held_out.groups is None else held_out.groups
+    outputs = _outputs_with_features(classifier, held_out, "Calibrating on held-out images")
+    calibration = fit_temperature(outputs.evidence, held_out.labels, independent_count(len(held_out), groups))
 
-    # The `reference` images show how much doubt is usual. They must not be those that describe the classes, since an
-    # image lies too close to a centre that was made from it.
+    # The `reference` images show how unfamiliar an ordinary image seems. They must not be those that describe the
+    # classes, since an image lies too close to a class mean that was made from it.
     if training is None:
         describing = _every_other_group(groups)
         reference = describing if describing.all() else ~describing  # A single group has to serve for both.
-        features, labels = outputs.features[describing], held.labels[describing]
+        features, labels = outputs.features[describing], held_out.labels[describing]
     else:
         training = training.take(_sample_of_each_class(training.labels))
-        reference = np.ones(len(held), bool)
-        features, labels = _run(classifier, training, "Calibrating on training images").features, training.labels
+        reference = np.ones(len(held_out), bool)
+        features = _outputs_with_features(classifier, training, "Calibrating on training images").features
+        labels = training.labels
     independent = independent_count(int(reference.sum()), groups[reference])
     familiarity = fit_familiarity(
         features, labels, outputs.features[reference], outputs.evidence[reference], independent
@@ -51,7 +52,7 @@ def calibrate_classifier(classifier: Classifier, held: Split, training: Split | 
     return classifier.with_decoder(calibration, familiarity)
 
 
-def _run(classifier: Classifier, examples: Split, label: str) -> Decisions:
+def _outputs_with_features(classifier: Classifier, examples: Split, label: str) -> Decisions:
     with Progress(label, len(examples)) as progress:
         outputs = classifier.forward(examples.images, features=True, progress=progress)
     if not (np.isfinite(outputs.evidence).all() and np.isfinite(outputs.features).all()):

@@ -66,18 +66,18 @@ def covers_the_classes(labels: np.ndarray, class_counts: np.ndarray) -> bool:
     return bool(len(np.unique(labels)) >= _MIN_CLASS_COVERAGE * chance_to_appear.sum())
 
 
-def require_enough_classes(held: Split, class_names: list[str], class_counts: np.ndarray | None = None) -> None:
-    """Refuse images that fail `covers_the_classes`. Without `class_counts`, all classes count as equally common."""
-    if not covers_the_classes(held.labels, np.ones(len(class_names)) if class_counts is None else class_counts):
-        missing = [name for label, name in enumerate(class_names) if label not in held.labels]
+def require_enough_classes(held_out: Split, class_names: list[str], class_counts: np.ndarray | None = None) -> None:
+    """Refuse images that show too few classes to calibrate on. By default all classes count as equally common."""
+    if not covers_the_classes(held_out.labels, np.ones(len(class_names)) if class_counts is None else class_counts):
+        missing = [name for label, name in enumerate(class_names) if label not in held_out.labels]
         raise EcocError(
-            f"The {len(held):,} images to calibrate on show only {len(class_names) - len(missing)} of the model's "
+            f"The {len(held_out):,} images to calibrate on show only {len(class_names) - len(missing)} of the model's "
             f"{len(class_names)} classes, so its probabilities would be wrong for the rest. "
             f"Add images that it has never seen of {listed(missing)}."
         )
 
 
-def calibration_record(held: Split, class_names: list[str]) -> SeenImages:
+def calibration_record(held_out: Split, class_names: list[str]) -> SeenImages:
     """Return the record that these images have calibrated a model, which keeps them out of its later test sets."""
-    uses = np.full(len(held), Use.CALIBRATED, np.uint8)
-    return SeenImages(held.digests, uses, np.array(class_names)[held.labels], held.thumbnails)
+    uses = np.full(len(held_out), Use.CALIBRATED, np.uint8)
+    return SeenImages(held_out.digests, uses, np.array(class_names)[held_out.labels], held_out.thumbnails)

@@ -28,15 +28,15 @@ def fit_temperature(evidence: np.ndarray, labels: np.ndarray, independent: float
     evidence = evidence.astype(np.float64)
     count, classes = evidence.shape
     independent = independent or count
-    doubt = 1 / (independent + 2)
-    targets = np.where(np.arange(classes) == labels[:, None], 1 - doubt, doubt / (classes - 1))
+    softening = 1 / (independent + 2)
+    targets = np.where(np.arange(classes) == labels[:, None], 1 - softening, softening / (classes - 1))
     typical_gap = float(np.median(evidence.max(axis=1) - evidence.mean(axis=1))) or 1.0
 
     def calibration_at(logs: np.ndarray) -> Calibration:
         temperature, power = np.exp(logs) / (typical_gap, 1)
-        # The floor takes only half of the doubt. If it took all, and no image were wrong, the best temperature would
-        # be infinite.
-        return Calibration(temperature=temperature, power=power, floor=doubt / 2, examples=count)
+        # The floor takes only half of the softening. If it took all, and no image were wrong, the best temperature
+        # would be infinite.
+        return Calibration(temperature=temperature, power=power, floor=softening / 2, examples=count)
 
     def loss(logs: np.ndarray) -> float:
         log_loss = -(targets * np.log(calibration_at(logs).probabilities(evidence, np))).sum()

@@ -20,17 +20,19 @@ _INLIER_SHARE = 0.95
 def fit_familiarity(
     features: np.ndarray,
     labels: np.ndarray,
-    held_features: np.ndarray,
-    held_evidence: np.ndarray,
+    held_out_features: np.ndarray,
+    held_out_evidence: np.ndarray,
     independent: float | None = None,
 ) -> Familiarity:
     """Learn what each class looks like from some images, and how much doubt is usual from other, held-out images.
 
+    An image's doubt is high if it is far from every class, and if the model has little evidence for any.
+
     Args:
         features: The features of the images that describe the classes, of shape (images, features).
         labels: The class of each of those images.
-        held_features: The features of the held-out images, of shape (held-out images, features).
-        held_evidence: Their `Decoding.evidence`, of shape (held-out images, classes).
+        held_out_features: The features of the held-out images, of shape (held-out images, features).
+        held_out_evidence: Their `Decoding.evidence`, of shape (held-out images, classes).
         independent: The number of independent images that the held-out ones are worth, if some are related. Only that
             many doubts are kept, so that many frames of a few scenes don't pass for proof that a doubt is rare.
     """
@@ -40,10 +42,10 @@ def fit_familiarity(
     # The last two fields are filled in below, since each is computed with the help of the fields before it.
     fitted = Familiarity(centres.astype(np.float32), directions.astype(np.float32), variances, np.zeros(4), np.zeros(0))
 
-    measures = fitted.log_distance(held_features), held_evidence.max(axis=1)
+    measures = fitted.log_distance(held_out_features), held_out_evidence.max(axis=1)
     fitted = replace(fitted, usual=np.array([_mean_and_deviation(values) for values in measures]).ravel())
 
-    doubts = np.sort(fitted.doubt(held_features, held_evidence))
+    doubts = np.sort(fitted.doubt(held_out_features, held_out_evidence))
     if independent and round(independent) < len(doubts):
         # The quantiles are counted from the top, so that the highest doubt is kept even if only one is.
         doubts = np.quantile(doubts, np.linspace(1, 0, round(independent))[::-1])
@@ -61,7 +63,10 @@ def _class_centres(points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _main_directions(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return `Familiarity.directions` and `Familiarity.variances`, given each image's offset from its centre."""
+    """Return the principal directions of the images' offsets from their class means, and the variance along each.
+
+    One more variance comes last, which is the average along all other directions.
+    """
     from scipy.linalg import eigh
 
     count, width = offsets.shape
