@@ -58,6 +58,7 @@ def _compiled(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
 
 
 def _compiled_by_tensorflow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function as a `tf.function` that is traced once, at its first call, for batches of any size."""
     tf = tensorflow()
     traced = None
 
@@ -78,9 +79,9 @@ def _compiled_by_tensorflow(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _compiled_by_jax(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
+    """Compile a function with the model's weights as arguments, since JAX would otherwise fix them as constants."""
     variables = model.variables
 
-    # The weights are passed as arguments, since JAX would otherwise compile their present values in as constants.
     def pure(values: list[Tensor], *arguments: Any) -> Any:
         with keras.StatelessScope(list(zip(variables, values, strict=True))):
             return function(*arguments)
@@ -120,6 +121,7 @@ def search_loop(step: Callable[[Tensor, Arrays, Arrays], Arrays], model: Model) 
     compiled_burst = _compiled(run_burst, model)
 
     def run(state: Arrays, shared: Arrays, steps: int, names: tuple[str, ...]) -> list[np.ndarray]:
+        """Run the steps in bursts of a few seconds, and drop finished examples from the batch between bursts."""
         results = [np.array(state[name]) for name in names]
         examples = np.arange(len(results[0]))  # For each row of the batch, this is its row in the results.
         kept = np.arange(len(examples))  # These rows of the batch go on to the next burst.

@@ -22,7 +22,7 @@ def training_loop(
     """Compile a loop that makes a batch, computes its loss and updates the weights, many times over.
 
     Args:
-        make_batch: A function `make_batch(data, step)` that returns a batch. `step` has one row of each of `steps`.
+        make_batch: A function `make_batch(data, step)` that returns a batch. `step` has one step's row of each array.
         loss_of: A function from a batch to its scalar loss.
         trainable: The variables to train.
         others: Any other variables that the two functions read or change, such as moving averages and random seeds.
@@ -40,6 +40,7 @@ def training_loop(
 def _tensorflow_loop(
     make_batch: _BatchMaker, loss_of: _BatchLoss, trainable: list[Any], optimizer: Any
 ) -> _CompiledLoop:
+    """Return a function `run(data, steps)` that trains in one compiled call, and returns the loss of each step."""
     tf = tensorflow()
     traced = None
 
@@ -67,6 +68,10 @@ def _tensorflow_loop(
 def _jax_loop(
     make_batch: _BatchMaker, loss_of: _BatchLoss, trainable: list[Any], others: list[Any], optimizer: Any
 ) -> _CompiledLoop:
+    """Return a function `run(data, steps)` that trains in one compiled call, and returns the loss of each step.
+
+    `others` are the variables that change without being trained, such as moving averages and random seeds.
+    """
     jax = import_module("jax")
     # JAX compiles only pure functions, so the values of these variables go in as arguments and come out as results.
     variable_groups = (trainable, others, optimizer.variables)
