@@ -101,33 +101,35 @@ def calibrate(
     run = open_run(target)
     own_data = _load_own_data(run, data_dir, required=dataset is None or data_dir is not None)
     if dataset is None:
-        held = own_data.calibration if own_data else None
+        held_out = own_data.calibration if own_data else None
     else:
-        held = _read_new_images(run, own_data, dataset, labels, groups, data_dir)
-    if held is None:
+        held_out = _read_new_images(run, own_data, dataset, labels, groups, data_dir)
+    if held_out is None:
         raise EcocError(f"{run.path} held out no images that it has never learnt from. {ASK_FOR_NEW_IMAGES}")
     training = own_data.train if own_data and len(own_data.train) else None
-    require_enough_classes(held, run.class_names, own_data.class_counts if own_data and training else None)
+    require_enough_classes(held_out, run.class_names, own_data.class_counts if own_data and training else None)
 
-    classifier = calibrate_classifier(load(run), held, training)
+    classifier = calibrate_classifier(load(run), held_out, training)
     destination = _destination(run, out)
     if dataset is not None:
         with locked(destination.path):
-            add_seen(destination.images_folder, calibration_record(held, run.facts.data_class_names))
+            add_seen(destination.images_folder, calibration_record(held_out, run.facts.data_class_names))
     return with_new_decoder(destination, classifier)
 
 
-def _calibrate_in_memory(subject: Subject, groups: str | None) -> Classifier:
-    classifier, given = subject.model.classifier, subject.test()
+def _calibrate_in_memory(model_and_images: Subject, groups: str | None) -> Classifier:
+    """Return a calibrated copy of a model that has no run, using those of the images that it hasn't learnt from."""
+    classifier, given = model_and_images.model.classifier, model_and_images.test()
     # Images are recognised by their bytes, in whatever form they were passed.
     as_bytes = given.images if given.images.dtype == np.uint8 else np.rint(given.images * 255).astype(np.uint8)
     given = replace(given, known_digests=digests_of(as_bytes))
     seen = seen_by_model(classifier.model)
-    held = unused_images(given, classifier.class_names, seen, barred=Use.TRAINED, groups=groups, source="the images")
-    require_enough_classes(held, classifier.class_names)
+    names = classifier.class_names
+    held_out = unused_images(given, names, seen, barred=Use.TRAINED, groups=groups, source="the images")
+    require_enough_classes(held_out, names)
 
-    calibrated = calibrate_classifier(classifier, held, None)
-    record = calibration_record(held, classifier.class_names)
+    calibrated = calibrate_classifier(classifier, held_out, None)
+    record = calibration_record(held_out, names)
     # Only the new decoder has seen these images. The network is shared with the original model, which has not.
     remember(calibrated.model.layers[-1], lambda *_: record)
     return calibrated
@@ -140,7 +142,8 @@ def _load_own_data(run: Run, data_dir: PathLike | None, *, required: bool) -> Da
     except EcocError as error:
         if required:
             raise
-        if not read_seen(run.images_folder)[1]:  # The run has no record of its own images to check against either.
+        _, own_rows = read_seen(run.images_folder)
+        if not own_rows:  # The run has no record of its own images to check against either.
             say(f"{error} Without it, nothing checks that DATASET is free of the run's training and test images.")
         return None
 
@@ -155,15 +158,15 @@ def _read_new_images(
 ) -> Split:
     """Read `dataset` as the run's images were read, and return those that the run has neither learnt nor tested on."""
     name, source = identify_source(dataset)
-    data = run.facts.data
-    groups = groups or ("none" if is_named(source) else data.reading.groups)
-    reading = data.reading.but(
+    run_data = run.facts.data  # This is the record of how the run's own images were read.
+    groups = groups or ("none" if is_named(source) else run_data.reading.groups)
+    reading = run_data.reading.but(
         labels=labels and labels_file(labels, dataset), all_test=True, layout="auto", groups=groups
     )
-    raw = read_source(source, data_dir or data.data_dir, reading)
+    raw = read_source(source, data_dir or run_data.data_dir, reading)
     examples = replace(raw.examples, labels=_model_labels(run, name, raw)[raw.examples.labels])
     examples = replace(examples, known_digests=examples.digests)  # Hash the pixels now, before their channels change.
-    held = unused_images(
+    held_out = unused_images(
         examples,
         run.facts.data_class_names,
         images_used(own_data) if own_data else read_seen(run.images_folder)[0],
@@ -172,7 +175,7 @@ def _read_new_images(
         source=source,
         offered=raw.sides != Side.TEST,  # If `dataset` has a test set, that stays free for testing.
     )
-    return held.with_channels(data.image_shape[2]).in_canonical_order()
+    return held_out.with_channels(run_data.image_shape[2]).in_canonical_order()
 
 
 def _model_labels(run: Run, data_name: str, raw: RawData) -> np.ndarray:
@@ -188,7 +191,7 @@ def _model_labels(run: Run, data_name: str, raw: RawData) -> np.ndarray:
 
 
 def _destination(run: Run, out: PathLike | None) -> Run:
-    """Return the run that gets the new decoder: `run` itself, or a copy if it is shipped or `out` asks for one."""
+    """Return the run to store the calibration in: `run` itself, or a copy if it is shipped or `out` asks for one."""
     if out is None and not run.shipped:
         return run
     folder = RUNS / f"{run.name}-calibrated" if out is None else Path(out).expanduser()

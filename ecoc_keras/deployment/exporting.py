@@ -91,7 +91,7 @@ def export(
     with tempfile.TemporaryDirectory(prefix=files.TEMPORARY_PREFIX, dir=path.parent) as folder:
         staging = Path(folder, "export")
         _convert(classifier.model, opened.class_names, format, staging)
-        _attach(attachments, format, staging)
+        _attach_text_files(attachments, format, staging)
         run_export = exporting.run_tflite if format == "tflite" else exporting.run_saved_model
         difference = float(np.abs(run_export(staging, images) - classifier.forward(images).probabilities).max())
         if not difference <= _TOLERANCE:  # Unlike `>`, this also refuses NaN.
@@ -153,6 +153,7 @@ def _require_free(path: Path, format: Format, overwrite: bool) -> None:
 
 
 def _convert(model: backend.Model, class_names: list[str], format: Format, path: Path) -> None:
+    """Write the model to `path` in this format, and turn TensorFlow's failure to convert it into advice."""
     write = exporting.write_tflite if format == "tflite" else exporting.write_saved_model
     try:
         write(model, class_names, path)
@@ -163,8 +164,7 @@ def _convert(model: backend.Model, class_names: list[str], format: Format, path:
         raise EcocError(f"TensorFlow can't convert this model ({first_line(error)}). {remedy}") from error
 
 
-def _attach(texts_by_name: dict[str, str], format: Format, path: Path) -> None:
-    """Add text files to an export."""
+def _attach_text_files(texts_by_name: dict[str, str], format: Format, path: Path) -> None:
     if format == "tflite":
         # TFLite's own tools also attach label files as a zip archive at the end of the model.
         with zipfile.ZipFile(path, "a") as archive:

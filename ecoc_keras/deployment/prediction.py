@@ -140,7 +140,7 @@ def _image_files(paths: object) -> list[Path]:
 
 
 def _decide(classifier: Classifier, images: np.ndarray, abstain: float | None) -> list[_Answer]:
-    """Classify the images by the model's decoder. With `abstain`, decline those whose typicality is below it."""
+    """Classify the images, and decline the least typical. `abstain` is the share of ordinary images to decline."""
     decisions = classifier.assess(images) if abstain else classifier.forward(images)
     declined = np.zeros(len(images), bool)
     if abstain and decisions.typicality is not None:
@@ -159,6 +159,7 @@ def _vote(classifier: Classifier, images: np.ndarray, sigma: float) -> list[_Ans
 
 
 def _prediction(path: Path, answer: _Answer, class_names: Sequence[str], top: int | None) -> Prediction:
+    """Return one file's `Prediction`, with its `top` likeliest classes, and with no class if the model declined."""
     likeliest = np.argsort(-answer.scores, kind="stable")[: top or 1]
     guesses = tuple(Guess(class_names[label], float(answer.probabilities[label])) for label in likeliest)
     class_name = None if answer.declined else guesses[0].class_name
