@@ -65,8 +65,8 @@ def find_attack(name: object, options: dict[str, Any]) -> BaseAttack:
     """Return the attack that a name, a class, an object or a user's function stands for, with these settings."""
     given = without_none(options)
     if callable(name) and not isinstance(name, type | BaseAttack):
-        ours = {key: given.pop(key) for key in ("norm", "eps", "target_class") if key in given}
-        return FunctionAttack(function=name, keywords=given, **ours)
+        attack_settings = {key: given.pop(key) for key in ("norm", "eps", "target_class") if key in given}
+        return FunctionAttack(function=name, keywords=given, **attack_settings)
     return BaseAttack.of(name, **given)
 
 

@@ -17,7 +17,6 @@ def known_measurements() -> dict[str, type[Measurement]]:
 
 
 def measurement_named(name: str) -> type[Measurement]:
-    """Return the measurement with this name, or raise an error that lists the names."""
     known = known_measurements()
     if name.lower() not in known:
         raise unknown("measurement", name, known)

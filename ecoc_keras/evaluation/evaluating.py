@@ -145,7 +145,6 @@ def chosen_measurements(only: Names, skip: Names, norm: str = "linf") -> list[ty
 
 
 def listed_names(names: Names) -> list[str]:
-    """Return the names as a list. A string is split at commas and spaces."""
     return names.lower().replace(",", " ").split() if isinstance(names, str) else list(names)
 
 
@@ -181,7 +180,7 @@ def measure_or_note(
             measurement = request.measurement
             if isinstance(outcome, Result):
                 if announce:
-                    _announce(outcome)
+                    _print_accuracy(outcome)
                 continue
             # A row is of little use without its robust accuracy, so the adaptive attack's failure stops the
             # evaluation too. The exception is a model that can't have a robust accuracy at all.
@@ -202,7 +201,7 @@ def _what_is_missing(failed: dict[str, Measurement]) -> str:
     return own_note or f"Not measured: {', '.join(names)}."
 
 
-def _announce(result: Result) -> None:
+def _print_accuracy(result: Result) -> None:
     if "accuracy" in result.record:
         at = f" at eps {result.settings['eps']:.3g}" if "eps" in result.settings else ""
         say(f"{result.kind}{at}: {result.record['measure']} {result.accuracy:.1%} (n={result.examples:,})")

@@ -47,7 +47,7 @@ def requests_for(need: Need, subject: Subject, examples: int | None) -> list[tup
 
 
 def stored_pgd(results: RunResults, examples: int | None, *, with_images: bool) -> Result | None:
-    """Return a PGD result at the run's budget that has at least this many examples, or else the whole test set."""
+    """Choose a stored PGD result at the run's budget that covers at least `examples` test images, or all of them."""
     subject = results.subject
     least = min(examples or 0, subject.test_examples)
     large_enough = [result for result in results.at(Pgd.name, "linf", subject.eps) if result.examples >= least]
@@ -55,6 +55,7 @@ def stored_pgd(results: RunResults, examples: int | None, *, with_images: bool) 
 
 
 def _missing_sweep(subject: Subject, examples: int | None) -> list[Request]:
+    """Return the attacks that the run still needs for its curve of accuracy against the L-inf budget."""
     results = RunResults(subject)
     attacked = [eps for norm, eps in results.budgets() if norm == "linf" and results.cascade(norm, eps)]
     if len(attacked) >= _ENOUGH_BUDGETS or not subject.eps:

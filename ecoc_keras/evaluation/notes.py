@@ -56,6 +56,7 @@ def caveats(run: Run) -> list[str]:
 
 
 def _why_no_robust_accuracy(results: RunResults, norm: str, eps: float) -> list[str]:
+    """Return a note on why the model has no robust accuracy at this budget, or no note if it has one."""
     chosen = results.chosen(norm, eps)
     benign = chosen[Benign.name]
     instability = benign.record.get("checks", {}).get("unstable") if benign else None
@@ -63,8 +64,8 @@ def _why_no_robust_accuracy(results: RunResults, norm: str, eps: float) -> list[
         return [f"{instability}. Its figures come from a single try, and it has no robust accuracy."]
     if chosen[Adaptive.name]:
         return []
-    was_shortened = results.at(Adaptive.name, norm, eps)
-    state = "ran only below its default strength" if was_shortened else "hasn't run at this budget"
+    weaker_results = results.at(Adaptive.name, norm, eps)
+    state = "ran only below its default strength" if weaker_results else "hasn't run at this budget"
     return [f"No robust accuracy: the adaptive attack {state}. `ecoc-keras evaluate` runs it."]
 
 
@@ -139,16 +140,17 @@ def _refuted_certificates(results: RunResults, norm: str, eps: float) -> list[st
 def hidden_gradient_signs(results: RunResults, norm: str, eps: float) -> list[str]:
     """Return a sentence for each sign that the model hides its gradients from attacks."""
     chosen = results.chosen(norm, eps)
-    cascade, pgd = chosen[Adaptive.name], chosen[Pgd.name]
-    if cascade is None:
+    adaptive, pgd = chosen[Adaptive.name], chosen[Pgd.name]
+    if adaptive is None:
         return class_of(pgd).hidden_gradient_signs(pgd.record) if pgd else []
-    return class_of(cascade).hidden_gradient_signs(cascade.record) + (_weak_pgd(results, cascade, pgd) if pgd else [])
+    signs = class_of(adaptive).hidden_gradient_signs(adaptive.record)
+    return signs + (_weak_pgd(results, adaptive, pgd) if pgd else [])
 
 
-def _weak_pgd(results: RunResults, cascade: Result, pgd: Result) -> list[str]:
+def _weak_pgd(results: RunResults, adaptive: Result, pgd: Result) -> list[str]:
     """Warn if PGD leaves far more accuracy than the worst case over all attacks, on the images that both attacked."""
-    _, in_cascade, in_pgd = np.intersect1d(cascade.outcomes["indices"], pgd.outcomes["indices"], return_indices=True)
-    survives_all = results.survivors(cascade)[in_cascade]
+    _, in_adaptive, in_pgd = np.intersect1d(adaptive.outcomes["indices"], pgd.outcomes["indices"], return_indices=True)
+    survives_all = results.survivors(adaptive)[in_adaptive]
     survives_pgd = as_reported(pgd.outcomes)["correct"][in_pgd]
     if not len(survives_all) or survives_pgd.mean() - survives_all.mean() < _FAR_WEAKER:
         return []

@@ -29,13 +29,6 @@ def other_data_label(result: Result) -> str:
 class Probabilities:
     """The top probabilities that one decoder gives on each kind of input, and what follows from them.
 
-    The decoder is the model's own if the test images have been measured with it, and otherwise the paper's.
-
-    Args:
-        stored: The model's results.
-        chosen: What `stored.chosen` returns for the budget in question.
-        papers: Whether to use the paper's decoder even if the model has another.
-
     Attributes:
         decoder: "calibrated", "uncalibrated" or "paper".
         results: For each kind of input, the result that has the probabilities.
@@ -43,6 +36,11 @@ class Probabilities:
     """
 
     def __init__(self, stored: RunResults, chosen: dict[str, Result | None], *, papers: bool = False) -> None:
+        """Pick a decoder, and find the stored result that has its probabilities for each kind of input.
+
+        The decoder is the model's own if the test images have been measured with it. Otherwise, or with `papers`, it is
+        the paper's. `chosen` is what `stored.chosen` returns for the budget in question.
+        """
         self.benign = chosen[Benign.name]
         own_is_measured = self.benign is not None and stored.has_current_decoder(self.benign)
         # Results name the paper's decoder by None.

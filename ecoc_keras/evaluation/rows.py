@@ -77,7 +77,7 @@ class TableRow(TypedDict):
 def summarise(
     subject: Subject, norm: str = "linf", eps: float | None = None, protocol: PaperProtocol = "supplement"
 ) -> TableRow:
-    """Return the model's row at a budget, which by default is the model's own. Nothing is measured."""
+    """Return the model's table row at a budget, by default its own, from stored results. Nothing is measured."""
     eps = subject.budget(norm) if eps is None else eps
     results = RunResults(subject, protocol)
     chosen = results.chosen(norm, eps)
@@ -89,9 +89,9 @@ def summarise(
         row |= {"model": run.facts.settings.model, "recipe": run.facts.settings.recipe, "settings": flat_settings(run)}
     row |= {"norm": norm, "eps": eps, "protocol": protocol}
     row |= {column.key: summaries[kind] for kind, column in table_columns().items()}
-    if cascade := chosen[Adaptive.name]:
+    if adaptive := chosen[Adaptive.name]:
         # The robust accuracy counts the mistakes of every attack, so it can be lower than the adaptive attack's own.
-        row["robust"] = results.robust_accuracy(cascade) | {"outdated": is_outdated(cascade)}
+        row["robust"] = results.robust_accuracy(adaptive) | {"outdated": is_outdated(adaptive)}
     row |= {
         Adaptive.name: summaries[Adaptive.name],
         "other_attacks": _other_attacks(results, norm, eps),

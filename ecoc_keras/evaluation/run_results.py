@@ -68,11 +68,11 @@ def _with_current_model_code(results: list[Result]) -> list[Result]:
     """
     current: dict[str, str] = {}
     for result in _hashed_oldest_first(results):
-        current |= {part: digest for part, digest in result.facts.user_code.items() if part.startswith(MODEL_PART)}
+        current |= {name: digest for name, digest in result.facts.user_code.items() if name.startswith(MODEL_PART)}
     return [
         result
         for result in results
-        if all(result.facts.user_code.get(part, digest) == digest for part, digest in current.items())
+        if all(result.facts.user_code.get(name, digest) == digest for name, digest in current.items())
     ]
 
 
@@ -109,8 +109,8 @@ class RunResults:
         self.subject = subject
         self.protocol = protocol
         stored = subject.store.all()
-        # Once a user edits their attack, its earlier result isn't shown. The mistakes that it found are real, though,
-        # so they still count against the robust accuracy.
+        # Once a user edits their attack, its earlier result is left out of `all`. The mistakes that it found are real,
+        # though, so they still count against the robust accuracy.
         self._including_edited = _with_current_model_code(stored)
         current = _current_measurement_code(stored)
         self.all = [
@@ -188,7 +188,7 @@ class RunResults:
         return distances[self.protocol] > min(distances.values())
 
     def redecoded(self) -> Result | None:
-        """Return the accuracy on clean test images by the decoder of the authors' attack script, if it is stored."""
+        """Return the accuracy on clean test images as decoded by the paper's released code, if it is stored."""
         return next((each for each in self.all if each.kind == Redecoded.name and not self.departures(each)), None)
 
     def is_full_cascade(self, result: Result) -> bool:
@@ -227,10 +227,10 @@ class RunResults:
         return np.unique(np.concatenate(found))
 
     def survivors(self, cascade: Result) -> np.ndarray:
-        """Return, for each of the cascade's examples, whether it survived every stored attack at that budget."""
+        """Return, for each example of this adaptive attack, whether it survived every stored attack at that budget."""
         broken = self.broken(cascade.settings["norm"], cascade.settings["eps"])
         return cascade.outcomes["correct"] & ~np.isin(cascade.outcomes["indices"], broken)
 
     def robust_accuracy(self, cascade: Result) -> Summary:
-        """Return the share of the cascade's examples that survived every stored attack, with its interval."""
+        """Return the share of this adaptive attack's examples that survived every stored attack, with an interval."""
         return share_of(cascade.outcomes, self.survivors(cascade))
