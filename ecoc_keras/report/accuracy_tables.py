@@ -86,6 +86,7 @@ def _budget_cell(row: AnyRow, compact: bool) -> Cell:
 
 
 def _accuracy_cell(summary: Summary | None, compact: bool) -> Cell:
+    """Return the lines of a table cell: the accuracy and, unless `compact`, its interval and sample size."""
     if summary is None:
         return []
     if compact:
@@ -101,16 +102,16 @@ def _accuracy_cell(summary: Summary | None, compact: bool) -> Cell:
 
 def sample_sizes(rows: Sequence[AnyRow]) -> str:
     """Return the note under a compact table, which gives each column's usual sample size and the runs that differ."""
-    parts = []
+    phrases = []
     for title, summaries in _summaries_by_title(rows).items():
         sizes = {run_name(row): summary["examples"] for row, summary in zip(rows, summaries, strict=True) if summary}
         if not sizes:
             continue
         usual, *rare = (size for size, _ in Counter(sizes.values()).most_common())
         exceptions = [f"{size:,} for {listed(name for name in sizes if sizes[name] == size)}" for size in rare]
-        parts.append(f"{title} {usual:,}" + (f" ({'; '.join(exceptions)})" if exceptions else ""))
+        phrases.append(f"{title} {usual:,}" + (f" ({'; '.join(exceptions)})" if exceptions else ""))
     return (
-        f"Figures are in per cent. Examples: {', '.join(parts) or 'none'}. `table --detailed` adds the 95% intervals."
+        f"Figures are in per cent. Examples: {', '.join(phrases) or 'none'}. `table --detailed` adds the 95% intervals."
     )
 
 
@@ -123,6 +124,7 @@ def _columns_legend() -> str:
 
 
 def _notes_on_runs(rows: Sequence[AnyRow]) -> list[str]:
+    """Return the notes under the table that concern a single run, each starting with that run's name."""
     notes = []
     for row in rows:
         own = [*row["hidden_gradients"], *row["notes"]]

@@ -37,7 +37,6 @@ _LATEX_ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def one_line_cells(texts: Iterable[str]) -> list[Cell]:
-    """Return a row in which each text is a cell of one line."""
     return [[text] for text in texts]
 
 
@@ -47,8 +46,8 @@ def as_text(cells: Cells, notes: Sequence[str] = ()) -> str:
     widths = [max((_width(line) for cell in column for line in cell), default=0) for column in zip(*rows, strict=True)]
     lines = []
     for index, row in enumerate(rows):
-        for parts in zip_longest(*row, fillvalue=""):
-            padded = (part + " " * (width - _width(part)) for part, width in zip(parts, widths, strict=True))
+        for texts in zip_longest(*row, fillvalue=""):
+            padded = (text + " " * (width - _width(text)) for text, width in zip(texts, widths, strict=True))
             lines.append("  ".join(padded).rstrip())
         if index == 0:
             lines.append("  ".join("-" * width for width in widths).rstrip())
@@ -92,7 +91,7 @@ def as_latex(cells: Cells, notes: Sequence[str] = ()) -> str:
 
 
 def _latex_row(row: Sequence[Cell]) -> str:
-    return "\n".join(" & ".join(map(_escape_latex, parts)) + r" \\" for parts in zip_longest(*row, fillvalue=""))
+    return "\n".join(" & ".join(map(_escape_latex, texts)) + r" \\" for texts in zip_longest(*row, fillvalue=""))
 
 
 def _latex_alignment(column: Sequence[Cell]) -> str:

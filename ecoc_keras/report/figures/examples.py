@@ -38,8 +38,7 @@ CONFIDENCE_RANGES = {
 def pick_examples(pgd: Result, wanted: ConfidenceRange) -> dict[int, int]:
     """Pick at random one of PGD's mistakes in the wanted range, for each true class that has any.
 
-    Returns:
-        By true class, the example's row in `pgd.outcomes`.
+    The result gives each picked example's row in `pgd.outcomes`, by its true class.
     """
     outcomes = pgd.outcomes
     mistakes = np.flatnonzero(~outcomes["correct"] & wanted.contains(outcomes["confidence"]))

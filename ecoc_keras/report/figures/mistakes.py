@@ -17,7 +17,6 @@ _MOST_MEMBERS = 32
 
 
 def confusion_matrices(runs: Sequence[PlotData]) -> Figure | None:
-    """Draw each run's confusion matrix."""
     caption = "Test images by true and predicted class. The shade is the share of the true class's images."
     return side_by_side([data for data in runs if data.confusion is not None], _draw_confusion, caption)
 
@@ -40,9 +39,7 @@ def _draw_confusion(axes: Axes, data: PlotData) -> None:
 def mean_correlations(correlation: np.ndarray, member_bits: Sequence[int]) -> dict[str, float]:
     """Return the mean correlation of errors over pairs of bits in the same member, and over pairs in different ones.
 
-    Args:
-        correlation: The correlation between each two bits' errors, of shape (bits, bits). It is NaN where undefined.
-        member_bits: How many bits each member has.
+    `correlation` has the shape (bits, bits), and is NaN where undefined. `member_bits` counts each member's bits.
     """
     member = np.repeat(np.arange(len(member_bits)), member_bits)
     pairs = np.isfinite(correlation) & ~np.eye(len(member), dtype=bool)
@@ -71,6 +68,7 @@ def bit_errors(runs: Sequence[PlotData]) -> Figure | None:
 
 
 def _draw_code_and_correlation(figure: Figure, left: Axes, right: Axes, data: PlotData) -> None:
+    """Draw a run's code matrix and the correlation between its bits' errors, with lines between ensemble members."""
     assert data.benign is not None
     code, settings = data.run.code, data.run.facts.settings
     # If the members are averaged, each of them gives every bit, so the bits form a single group.

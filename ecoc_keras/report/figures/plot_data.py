@@ -28,17 +28,14 @@ WORST_CASE = "Worst case"
 class PlotData:
     """What the figures need to know about one run.
 
-    Args:
-        name: What the figures call the run.
-        subject: The run, as `as_subject` returns it.
-        examples: The least number of images that Figures S3 and S4 must have to choose from.
-
     Attributes:
+        name: What the figures call the run.
         chosen: The result to show for each measurement, at the run's own budget.
         benign: The result on the clean test images, or None if there is none.
     """
 
     def __init__(self, name: str, subject: Subject, examples: int | None = None) -> None:
+        """Read a run's stored results. The figures of adversarial images need at least `examples` to choose from."""
         assert subject.run is not None
         self.name = name
         self.run = subject.run
@@ -54,7 +51,7 @@ class PlotData:
         return stored_pgd(self.results, self.examples, with_images=True)
 
     def by_eps(self, norm: str) -> dict[str, AccuracyPoints]:
-        """Return the lines `PGD` and `WORST_CASE`, with a point at each attacked budget and one without attack."""
+        """Return the curves of accuracy under PGD and under all attacks, at each attacked budget and at eps 0."""
         results = self.results
         lines: dict[str, AccuracyPoints] = {PGD: [], WORST_CASE: []}
         for budget_norm, eps in results.budgets():
@@ -62,14 +59,14 @@ class PlotData:
                 continue
             if pgd := results.representative(results.at(Pgd.name, norm, eps)):
                 lines[PGD].append((eps, pgd.record))
-            if cascade := results.cascade(norm, eps):
-                lines[WORST_CASE].append((eps, results.robust_accuracy(cascade)))
+            if adaptive := results.cascade(norm, eps):
+                lines[WORST_CASE].append((eps, results.robust_accuracy(adaptive)))
         without_attack = [(0.0, self.benign.record)] if self.benign else []
         return {name: [*without_attack, *points] for name, points in lines.items() if points}
 
     @cached_property
     def by_epoch(self) -> dict[str, AccuracyPoints]:
-        """The same two lines at the run's budget, with a point for each attacked snapshot and the finished model."""
+        """The accuracy under PGD and in the worst case, at the run's budget, for each snapshot and the final model."""
         snapshots = [PlotData(self.name, as_subject(run)) for run in self.run.snapshots()]
         lines: dict[str, AccuracyPoints] = {}
         for data in (*snapshots, self):
@@ -80,7 +77,6 @@ class PlotData:
 
     @cached_property
     def confusion(self) -> np.ndarray | None:
-        """The counts of test images, with a row for each true class and a column for each prediction."""
         return confusion(self.benign, len(self.run.class_names))
 
     def reliability(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
@@ -105,7 +101,7 @@ class PlotData:
 
     @cached_property
     def validation(self) -> dict[str, EpochPoints]:
-        """The lines of validation in per cent, by their labels.
+        """The curves of validation scores against the epoch, in per cent, by their labels in the legend.
 
         "Accuracy" is the whole model's. A robust recipe adds the share of examples or bits that it found robust.
         """
