@@ -75,7 +75,6 @@ def predict_command(run: str, paths: tuple[str, ...], table_format: str, as_json
 
 
 def _prediction_table(predictions: Sequence[Prediction], *, with_radius: bool) -> list[list[Any]]:
-    """Return a header, followed by one row for each prediction."""
     header = ["path", "class_name", "probability"]
     for rank in range(1, len(predictions[0].top) + 1):
         header += [f"class_{rank}", f"probability_{rank}"]

@@ -16,7 +16,6 @@ TRY_AGAIN_STATUS = 75  # The work is unfinished, and the same command continues 
 
 
 def stop(message: str, status: int = 1) -> NoReturn:
-    """Print one line on standard error, and exit with this status."""
     click.echo(printable(message), err=True)
     sys.exit(status)
 

@@ -84,7 +84,7 @@ def list_command(as_json: bool) -> None:
 
 
 def _descriptions(seam: type[Seam]) -> dict[str, str]:
-    return {name: part.description for name, part in seam.known().items()}
+    return {name: pluggable.description for name, pluggable in seam.known().items()}
 
 
 @cloup.command("table")

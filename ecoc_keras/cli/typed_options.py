@@ -52,7 +52,7 @@ class IntegerType(click.ParamType):
 
 
 class PartNameType(click.ParamType):
-    """The name of one of a seam's parts. The choices are looked up on use, since a plug-in may have added to them."""
+    """The name of a pluggable class. The choices are looked up on use, since a plug-in may have added to them."""
 
     name = "name"
 
@@ -67,7 +67,7 @@ class PartNameType(click.ParamType):
 
 
 class _AnyValueType(click.ParamType):
-    """A value that is passed on for a part to check. Digits become an integer, and anything else stays text."""
+    """A value that a pluggable class checks itself. Digits become an integer, and anything else stays text."""
 
     name = "value"
 
@@ -134,9 +134,9 @@ def options_of(typed_dict: type) -> Decorator:
 
 
 class SeamCommand(cloup.Command):
-    """A command that also has an option for every setting of a seam's parts, and whose help lists those parts.
+    """A command that also has an option for every setting of some pluggable classes, and whose help lists them.
 
-    These options are made each time that the command line is parsed, because `--plugin` may have added parts by then.
+    These options are made each time that the command line is parsed, because `--plugin` may have added classes by then.
     """
 
     def __init__(self, *args: Any, seam: type[Seam], **kwargs: Any) -> None:
@@ -148,13 +148,15 @@ class SeamCommand(cloup.Command):
         return [*own, *self._setting_options(ctx), help_option]
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        parts = [(name, part.description) for name, part in self.seam.known().items()]
+        """End the help with the pluggable classes to choose among, such as the attacks, and with their options."""
+        choices = [(name, pluggable.description) for name, pluggable in self.seam.known().items()]
         settings = [record for option in self._setting_options(ctx) if (record := option.get_help_record(ctx))]
         assert isinstance(formatter, cloup.HelpFormatter)
-        formatter.write_section(cloup.HelpSection(f"{self.seam.kind.title()}s", parts))
+        formatter.write_section(cloup.HelpSection(f"{self.seam.kind.title()}s", choices))
         formatter.write_section(cloup.HelpSection(f"Options of particular {self.seam.kind}s", settings))
 
     def _setting_options(self, ctx: click.Context) -> list[click.Option]:
+        """Return the options for the settings of the command's pluggable classes, such as the attacks."""
         # Click asks for the parameters several times while it parses, and must get the same objects each time.
         key = f"{__name__}.{self.name}"
         if key not in ctx.meta:
@@ -162,27 +164,26 @@ class SeamCommand(cloup.Command):
         return ctx.meta[key]
 
     def _fields_by_setting(self) -> dict[str, dict[str, FieldInfo]]:
-        """Return the settings that still need a command-line option, as {setting's name: {part's name: field}}.
+        """Return the settings that still need a command-line option, as {setting's name: {class's name: field}}.
 
-        The parts are the interchangeable classes that the command chooses among, such as the attacks. Several of them
-        may have a setting of the same name.
+        The classes are the pluggable ones that the command chooses among, such as the attacks.
         """
         taken = {parameter.name for parameter in self.params} | {"help"}
         found: dict[str, dict[str, FieldInfo]] = defaultdict(dict)
-        for part_name, part in self.seam.known().items():
-            for name, field in part.model_fields.items():
+        for class_name, pluggable in self.seam.known().items():
+            for name, field in pluggable.model_fields.items():
                 is_internal = field.exclude and not field.description
                 if name not in taken and not is_internal:
-                    found[name][part_name] = field
+                    found[name][class_name] = field
         return found
 
 
-def _setting_option(name: str, field_by_part: dict[str, FieldInfo]) -> click.Option:
-    """Return the one option that stands for this setting in all of the parts that have it."""
-    first = next(iter(field_by_part.values()))
+def _setting_option(name: str, field_by_class: dict[str, FieldInfo]) -> click.Option:
+    """Return one command-line option for a setting that several pluggable classes, such as attacks, may share."""
+    first = next(iter(field_by_class.values()))
     declarations, arguments = _option_arguments(name, first)
-    # Two parts may give one name different types. Then each of them has to interpret the value itself.
-    if len({tuple(_plain_types(field.annotation)) for field in field_by_part.values()}) > 1:
+    # Two classes may give one name different types. Then each of them has to interpret the value itself.
+    if len({tuple(_plain_types(field.annotation)) for field in field_by_class.values()}) > 1:
         arguments["type"] = _AnyValueType()
-    help = f"{first.description or ''} (For {', '.join(field_by_part)}.)".lstrip()
+    help = f"{first.description or ''} (For {', '.join(field_by_class)}.)".lstrip()
     return click.Option(declarations, **arguments, help=help, metavar=first.title or None)
