@@ -20,11 +20,7 @@ _SLOW_MEASUREMENTS = ("cw", "bsa", "certify", "confident")
 def demo(out: PathLike = "ecoc-demo") -> tuple[TableRow, list[Path]]:
     """Train, attack and draw a TanhEns16 on the sample of MNIST that is inside the package.
 
-    Args:
-        out: The folder for the run and its figures.
-
-    Returns:
-        The run's row of the results table, and the paths of its figures.
+    Return the run's row of the results table, and the paths of its figures. The run and the figures go into `out`.
     """
     folder = Path(out).expanduser()
     say(f"The demo trains on {SAMPLE}, a tenth of MNIST, so its accuracy is lower than with the full data.")

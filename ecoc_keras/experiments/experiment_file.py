@@ -74,9 +74,7 @@ class ExperimentFile:
 def read_experiment(path: Path, out: Path | None = None) -> ExperimentFile:
     """Read an experiment file, and check everything that can be checked without the data.
 
-    Args:
-        path: The TOML file.
-        out: A folder for the runs, in place of the one that the file gives.
+    `out` is a folder for the runs, in place of the one that the file gives.
     """
     try:
         document = _with_underscores(tomllib.loads(files.read_text(path)))
@@ -85,7 +83,7 @@ def read_experiment(path: Path, out: Path | None = None) -> ExperimentFile:
             f'{path} is not valid TOML: {error}. Text needs straight quotes, as in eps = "8/255".'
         ) from error
     try:
-        folder = Path(_text(document.pop("out", "runs"), "out")).expanduser()
+        folder = Path(_require_text(document.pop("out", "runs"), "out")).expanduser()
         train_tables = _tables(document.pop("train", [{}]), "train")
         measure_tables = _tables(document.pop("measure", []), "measure")
         runs = [run for table in train_tables for run in _runs_of(table, document, measure_tables, path.parent)]
@@ -102,11 +100,8 @@ def read_experiment(path: Path, out: Path | None = None) -> ExperimentFile:
 def _runs_of(table: TomlTable, shared: TomlTable, shared_measures: list[TomlTable], base: Path) -> Iterator[PlannedRun]:
     """Yield the runs of one [[train]] table.
 
-    Args:
-        table: The table.
-        shared: The settings at the top of the file, which apply to every table.
-        shared_measures: The [[measure]] tables, which apply to every run.
-        base: The folder that paths are relative to.
+    `shared` has the settings at the top of the experiment file, and `shared_measures` its [[measure]] tables. Both
+    apply to every run. Paths are relative to the folder `base`.
     """
     own_measures = _tables(table.get("measure", []), "measure")
     measures = [each for measure in (*own_measures, *shared_measures) for each in _combinations(measure)]
@@ -130,7 +125,7 @@ def _with_underscores(value: Any) -> Any:
     return table
 
 
-def _text(value: Any, key: str) -> str:
+def _require_text(value: Any, key: str) -> str:
     if not isinstance(value, str):
         raise EcocError(f"{key} must be text in quotes; got {value!r}.")
     return value
@@ -197,13 +192,13 @@ def _checked(table: TomlTable) -> TomlTable:
     if is_extension:
         require_whole("bits", table["bits"])
     else:
-        find_model(_text(table["model"], "model"))
+        find_model(_require_text(table["model"], "model"))
 
     # Looking a name up raises an error if it is unknown.
     for key, seam in _SEAMS.items():
         if key in table:
             seam.of(table[key])
-    architecture = _text(table.get("architecture", ""), "architecture")
+    architecture = _require_text(table.get("architecture", ""), "architecture")
     if architecture and not Path(architecture).suffix:
         Architecture.of(architecture)
 
@@ -217,14 +212,14 @@ def _checked(table: TomlTable) -> TomlTable:
 def _run_name(written: TomlTable) -> str:
     """Return the name of a run's folder: the file's `name` with its fields filled in, or else one made of the settings.
 
-    That one shows every setting and not only those that vary, so that adding a value to a list renames no run.
+    The latter shows every setting and not only those that vary, so that adding a value to a list renames no run.
     """
     shown = dict(written)
     for key in _PATH_KEYS:
         if key in shown:
-            shown[key] = Path(_text(shown[key], key)).name.removesuffix(".keras").removesuffix(".npz")
+            shown[key] = Path(_require_text(shown[key], key)).name.removesuffix(".keras").removesuffix(".npz")
     if "name" in written:
-        return _filled_in(_text(written["name"], "name"), shown)
+        return _filled_in(_require_text(written["name"], "name"), shown)
     if "model" in shown:
         shown["model"] = str(shown["model"]).lower()
     leading = ("extend", "dataset", "model", "recipe")

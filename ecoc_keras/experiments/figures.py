@@ -111,7 +111,6 @@ def figures(
 
 
 def _chosen_names(only: Names | None, known: list[str]) -> list[str]:
-    """Return the names of the figures to draw, in the order of the `known` names."""
     wanted = listed_names(only or known)
     for name in wanted:
         if name not in known:
@@ -127,7 +126,7 @@ def _measure(
     figure: str,
     written: list[Path],
 ) -> bool:
-    """Measure what the runs lack for one need of a figure, and return whether any run may have new results.
+    """Make the results of the kind `need` that the runs lack for a figure, and return whether any may be new.
 
     `written` are the files so far. The notice before an attack points to them, so that the user needn't wait for it.
     """

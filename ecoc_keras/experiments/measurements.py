@@ -113,14 +113,15 @@ class PlannedMeasurement:
             say(f"{row['run']}: {note}")
 
     def figures(self, subject: Subject, data_dir: PathLike | None) -> dict[str, Summary]:
-        """Return its stored figures, by the titles of their columns.
+        """Return the stored accuracies of this measurement, by the titles of their columns in the experiment's table.
 
         Call this once all of the run's measurements are made, since every attack counts in the robust accuracy.
         """
-        figures = self._row_figures(subject) if self.name == _EVALUATE else self._single_figure(subject, data_dir)
-        return {f"{column}{self.suffix}": figure for column, figure in figures.items()}
+        found = self._row_summaries(subject) if self.name == _EVALUATE else self._single_summary(subject, data_dir)
+        return {f"{column}{self.suffix}": summary for column, summary in found.items()}
 
-    def _row_figures(self, subject: Subject) -> dict[str, Summary]:
+    def _row_summaries(self, subject: Subject) -> dict[str, Summary]:
+        """Return the accuracies that `evaluate` has stored for the model, by their columns in the table."""
         given = _EvaluateOptions(**self.options)
         row: Any = summarise(subject, given.norm, given.eps, given.protocol)
         figures = {column.key: row[column.key] for column in table_columns().values()} | row["other_measurements"]
@@ -129,7 +130,8 @@ class PlannedMeasurement:
             del figures[Benign.name]
         return {column: figure for column, figure in figures.items() if figure}
 
-    def _single_figure(self, subject: Subject, data_dir: PathLike | None) -> dict[str, Summary]:
+    def _single_summary(self, subject: Subject, data_dir: PathLike | None) -> dict[str, Summary]:
+        """Return this measurement's stored accuracy by its column. For out-of-distribution data, an AUROC stands in."""
         result, results = measure(subject, self.request(data_dir)), RunResults(subject)
         if result.kind == OutOfDistribution.name:
             probabilities = Probabilities(results, results.chosen("linf", subject.eps))
@@ -138,7 +140,7 @@ class PlannedMeasurement:
         columns = table_columns()
         if results.is_full_cascade(result):
             return {columns[self.name].key: results.robust_accuracy(result)}
-        # A shortened adaptive attack doesn't give a robust accuracy, so it doesn't go under that title.
+        # An adaptive attack below its default strength gives no robust accuracy, so it doesn't go under that title.
         has_column = self.name in columns and result.kind != Adaptive.name
         return {columns[self.name].key if has_column else self.name: result.record}
 

@@ -32,6 +32,7 @@ class MeasuredRun:
 
     @property
     def row(self) -> dict[str, Any]:
+        """The run as one row of a CSV file: its settings, and each measured accuracy with its sample size."""
         record = self.run.facts
         row: dict[str, Any] = {
             "run": self.run.name,

@@ -86,6 +86,7 @@ class _ExperimentRunner:
         self.failures: dict[str, str] = {}
 
     def run(self) -> ExperimentResults:
+        """Train and measure the runs until all are done or the time is up, and return what was found so far."""
         with suppress(deadline.OutOfTime):
             for group in self._groups():
                 for planned, data, run in self._train(group):
@@ -96,7 +97,7 @@ class _ExperimentRunner:
         return ExperimentResults(measured, self.failures, unfinished)
 
     def _groups(self) -> Iterator[_Group]:
-        """Yield the runs in groups that have just enough members to keep every worker busy.
+        """Yield the runs in groups that have just enough networks to train to keep every worker busy.
 
         A run that builds on another starts a new group, and is prepared only once the groups before it are trained.
         """
@@ -115,6 +116,7 @@ class _ExperimentRunner:
         yield group
 
     def _prepare(self, planned: PlannedRun) -> PreparedRun:
+        """Turn a run of the experiment file into one that is ready to train, whether it is new or extends another."""
         options: Any = {"data_dir": self.data_dir, "out": self.file.out / planned.name}
         options |= self._with_run_folders(planned.options)
         if "extend" in options:
@@ -122,7 +124,7 @@ class _ExperimentRunner:
         return prepare_run(options["dataset"], options["model"], options, self.read_source)
 
     def _train(self, group: _Group) -> Iterator[tuple[PlannedRun, Dataset, Run]]:
-        """Train a group, and yield each run that was finished, with its data."""
+        """Train these runs side by side, and yield each run that was finished, with its data."""
         try:
             runs = train_runs([prepared for _, prepared in group], self.placement)
         except EcocError as error:
@@ -137,6 +139,7 @@ class _ExperimentRunner:
                 yield planned, prepared.data, run
 
     def _measure(self, planned: PlannedRun, data: Dataset, run: Run) -> None:
+        """Make a trained run's measurements and keep their accuracies. One that fails doesn't stop the others."""
         data_dir = planned.options.get("data_dir", self.data_dir)
         if planned.options.get("shrink"):
             run = shrink(run)
