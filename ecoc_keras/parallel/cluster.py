@@ -17,11 +17,11 @@ from ecoc_keras.progress import say
 # Shared data is sent in messages of this size, so that no message has to hold a whole data set.
 _MESSAGE_BYTES = 2**23
 # A worker outlives the command, so it keeps only this many shared objects.
-_MOST_HELD = 8
+_MOST_SHARED_OBJECTS = 8
 # A worker may have several threads, but a compiled training step holds one member's weights at a time.
-_one_at_a_time = threading.Lock()
-# Inside a worker, this holds what its tasks share, by token. The one that was used last comes last.
-_held: dict[str, Shared] = {}
+_one_task_at_a_time = threading.Lock()
+# Inside a worker, this holds what its tasks share. The one that was used last comes last.
+_shared_by_token: dict[str, Shared] = {}
 
 
 def _run_alone(function: Callable[[Any, Any], Any], token: str, pieces: list[bytes], argument: bytes) -> Any:
@@ -29,16 +29,18 @@ def _run_alone(function: Callable[[Any, Any], Any], token: str, pieces: list[byt
 
     We pickle them ourselves, since Dask would send a plug-in's classes by name to workers that lack its file.
     """
-    with _one_at_a_time:
-        _held[token] = _held.pop(token) if token in _held else cloudpickle.loads(b"".join(pieces))
-        for old in list(_held)[:-_MOST_HELD]:
-            del _held[old]
-        return function(_held[token], cloudpickle.loads(argument))
+    with _one_task_at_a_time:
+        # The worker caches the most recently used shared objects, so this one is moved to the end.
+        shared = _shared_by_token.pop(token) if token in _shared_by_token else cloudpickle.loads(b"".join(pieces))
+        _shared_by_token[token] = shared
+        for old in list(_shared_by_token)[:-_MOST_SHARED_OBJECTS]:
+            del _shared_by_token[old]
+        return function(shared, cloudpickle.loads(argument))
 
 
 def _forget(tokens: list[str]) -> None:
     for token in tokens:
-        _held.pop(token, None)
+        _shared_by_token.pop(token, None)
 
 
 class DaskCluster:
@@ -56,7 +58,8 @@ class DaskCluster:
         return max(1, len(self.client.nthreads()))
 
     def submit(self, task: Task) -> None:
-        # Choose the least busy worker. Dask would queue every task on the one worker that already has the data.
+        """Give the task to the least busy worker, after sending the data that it shares with other tasks, if new."""
+        # Left to itself, Dask would queue every task on the one worker that already has the data.
         taken = [worker for _, worker in self.busy.values()]
         worker = min(sorted(self.client.nthreads()), key=taken.count, default=None)
         with warnings.catch_warnings():
@@ -83,6 +86,7 @@ class DaskCluster:
         return pieces
 
     def collect(self) -> tuple[Task, futures.Future[Any]]:
+        """Wait for any one task, and return it with a future that holds its return value or its error."""
         distributed = import_module("distributed")
         try:
             future = next(iter(distributed.wait(list(self.busy), return_when="FIRST_COMPLETED").done))

@@ -79,8 +79,8 @@ def _fastest(work: Workload) -> Executor:
     cores = loky.cpu_count()
     affordable = psutil.virtual_memory().available // (_WORKER_BYTES + 2 * work.shared_bytes)
     workers = min(work.tasks, cores, affordable)
-    # Even a single worker helps if a task has pieces. Running those side by side needs other thread settings, and
-    # TensorFlow takes these only when a process starts.
+    # Even a single worker helps if a task splits into pieces that can run side by side. That needs other thread
+    # settings, and TensorFlow takes these only when a process starts.
     helps = workers > 1 or (workers == 1 and 1 < cores <= work.pieces)
     if helps and work.worth_processes and not backend.has_gpu():
         return LocalProcesses(workers, work.pieces)

@@ -19,8 +19,8 @@ from ecoc_keras.progress import say
 
 # A task whose worker dies is repeated this many times.
 _RETRIES = 3
-# Inside a worker, this holds what its tasks share, by token.
-_held: dict[str, Shared] = {}
+# Inside a worker, this holds what its tasks share.
+_shared_by_token: dict[str, Shared] = {}
 
 
 def _start_worker(parent: int) -> None:
@@ -39,9 +39,9 @@ def _run_in_worker(token: str, shared: bytes | None, call: bytes) -> Any:
     """Run a task. It is unpickled here, since a failure inside loky's own unpickling would end the worker."""
     try:
         if shared is not None:
-            _held[token] = cloudpickle.loads(shared)
+            _shared_by_token[token] = cloudpickle.loads(shared)
         function, argument = cloudpickle.loads(call)
-        return function(_held[token], argument)
+        return function(_shared_by_token[token], argument)
     except Exception as error:
         raise _sendable(error) from error
 
@@ -61,21 +61,18 @@ class _Worker:
 
 
 class LocalProcesses:
-    """An executor with worker processes on this machine. A worker that dies is replaced.
-
-    Args:
-        workers: The number of processes. The machine's cores are divided among them.
-        pieces: The number of single-threaded pieces of one task that can run side by side.
-    """
+    """An executor with worker processes on this machine. A worker that dies is replaced."""
 
     def __init__(self, workers: int, pieces: int) -> None:
+        """Divide the cores among `workers` processes. A task has `pieces` single threads that can run side by side."""
         self.capacity, self.pieces = workers, pieces
         self.idle = [self._new_worker() for _ in range(workers)]
         self.busy: dict[futures.Future[Any], tuple[_Worker, Task, int]] = {}
 
     def _new_worker(self) -> _Worker:
+        """Return a worker process whose numerical libraries use only its share of the machine's cores."""
         cores = max(1, loky.cpu_count() // self.capacity)
-        # If a task has a piece for every core, one thread for each operation is faster than sharing the operations.
+        # If a task splits into enough parallel pieces to fill the cores, one thread for each operation is fastest.
         per_operation = 1 if cores <= self.pieces else cores
         threads = dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), per_operation)
         threads["TF_NUM_INTEROP_THREADS"] = cores
@@ -101,11 +98,12 @@ class LocalProcesses:
         self.idle.remove(worker)
 
     def collect(self) -> tuple[Task, futures.Future[Any]]:
+        """Wait for any one task, and return it with its finished future. A task whose worker dies is run again."""
         while True:
             future = next(futures.as_completed(self.busy))
             worker, task, deaths = self.busy.pop(future)
             if not isinstance(future.exception(), futures.BrokenExecutor):
-                if future.exception():  # It may have failed to unpickle what the tasks share.
+                if future.exception():  # Unpickling the shared data may have failed, so send it again next time.
                     worker.tokens.discard(task.shared.token)
                 self.idle.append(worker)
                 return task, future

@@ -64,15 +64,9 @@ def run_tasks[Work](
 ) -> Iterator[tuple[Work, Future[Any]]]:
     """Keep the executor busy until nothing is waiting, and yield each piece of work when its task has ended.
 
-    Args:
-        executor: The place where the tasks run.
-        waiting: The work to do, which is taken from the left. The caller may add to it or remove from it whenever
-            something is yielded.
-        task_for: Makes the task for a piece of work. It is called only when a worker is free, so that the images of
-            waiting work need not be in memory.
-
-    Yields:
-        The piece of work, and a finished future with its task's return value or error.
+    The work comes with a finished future, which has the task's return value or error. The caller may change `waiting`
+    whenever something is yielded. `task_for` is called only when a worker is free, so that the images of waiting work
+    need not be in memory.
 
     Raises:
         deadline.OutOfTime: If the time is up while work is waiting. The tasks that are under way are yielded first.
