@@ -23,7 +23,7 @@ def augment(
 ) -> Tensor:
     """Return a batch of images that are flipped, moved, partly erased, noised and blended, in that order.
 
-    With `settings.as_released` the noise comes first.
+    With `settings.as_released`, which follows the code that the paper's authors released, the noise comes first.
 
     Args:
         images: All training images as bytes, of shape (count, height, width, channels).
@@ -74,7 +74,7 @@ def _add_noise(batch: Tensor, deviation: float, seed: keras.random.SeedGenerator
 
 
 def _shuffled_and_turned(batch: Tensor, uniform: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
-    """Return what the authors' scripts blend in: the same batch in another order, with each image at any angle."""
+    """Return the images that the paper's code blends into a batch: the batch itself, shuffled and freely rotated."""
     shuffled = ops.take(batch, ops.argsort(uniform), axis=0)
     angle, across, down = ops.unstack(keras.random.uniform((3, batch.shape[0]), seed=seed))
     return ops.clip(_rotate_and_shift(shuffled, _BEFORE_BLENDING, angle, across, down), 0, 1)

@@ -49,7 +49,6 @@ class TrainingState:
 
 
 def checkpoint_path(run_folder: Path, member: int) -> Path:
-    """Return the file with a member's latest state."""
     return run_folder / "checkpoints" / f"member-{member}.npz"
 
 

@@ -79,6 +79,7 @@ class TrainingConfig(Settings):
     _loss_function: Criterion = PrivateAttr()
 
     def model_post_init(self, _context: Any) -> None:
+        """Settle which loss is trained on, and refuse one that doesn't suit the members or robust training."""
         loss = self.loss or Criterion.of(self.objective.default_loss(self.code, whole=self.members_have_all_bits))
         if loss.needs_whole_code and not self.members_have_all_bits:
             raise EcocError(
@@ -112,9 +113,9 @@ class TrainingConfig(Settings):
         return without_none(settings | {"averaged": sum(self.member_bits) > self.code.bits or None})
 
     def user_code(self) -> dict[str, str]:
-        """Return a hash of each part that is a user's own, so that a run isn't reused once its code has changed."""
-        parts = (self.architecture, self.objective, self.loss_function, self.optimizer)
-        hashes = {name: digest for part in parts for name, digest in part.user_code().items()}
+        """Return a hash of each class that the user wrote, so that a run isn't reused once that code has changed."""
+        pluggable = (self.architecture, self.objective, self.loss_function, self.optimizer)
+        hashes = {name: digest for each in pluggable for name, digest in each.user_code().items()}
         return hashes | code_digests(self.architecture.own_layers()) | self.code.decoding.user_code()
 
     @property
@@ -172,18 +173,9 @@ def resolve_config(
 ) -> TrainingConfig:
     """Decide every setting. The user's option wins, then a field that the user set on the recipe, then the default.
 
-    Args:
-        options: The options that the user gave.
-        recipe: The recipe, which has most defaults.
-        profile: The defaults for this kind of images.
-        model: What the model's name stands for.
-        code: The model's code.
-        member_bits: The number of bits that each member outputs.
-        architecture: The members' architecture. Its sizes are filled in here.
-        class_counts: The number of training images in each class.
-        image_shape: The height, width and channels of an image.
-        is_papers_data: Whether the data set is one of the paper's.
-        defaults: Defaults in place of the recipe's and the profile's, such as the budget of a parent run.
+    Most defaults come from the `recipe`, and those that depend on the kind of images from the `profile`. `defaults`
+    replaces both, for example with the budget of a parent run. `member_bits` is the number of bits that each ensemble
+    member outputs, and `class_counts` the number of training images in each class.
     """
     recipe = recipe.suited(profile)
     given = without_none(defaults or {}) | recipe.own_settings() | without_none(dict(options))

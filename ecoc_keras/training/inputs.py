@@ -86,7 +86,10 @@ class TrainingInputs(Shared):
         return _PIECES if is_faster and can_be_cut else 1
 
     def step_range(self, member: int, state: TrainingState, until: int) -> StepRange:
-        """Return the steps up to `until`. If they must bring their own images, they end with their block at latest."""
+        """Return a task's steps up to `until`, with the block of images for them if workers don't hold all images.
+
+        In that case the steps end early if the block does.
+        """
         if self.is_resident:
             return StepRange(member, state, until)
         epoch, block = state.step // self.config.epoch_steps, self._block_of(state.step)
@@ -99,7 +102,8 @@ class TrainingInputs(Shared):
 
         Returns:
             The data, which has `images`, `labels` and the member's `signs`; and a schedule with a row for each step.
-            The schedule has the `rows` of the data that make up each batch, their `turns`, and the budget `eps`.
+            The schedule has the `rows` of the data that make up each batch, their `turns` (which count each image's
+            uses, for alternating flips), and the budget `eps`.
         """
         start = steps.state.step
         epoch, first = divmod(start, self.config.epoch_steps)
@@ -134,7 +138,7 @@ class TrainingInputs(Shared):
         return rows.reshape(shape).astype(np.int32), turns.reshape(shape).astype(np.int32)
 
     def _block_of(self, step: int) -> slice:
-        """Return the steps of the epoch that are in the same block as this one.
+        """Return the steps of the epoch whose images are sent to a worker in one block with this step's.
 
         Images are blended with others of their block. Blocks therefore begin at fixed steps, so that the weights don't
         depend on how an epoch is divided into tasks.
@@ -147,7 +151,7 @@ class TrainingInputs(Shared):
 def _balanced_rows(labels: np.ndarray, needed: int, rng: np.random.Generator) -> np.ndarray:
     """Draw this many rows, with each class about equally often.
 
-    No image is shown more than `MAX_IMBALANCE` times as often.
+    An image of a rare class is drawn at most about `MAX_IMBALANCE` times as often as one of the commonest class.
     """
     counts = np.bincount(labels)
     weights = np.minimum(counts.max(), MAX_IMBALANCE * counts)
@@ -165,16 +169,14 @@ def _on_device(examples: Split) -> dict[str, Tensor]:
 class FeatureInputs(TrainingInputs):
     """The inputs for training only the last layer: the examples are features, and a member is one dense layer.
 
-    The layers before the last, which are called the trunk, give an image the same features in every epoch. These are
-    therefore computed once, for each image and its mirror image if flips are on, and then standardised.
-
-    Args:
-        images: The inputs of the whole network.
-        index: The member whose trunk computes the features.
-        weights: That member's weights, or an empty list for its initial ones.
+    The layers before the last, which are called the trunk, give an image the same features in every epoch.
     """
 
     def __init__(self, images: TrainingInputs, index: int, weights: list[np.ndarray]) -> None:
+        """Compute and standardise the features of all `images` once, and of their mirror images if flips are on.
+
+        They come from all but the last layer of member `index`, with these `weights`, or its initial ones if empty.
+        """
         self.images, self.weights = images, weights
         trunk, _ = _trunk_and_last_layer(self._whole_member(index))
         mirrorings = [False, True] if images.config.augmentation.flip else [False]
@@ -210,6 +212,7 @@ class _LastLayer(BuiltIn):
 
 
 def _trunk_and_last_layer(network: Model) -> tuple[Model, layers.Dense]:
+    """Split a network into the layers that compute its features, and the dense layer that makes logits of them."""
     from ecoc_keras.graphs.last_step import find_last_step
 
     last = find_last_step(network)

@@ -2,9 +2,6 @@
 
 The weights depend only on the config, the data and the state that a task starts from. They don't depend on where it
 runs, or on how the steps are divided into tasks.
-
-A batch can be cut up in two ways. One that is too large for memory is cut into parts, which run one after the other
-while their gradients add up. For speed on a CPU, a batch can instead be cut into pieces, which run side by side.
 """
 
 import math
@@ -48,12 +45,16 @@ class Trainer:
 
     Attributes:
         network: The network, which has the weights of the member that ran last.
-        parts: The number of parts that a batch is cut into to fit in memory.
         skips_learnt: Whether examples whose loss is zero are left out of the backward pass.
         context: What the objective computes the loss from.
     """
 
     def __init__(self, inputs: TrainingInputs, index: int) -> None:
+        """Build ensemble member `index` and its optimiser, and compile its training loop and its validation.
+
+        A batch too large for memory is cut into microbatches, whose gradients add up. Otherwise it may be cut into
+        `pieces`, which run side by side on a CPU's cores.
+        """
         self.inputs, self.config = inputs, inputs.config
         config, is_robust = inputs.config, inputs.config.objective.robust
 
@@ -61,13 +62,14 @@ class Trainer:
         precision = "float32" if is_robust else config.precision
         with backend.mixed_precision(on_gpu=precision != "float32", on_cpu=precision == "mixed"):
             self.network = inputs.new_member(index)
-        self.parts = training_parts(self.network, config.batch_size)
+        self.microbatches = training_parts(self.network, config.batch_size)
 
         # Cutting a batch into pieces and skipping examples both save time. They keep the gradient exactly as it is,
         # provided that no example's loss depends on the rest of its batch.
         could_skip = config.loss_function.reaches_zero and not is_robust
         is_independent = (could_skip or inputs.pieces > 1) and treats_examples_independently(self.network)
         self.skips_learnt = could_skip and is_independent and backend.varying_shapes_are_cheap()
+        # In the paper's released ensembles, a side path trains on a separately augmented grey copy of each image.
         has_side_view = config.augmentation.as_released and not is_robust
         self.context = LossContext(
             network=self.network,
@@ -76,7 +78,7 @@ class Trainer:
             attack_steps=config.attack_steps,
             training_eps=config.training_eps,
             clean_weight=config.clean_weight,
-            pieces=inputs.pieces if is_independent and self.parts == 1 and not backend.has_gpu() else 1,
+            pieces=inputs.pieces if is_independent and self.microbatches == 1 and not backend.has_gpu() else 1,
             with_side_view=config.architecture.with_side_view(self.network) if has_side_view else None,
         )
         if is_robust:
@@ -100,7 +102,7 @@ class Trainer:
         state = self._restore(steps.member, steps.state)
         data, schedule = self.inputs.feed(steps)
         with nullcontext() if self.config.objective.robust else quick_elu(self.network):
-            losses = self.compiled_loop(data, _in_parts(schedule, self.parts)) / self.parts
+            losses = self.compiled_loop(data, _in_parts(schedule, self.microbatches)) / self.microbatches
         state = replace(
             state,
             step=steps.until,
@@ -125,9 +127,9 @@ class Trainer:
             "eps": ops.ones((labels.shape[0], 1, 1, 1)) * step["eps"],
             "weight": step["weight"],
         }
-        if self.context.with_side_view:
+        if self.context.with_side_view:  # The network has a second input, for a separately augmented grey copy.
             batch["side_view"] = augment(*arguments, grey=True)
-        if self.config.attack_steps:
+        if self.config.attack_steps:  # The training attack starts from a random point.
             batch["start"] = keras.random.uniform(images.shape, seed=self.random)
         if self.skips_learnt:
             return without_learnt(batch, lambda: objective.losses(self.context, batch, False), self.unlearnt_share)
@@ -136,8 +138,8 @@ class Trainer:
     def _loss(self, batch: Tensors) -> Tensor:
         """Return the number that a step minimises: the batch's mean loss, plus any penalties. This runs compiled."""
         losses = batch["weight"] * self.config.objective.losses(self.context, batch, True)
-        # Skipped examples count in the mean with a loss of zero. The optimiser takes the mean over the parts.
-        size = self.config.batch_size / self.parts
+        # Skipped examples count in the mean with a loss of zero. The optimiser takes the mean over the microbatches.
+        size = self.config.batch_size / self.microbatches
         self.unlearnt_share.assign(ops.sum(ops.cast(losses > 0, "float32")) / size)
         return ops.sum(losses) / size + sum(ops.sum(ops.cast(penalty, "float32")) for penalty in self.network.losses)
 
@@ -161,7 +163,7 @@ class Trainer:
         """Return the member's mean score on the held-out images, and its logits on them."""
         config, outputs = self.config, []
         rng = np.random.default_rng([config.seed, member, 3])
-        batches = math.ceil(len(validation) / math.ceil(config.batch_size / self.parts))
+        batches = math.ceil(len(validation) / math.ceil(config.batch_size / self.microbatches))
         for rows in np.array_split(np.arange(len(validation)), batches):
             images, labels = as_floats(validation.images[rows]), validation.labels[rows].astype(np.int32)
             signs, eps = config.member_signs(member)[labels], np.full((len(rows), 1, 1, 1), config.eps, np.float32)
@@ -189,21 +191,22 @@ class Trainer:
         self._score(images, ops.zeros(2, "int32"), signs, ops.zeros((2, 1, 1, 1)), images)
 
     def _make_optimizer(self) -> Any:
+        """Return the Keras optimiser, which accumulates gradients if a batch is cut into microbatches."""
         schedule = _learning_rate(self.config)
         rate = schedule
-        if self.parts > 1 and callable(schedule):
-            # Keras would move the schedule on with each part of a batch, and not once for the whole batch.
+        if self.microbatches > 1 and callable(schedule):
+            # Keras would move the schedule on with each microbatch, and not once for the whole batch.
             def rate() -> Tensor:
                 return schedule(self.optimizer.iterations)
 
         optimizer = self.config.optimizer.make(rate, self.config.weight_decay or None, self.network)
-        if self.parts > 1:
-            optimizer.gradient_accumulation_steps = self.parts
+        if self.microbatches > 1:
+            optimizer.gradient_accumulation_steps = self.microbatches
         return optimizer
 
     def _restore(self, member: int, state: TrainingState) -> TrainingState:
         """Load a member's state into the variables. What the state lacks, as before the first step, is filled in."""
-        if not state.carried:
+        if not state.carried:  # These are the random generators' states, and the share of examples that had a loss.
             fresh = self.inputs.new_member(member)
             seed = np.random.SeedSequence([self.config.seed, member, 1, state.step]).generate_state(1)[0] >> 1
             carried: list[Any] = [*_values(seed_variables(fresh)), np.array([seed, 0]), np.float32(1)]
@@ -220,7 +223,6 @@ def _values(variables: list[keras.Variable]) -> list[np.ndarray]:
 
 
 def _learning_rate(config: TrainingConfig) -> Any:
-    """Return a Keras schedule, or a number if the rate is constant."""
     schedules, peak = keras.optimizers.schedules, config.learning_rate
     if config.schedule == "cosine":
         warmup = math.ceil(_WARMUP_SHARE * config.steps)
@@ -231,7 +233,7 @@ def _learning_rate(config: TrainingConfig) -> Any:
 
 
 def _in_parts(schedule: dict[str, np.ndarray], parts: int) -> dict[str, np.ndarray]:
-    """Turn each step of a schedule into several of equal size. Examples that fill up the last get a `weight` of 0."""
+    """Cut each step's batch into this many equal microbatches. Examples that pad the last get a `weight` of 0."""
     steps, batch_size = schedule["rows"].shape
     places = np.arange(math.ceil(batch_size / parts) * parts)
     padded = {name: schedule[name][:, places % batch_size] for name in ("rows", "turns")}

@@ -68,6 +68,7 @@ def train_members(members: Sequence[MemberInTraining], placement: Placement) -> 
 
 
 def _workload(members: Sequence[MemberInTraining]) -> Workload:
+    """Return the size of the training that is left, from which the number of worker processes is chosen."""
     inputs = {member.inputs for member in members}
     pixels = sum((member.config.steps - member.state.step) * member.pixels_per_step for member in members)
     return Workload(
@@ -133,7 +134,7 @@ class MemberInTraining:
         return self.state.step >= self.config.steps or self.collapse() is not None
 
     def next_task(self) -> Task:
-        """Return the next task. The rest of the epoch is divided into equal tasks of about the wanted length."""
+        """Return the next steps as a task. The rest of the epoch is divided into equal tasks of a few seconds."""
         if self.seconds_per_step:
             wanted_steps = _TASK_SECONDS / self.seconds_per_step
         else:

@@ -56,6 +56,7 @@ class ConvolutionMuon(keras.optimizers.Adam):
         }
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        """Move a hidden convolution's kernel along its orthogonalised momentum (Muon), and other weights by Adam."""
         if id(variable) not in self.slots:
             super().update_step(gradient, variable, learning_rate)
             return
@@ -63,7 +64,7 @@ class ConvolutionMuon(keras.optimizers.Adam):
         kernel = ops.convert_to_tensor(variable)
         velocity = self.momentum * self.velocities[place] + gradient
         self.assign(self.velocities[place], velocity)
-        if is_normalised:
+        if is_normalised:  # Batch normalisation follows and undoes any scale, so the kernel is kept at a fixed length.
             kernel = kernel * (math.sqrt(kernel.shape[-1]) * ops.rsqrt(ops.sum(kernel * kernel) + 1e-30))
         rate = learning_rate * (self.normalised_ratio if is_normalised else self.ratio)
         self.assign(variable, kernel - rate * orthogonalised(gradient + self.momentum * velocity))

@@ -46,7 +46,7 @@ class LossContext:
         return ops.cast(self.network(images, training=training), "float32")
 
     def batch_logits(self, batch: Tensors, training: bool) -> Tensor:
-        """Return the logits of a training batch, using its side view if it has one, and otherwise its pieces."""
+        """Return a batch's logits, from its images and their grey copies, or else from pieces that run side by side."""
         if self.with_side_view:
             return ops.cast(self.with_side_view([batch["images"], batch["side_view"]], training=training), "float32")
         return ops.concatenate([self.logits(piece, training) for piece in ops.split(batch["images"], self.pieces)])
@@ -136,6 +136,7 @@ class UnderAttack(Plain):
         return batch | {"images": _pgd(context, batch, _attack_loss(context), context.attack_steps)}
 
     def worst_logits(self, context: LossContext, batch: Tensors) -> Tensor:
+        """Return the logits under PGD, which attacks each bit's loss and, if training does so, the decoder's too."""
         against_bits = context.logits(_pgd(context, batch, CrossEntropy(), _VALIDATION_ATTACK_STEPS))
         loss = _attack_loss(context)
         if isinstance(loss, CrossEntropy):
@@ -164,6 +165,7 @@ class OnBounds(UnderAttack):
         return batch | {"attacked": _pgd(context, batch, _attack_loss(context), context.attack_steps)}
 
     def losses(self, context: LossContext, batch: Tensors, training: bool) -> Tensor:
+        """Return each example's mix of the ordinary loss and the loss on its worst logits by interval bounds."""
         # The weight of the bounds grows with the budget, up to 1 - clean_weight.
         weight = (1 - context.clean_weight) * batch["eps"][:, 0, 0, 0] / context.training_eps
         logits, moments = context.bounds.forward_in_training(batch.get("attacked", batch["images"]), training)
@@ -191,7 +193,7 @@ def _attack_loss(context: LossContext) -> Criterion:
 
 
 def _pgd(context: LossContext, batch: Tensors, loss: Criterion, steps: int) -> Tensor:
-    """Return images attacked by PGD from a random start, within the part of the budget that the network can see."""
+    """Return images attacked by PGD from a random start, within the budget and the network's unclipped range."""
     least, most = (ops.clip(batch["images"] + sign * batch["eps"], 0, 1) for sign in (-1, 1))
     lower, upper = (ops.minimum(ops.maximum(least, end), most) for end in context.live_range)
     step_size = (upper - lower) * max(1.5 / max(steps, 1), 0.15)

@@ -177,11 +177,11 @@ def _folder_names(model: str, options: Mapping[str, Any], record: RunRecord) -> 
         "start_from": record.started_from and record.started_from.run,
     }
 
-    def parts(names: tuple[str, ...]) -> list[str]:
+    def given_options(names: tuple[str, ...]) -> list[str]:
         return [option_in_name(name, shown[name]) for name in names if options.get(name) is not None]
 
-    usual = "-".join([_short_name(record.data.name, model, record.settings.recipe), *parts(ALWAYS_IN_NAME)])
-    return usual, "-".join([usual, *parts(IN_NAME_IF_TAKEN), option_in_name("seed", record.seed)])
+    usual = "-".join([_short_name(record.data.name, model, record.settings.recipe), *given_options(ALWAYS_IN_NAME)])
+    return usual, "-".join([usual, *given_options(IN_NAME_IF_TAKEN), option_in_name("seed", record.seed)])
 
 
 def _is_a_default_folder(folder: Path, model: str, options: Mapping[str, Any], record: RunRecord) -> bool:
@@ -222,6 +222,10 @@ def opened(wanted: Run, data: Dataset, overwrite: bool) -> Iterator[Run]:
 
 
 def _resume_or_begin(wanted: Run, data: Dataset, overwrite: bool) -> Run:
+    """Return the run in the wanted folder if it has the same settings, or else write the start of a new one.
+
+    Another run's work is replaced only with `overwrite`, and the new run then starts in a staging subfolder.
+    """
     if (wanted.path / "run.json").exists():
         existing = read_run(wanted.path)
         changed = differences(existing.facts, wanted.facts)

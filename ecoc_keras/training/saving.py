@@ -29,11 +29,7 @@ def save_trained_model(
 ) -> Classifier:
     """Calibrate and save the model, mark the run as finished, and delete its checkpoints.
 
-    Args:
-        run: The unfinished run.
-        kept_members: The networks that come first in the model, if they were taken from another run.
-        members: The members that were trained.
-        data: The run's images.
+    The model is an ensemble of the `kept_members`, which were taken from another run, and then the trained `members`.
     """
     history = [*run.facts.history, *map(_history, members)]
     backend.start()
@@ -107,8 +103,8 @@ def _validation_accuracies(run: Run, members: Sequence[MemberInTraining]) -> lis
         paths = [logits_path(run.path, each.index, min(epoch, len(each.state.history))) for each in members]
         if not all(path.exists() for path in paths):
             return None
-        parts = [files.read_arrays(path)["logits"] for path in paths]
-        logits = np.mean(parts, axis=0) if run.code.decoding.joint else np.hstack(parts)
+        by_member = [files.read_arrays(path)["logits"] for path in paths]
+        logits = np.mean(by_member, axis=0) if run.code.decoding.joint else np.hstack(by_member)
         scores = np.asarray(run.code.scores(logits))
         return float(Decisions(logits, scores, scores).correct(validation.labels).mean())
 

@@ -46,6 +46,7 @@ class StartingPoint:
     """
 
     def __init__(self, model: str, options: TrainOptions) -> None:
+        """Open the network and the code that `train` starts from. `origin` is the run that has its weights, if any."""
         self.model, self._options = find_model(model), options
         self.parent = _open_parent(options)
         self.network: Architecture | Backbones
@@ -85,6 +86,7 @@ class StartingPoint:
         return code, member_bits, self.network.architecture(image_shape, len(member_bits), pixel_scale)
 
     def _require_the_parents_model(self, parent: Run, raw: RawData, data_name: str) -> None:
+        """Refuse a --start-from run whose classes, image shape or model differ from those that are to be trained."""
         image_shape = raw.examples.images.shape[1:]
         if list(raw.class_names) != parent.class_names or image_shape != parent.facts.data.image_shape:
             raise EcocError(
@@ -121,6 +123,7 @@ def load_members(run: Run) -> list[backend.Model]:
 
 
 def _open_parent(options: TrainOptions) -> Run | None:
+    """Return the run that --start-from names, if any, and refuse the options that conflict with it."""
     given, out = options.get("start_from"), options.get("out")
     if given is None:
         return None

@@ -136,7 +136,7 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
         return PreparedRun(run, data, config, overwrite, options.get("snapshots"), start.parents_weights())
 
     # 2. If these arguments began a run earlier, it goes on with the split and the defaults that it had then.
-    reading = _reading(dataset, start, options)
+    reading = _read_options(dataset, start, options)
     for begun in run_folder.begun_runs(model, recipe.name, options):
         with suppress(EcocError):  # Arguments that don't fit this run describe another one.
             its_reading = migrations.original_read_options(begun.facts, Path(source), reading)
@@ -197,8 +197,8 @@ def train_runs(prepared_runs: Sequence[PreparedRun], placement: Placement) -> li
         return [_finish(*each) for each in zip(prepared_runs, runs, members, strict=True)]
 
 
-def _reading(dataset: PathLike, start: StartingPoint, options: TrainOptions) -> ReadOptions:
-    """Return the settings with which the data is read."""
+def _read_options(dataset: PathLike, start: StartingPoint, options: TrainOptions) -> ReadOptions:
+    """Return how to read the data. The starting network or its run may supply the image size and --groups."""
     data_name, source = identify_source(dataset)
     groups, labels = options.get("groups"), options.get("labels")
     if not groups and start.origin and not is_named(source):
