@@ -53,8 +53,8 @@ class Affine:
     def mapped(self, matrix: sparse.csr_array, shape: tuple[int, ...], *, rounds: bool = True) -> Affine:
         """Return `matrix` times these values, in this shape. Pass `rounds=False` if the matrix only copies them."""
         size = abs(matrix)
-        weights = {number: matrix @ part for number, part in self.weights.items()}
-        sizes = {number: size @ part for number, part in self.sizes.items()}
+        weights = {number: matrix @ block for number, block in self.weights.items()}
+        sizes = {number: size @ block for number, block in self.sizes.items()}
         terms = self.terms + rounds * (int(np.diff(matrix.indptr).max()) + _FURTHER_TERMS)
         return Affine(shape, weights, sizes, matrix @ self.bias, size @ self.bias_size, terms)
 
@@ -90,30 +90,30 @@ class Affine:
         # The bound itself is computed in float64, so one more float32 rounding covers its errors.
         share = 1 / (1 - (self.terms + 1) * UNIT_ROUNDOFF) - 1
         own = {k: share * magnitudes[k] + (1 + share) * errors[k] * (1 + magnitudes[k]) for k in self.sizes}
-        return sum((part @ own[number] for number, part in self.sizes.items()), share * self.bias_size)
+        return sum((block @ own[number] for number, block in self.sizes.items()), share * self.bias_size)
 
 
 def _added(first: Matrices, second: Matrices) -> Matrices:
-    return first | {number: part + first[number] if number in first else part for number, part in second.items()}
+    return first | {number: block + first[number] if number in first else block for number, block in second.items()}
 
 
-def joined(parts: Sequence[Affine]) -> Affine:
-    """Concatenate affine functions of earlier activations into one, whose values are those of each part in turn."""
-    if len(parts) == 1:
-        return parts[0]
-    widths = {number: matrix.shape[1] for part in parts for number, matrix in part.weights.items()}
+def joined(operands: Sequence[Affine]) -> Affine:
+    """Concatenate affine functions of earlier activations into one, which has the values of each in turn."""
+    if len(operands) == 1:
+        return operands[0]
+    widths = {number: matrix.shape[1] for each in operands for number, matrix in each.weights.items()}
 
     def stacked(own: list[Matrices]) -> Matrices:
-        """Stack the parts' matrices for each activation. A part that doesn't read that activation gets zeros."""
+        """Stack the operands' matrices for each activation. An operand that doesn't read it gets zeros."""
 
         def block(index: int, number: int) -> sparse.csr_array:
-            return own[index].get(number, sparse.csr_array((len(parts[index]), widths[number])))
+            return own[index].get(number, sparse.csr_array((len(operands[index]), widths[number])))
 
         return {number: sparse.vstack([block(i, number) for i in range(len(own))], "csr") for number in widths}
 
-    weights, sizes = stacked([part.weights for part in parts]), stacked([part.sizes for part in parts])
-    bias, bias_size = (np.concatenate([getattr(part, name) for part in parts]) for name in ("bias", "bias_size"))
-    return Affine(bias.shape, weights, sizes, bias, bias_size, max(part.terms for part in parts))
+    weights, sizes = stacked([each.weights for each in operands]), stacked([each.sizes for each in operands])
+    bias, bias_size = (np.concatenate([getattr(each, name) for each in operands]) for name in ("bias", "bias_size"))
+    return Affine(bias.shape, weights, sizes, bias, bias_size, max(each.terms for each in operands))
 
 
 def size_objection(input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> str | None:

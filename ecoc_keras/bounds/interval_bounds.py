@@ -99,12 +99,12 @@ class IntervalBounds:
     def _margins_at_head(
         self, head: DenseRule, box: Interval, one_hot: Tensor, moments: Moments
     ) -> tuple[Tensor, Interval]:
-        """Return the margins and the range of the logits that this one dense layer gives."""
+        """Return bounds on the true class's lead over each class, and the logits' range, for one final dense layer."""
         features = self._propagate(self.graph.up_to(head.step.sources[0]), box, moments)
         return self._logit_differences(head, features, one_hot), head.interval(features)
 
     def _averaged(self, members: list[tuple[Tensor, Interval]], one_hot: Tensor) -> tuple[Tensor, Interval]:
-        """Combine the members' margins and ranges. The lead of their mean is the mean of their leads, less rounding."""
+        """Combine the ensemble members' leads and logit ranges. The mean's lead is the mean lead, less rounding."""
         leads = ops.stack([lead for lead, _ in members])
         lower = ops.stack([logits.lower for _, logits in members])
         upper = ops.stack([logits.upper for _, logits in members])
@@ -124,7 +124,7 @@ class IntervalBounds:
         return 4 * terms * (FUNCTION_ERROR + terms * UNIT_ROUNDOFF) * size
 
     def _logit_differences(self, head: DenseRule, features: Interval, one_hot: Tensor) -> Tensor:
-        """Return a lower bound on the true class's logit minus each logit, given the range of the head's inputs.
+        """Return a lower bound on the true class's logit minus each logit, given the range of the last layer's input.
 
         Subtracting two columns of weights before bounding is tighter than subtracting two bounds.
         """

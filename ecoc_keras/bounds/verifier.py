@@ -82,8 +82,8 @@ class Verifier:
             # The box is one point, so the forward pass is the proof.
             return decisions.correct(labels), decisions.logits, decisions.logits
         batches = (slice(start, start + size) for start in range(0, len(labels), size))
-        parts = [bound(images[rows], labels[rows].astype(np.int32), np.float32(eps)) for rows in batches]
-        margins, lower, upper = map(np.concatenate, zip(*parts, strict=True))
+        by_batch = [bound(images[rows], labels[rows].astype(np.int32), np.float32(eps)) for rows in batches]
+        margins, lower, upper = map(np.concatenate, zip(*by_batch, strict=True))
         if ((decisions.logits < lower) | (decisions.logits > upper)).any():
             raise UnsuitedModelError(
                 "The model's logits lie outside their bounds, so it computes something that its layers don't show, "

@@ -9,7 +9,7 @@ The method is that of three papers:
 
 - CROWN (Zhang et al., 2018) puts in the lines, from the last layer back to the first.
 - alpha-CROWN (Xu et al., 2021) optimises the lines' slopes by gradient ascent.
-- beta-CROWN (Wang et al., 2021) splits a neuron's range in two where that isn't enough, and proves each part.
+- beta-CROWN (Wang et al., 2021) splits a neuron's range in two where that isn't enough, and proves each half.
 
 A neuron is *unstable* if its activation function bends within the range that its input can have. Only such neurons
 need lines. Unlike the papers, we first fold all other neurons into the weights, and we allow for float32's rounding.
@@ -21,6 +21,6 @@ Read the files in this order:
     reduction   builds that problem, and finds each neuron's range on the way.
     relaxation  finds the lines under and over an activation function.
     dual        computes a bound from the lines, and optimises it.
-    branching   splits the problem into parts.
+    branching   splits the problem into subproblems.
     proving     takes one example through these steps.
 """

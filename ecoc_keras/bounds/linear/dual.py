@@ -74,7 +74,7 @@ class BackwardPass(NamedTuple):
     duals: DualVariables
     weights: np.ndarray  # This is w, of shape (objectives, neurons).
     on_pixels: np.ndarray  # This is c + v A, of shape (objectives, pixels).
-    lines: list[BoundingLine]  # These are the lines of each layer.
+    lines: list[BoundingLine]  # There is one for each layer.
 
 
 def lower_bounds(
@@ -116,10 +116,14 @@ class DualBound:
         ]
 
     def backward(self, duals: DualVariables | None = None) -> BackwardPass:
-        """Compute the bounds as the module's docstring describes. Without `duals`, they are plain CROWN's."""
+        """Bound each objective from below, by replacing the activations with lines from the last layer to the first.
+
+        That leaves a linear function of the pixels, whose minimum is known. The alphas of `duals` choose the lines'
+        slopes, and the betas are Lagrange multipliers for the neurons' ranges. Without `duals`, this is plain CROWN.
+        """
         rows, objectives = self.rows, self.objectives
-        on_outputs = objectives.on_neurons[:, : len(rows)].copy()  # This is w.
-        on_inputs = np.zeros_like(on_outputs)  # This is v.
+        on_outputs = objectives.on_neurons[:, : len(rows)].copy()  # This is w, the weight on each neuron's output.
+        on_inputs = np.zeros_like(on_outputs)  # This is v, the weight on each neuron's input.
         chosen = duals or DualVariables(np.zeros_like(on_outputs), np.zeros_like(on_outputs))
         bound = objectives.bias - objectives.error
         lines: list[BoundingLine] = []
@@ -139,7 +143,7 @@ class DualBound:
         return BackwardPass(np.where(np.isfinite(bound), bound, -np.inf), chosen, on_outputs, on_pixels, lines)
 
     def forward(self, found: BackwardPass) -> np.ndarray:
-        """Return each neuron's input z where the bound is attained: at x = -sign(c + v A), with lines for curves."""
+        """Return each neuron's input at the image that minimises the bound, with lines in place of the activations."""
         inputs = self.rows.bias - np.sign(found.on_pixels) @ self.rows.on_pixels.T
         outputs = np.zeros_like(inputs)
         for (span, _), line in zip(self.layers, found.lines, strict=True):
@@ -148,10 +152,11 @@ class DualBound:
         return inputs
 
     def _gradients(self, found: BackwardPass, inputs: np.ndarray) -> DualVariables:
-        """Return the bound's gradient, given the neurons' inputs z from `forward`.
+        """Return the bound's gradient by the alphas (the lines' slopes) and the betas (the ranges' multipliers).
 
-        A line turns about the point where it touches the curve, so the derivative by its slope is w * (z - touch).
-        The derivative by beta is end - z. Where beta is zero, that counts only if z lies outside its range.
+        `inputs` are the neurons' inputs z, from `forward`. A line turns about the point where it touches the activation
+        curve, so the derivative by its slope is weight * (z - touch). The derivative by beta is the range's end minus
+        z. Where beta is zero, that counts only if z lies outside its range.
         """
         by_alpha, betas = np.zeros_like(inputs), found.duals.betas
         for (span, _), line in zip(self.layers, found.lines, strict=True):
@@ -160,7 +165,11 @@ class DualBound:
         return DualVariables(by_alpha, ends - inputs)
 
     def ascend(self, duals: DualVariables | None, steps: int, *, enough: float = np.inf) -> BestBounds:
-        """Raise the bounds by so many steps of Adam from `duals`, stopping once every bound is above `enough`."""
+        """Raise the bounds by so many steps of Adam from `duals`, stopping once every bound is above `enough`.
+
+        The alphas choose the slopes of the lines that replace the activations, and the betas are Lagrange multipliers
+        for the neurons' ranges. Each objective keeps the best bound of any step.
+        """
         found = self.backward(duals)
         alphas, betas = found.duals.alphas.copy(), found.duals.betas.copy()
         best = BestBounds(found.bound, alphas, betas, found.weights, 0 * found.weights)
@@ -186,7 +195,7 @@ class DualBound:
 
 
 def _adam_direction(gradient: np.ndarray, moments: np.ndarray, step: int) -> np.ndarray:
-    """Return the direction of this step, and update the gradient's two running `moments` in place."""
+    """Return Adam's direction at this step, decayed, and update the gradient's two running `moments` in place."""
     mean, square = moments
     mean += (gradient - mean) * (1 / min(step, 2))
     square += (gradient * gradient - square) * (1 / step)

@@ -37,13 +37,15 @@ class AffineNetwork:
     """
 
     def __init__(self, bounds: IntervalBounds, code: Code) -> None:
+        """Rewrite the network and its decoder as affine maps between activation functions, or raise `NoRuleError`."""
         self.bounds = bounds
         self.layers: list[CurveLayer] = []
         graph = bounds.graph
+        # A `PixelRamp` that alone reads the image is left out, and the bounds start from the range of its output.
         first, *others = [step for step in graph.steps if graph.input in step.sources]
         self.ramp = first if isinstance(bounds.rules[first], PixelRampRule) and not others else None
-        curve = code.decoding.curve_name()
-        if curve is None:
+        curve_name = code.decoding.curve_name()
+        if curve_name is None:
             raise NoRuleError(f"Linear bounds don't know the {code.activation} activation. Use --method interval.")
         # Reading the matrices is slow, so any refusal comes first.
         for step, rule in bounds.rules.items():
@@ -52,11 +54,11 @@ class AffineNetwork:
             if step is not self.ramp and (reason := rule.linear_objection()):
                 raise linear_refusal(step.layer, reason)
         self.logits: Affine = graph.run(Affine.activation(0, example_shape(graph.input)), self._apply_rule)
-        activated = self.logits if curve == "linear" else self._activate(self.logits, CURVES[curve])
+        activated = self.logits if curve_name == "linear" else self._activate(self.logits, CURVES[curve_name])
         self.scores = activated.mapped(sparse.csr_array(code.matrix.astype(float)), (code.classes,))
 
     def input_box(self, pixels: Interval) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lower and upper ends of activation 0, with one flat row for each image."""
+        """Return the lower and upper ends of the pixels, after any leading `PixelRamp`, as a flat row per image."""
         # The allowance for a ramp's rounding goes on its input, so that its flat parts give exactly 0 and 1.
         box = self.bounds.arithmetic.widened(pixels).map(lambda end: ops.clip(end, 0, 1))
         box = box.map(self.ramp.layer) if self.ramp else box

@@ -39,7 +39,7 @@ class LinearForms(RowArrays):
     Attributes:
         on_pixels: The weights on the moves, of shape (rows, pixels). A pixel that can't move has no column.
         on_neurons: The weights on the outputs, of shape (rows, neurons).
-        bias, error: Arrays of shape (rows,). The error covers rounding, and the bends of neurons that were folded away.
+        bias, error: Arrays of shape (rows,). The error covers rounding, and treating some neurons as linear.
     """
 
     on_pixels: np.ndarray

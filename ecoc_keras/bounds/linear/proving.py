@@ -34,7 +34,7 @@ def _leads(scores: LinearForms, label: int) -> LinearForms:
 
 
 def _attempts(problem: ReducedProblem, steps: int) -> Iterator[tuple[ReducedProblem, int]]:
-    """Yield the attempts to make, cheapest first, each as a problem and a number of ascent steps."""
+    """Yield the attempts at a linear bound, cheapest first, each as a problem and a number of optimising steps."""
     yield problem, 0
     if steps:
         yield problem, steps
@@ -45,7 +45,10 @@ def _attempts(problem: ReducedProblem, steps: int) -> Iterator[tuple[ReducedProb
 def _proved_by_branching(
     problem: ReducedProblem, objectives: LinearForms, bounds: np.ndarray, duals: DualVariables, budget: int
 ) -> bool:
-    """Say whether branching proves every objective. The hardest comes first, since one failure ends the proof."""
+    """Say whether branch and bound proves every objective positive, within `budget` subproblems for all of them.
+
+    Only those whose `bounds` aren't positive yet need it. The hardest comes first, since one failure ends the proof.
+    """
     for index in np.argsort(bounds, kind="stable")[: np.count_nonzero(bounds <= 0)]:
         row = np.array([index])
         tree = BranchTree(problem, objectives.take(row), duals.take(row))
@@ -71,7 +74,7 @@ def prove(
         box: The lower and upper ends of the network's flat input.
         logits: The model's real logits for an image in the box, against which the bounds are checked.
         steps: The number of steps that optimise the slopes.
-        subproblems: The most parts that branching may bound. With 0 there is no branching.
+        subproblems: The most subproblems that branching may bound. With 0 there is no branching.
         neurons: The most unstable neurons to keep, or None to choose by the network's size.
     """
     # If a range overflows, nothing can be proved.

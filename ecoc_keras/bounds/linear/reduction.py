@@ -70,13 +70,13 @@ def _outward(ends: np.ndarray, direction: float) -> np.ndarray:
 
 
 def _ranges(problem: ReducedProblem, rows: LinearForms, steps: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Return the lower and upper end of each row by linear bounds."""
+    """Return a lower and an upper bound on each linear form, by CROWN with `steps` steps that optimise its slopes."""
     lower, upper = (lower_bounds(problem, each, steps)[0] for each in (rows, -rows))
     return _outward(lower, -np.inf), _outward(-upper, np.inf)
 
 
 def _rough_ranges(problem: ReducedProblem, rows: LinearForms) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ends of each row quickly, by letting each unstable neuron's output move freely within its range."""
+    """Return a quick lower and upper bound on each linear form, by letting the neurons' outputs vary independently."""
     ends = np.zeros((2, len(problem.rows)))
     for span, curve in problem.layers:
         ends[:, span] = curve(problem.lower[span]), curve(problem.upper[span])
@@ -98,8 +98,11 @@ def tightened(problem: ReducedProblem, steps: int) -> ReducedProblem:
 
 
 def _quota(network: AffineNetwork, neurons: int | None) -> int:
-    """Return the most unstable neurons that a layer may keep. What a narrow layer can't use goes to the others."""
-    products = sum(part.nnz for layer in network.layers for part in layer.inputs.weights.values())
+    """Return the most unstable neurons that one layer may keep, so that all layers together keep at most `neurons`.
+
+    By default, that total is lower for a network with more weights. What a narrow layer can't use goes to the others.
+    """
+    products = sum(matrix.nnz for layer in network.layers for matrix in layer.inputs.weights.values())
     total = neurons or min(MAX_NEURONS, int(_MOST_PRODUCTS / max(products, 1)))
     widths = np.array([len(layer.inputs) for layer in network.layers])
     kept_at_each_quota = np.minimum(widths, np.arange(1, total)[:, None]).sum(axis=1)
@@ -107,12 +110,11 @@ def _quota(network: AffineNetwork, neurons: int | None) -> int:
 
 
 class Reduction:
-    """Builds the `problem` for the inputs from `lower` to `upper`, one layer after another.
+    """Builds the `problem` of one example, one layer after another.
 
-    If more than `neurons` are unstable, those that bend least are folded too, and their bend counts as an error.
+    If too many neurons are unstable, those that bend least are folded too, and their bend counts as an error.
 
     Attributes:
-        problem: The unstable neurons.
         activations: What is known about the image, and then about each layer's outputs.
         radius: Half the width of the range of each pixel that can move.
         sizes: For each unstable neuron, a bound on the size of its input and its output, for rounding allowances.
@@ -138,10 +140,13 @@ class Reduction:
         self.errors = [0.0, *(layer.curve.error for layer in network.layers)]
         self.quota = _quota(network, neurons)
         for layer in network.layers:
-            self._add(layer)
+            self._add_layer(layer)
 
     def _intervals(self, values: Affine) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Return the values' lower and upper ends by intervals, their constant part, and their rounding error."""
+        """Return the values' lower and upper ends by interval bounds, their constant term, and their rounding error.
+
+        The constant term is the bias, plus all that comes from earlier outputs that don't vary over the allowed images.
+        """
         error = values.error([each.magnitude for each in self.activations], self.errors)
         centre, radius, fixed = values.bias, error, values.bias
         for number, weights in values.weights.items():
@@ -159,10 +164,10 @@ class Reduction:
         """
         found = {}
         for number, weights in values.weights.items():
-            part = weights[neurons][:, self.activations[number].varying]
-            part = (part if slopes is None else sparse.diags_array(slopes) @ part).T
-            is_dense = slopes is None or np.prod(part.shape) < min(part.nnz / _DENSE_SHARE, _MOST_DENSE)
-            found[number] = part.toarray(order="C") if is_dense else part.tocsr()
+            matrix = weights[neurons][:, self.activations[number].varying]
+            matrix = (matrix if slopes is None else sparse.diags_array(slopes) @ matrix).T
+            is_dense = slopes is None or np.prod(matrix.shape) < min(matrix.nnz / _DENSE_SHARE, _MOST_DENSE)
+            found[number] = matrix.toarray(order="C") if is_dense else matrix.tocsr()
         return found
 
     def _rows(self, columns: dict[int, np.ndarray], bias: np.ndarray, error: np.ndarray) -> LinearForms:
@@ -171,11 +176,8 @@ class Reduction:
         A folded neuron is one that is treated as linear. Working back from the last layer, each is replaced by its own
         weights on earlier layers. The result's error also allows for rounding.
 
-        Args:
-            columns: The weights on each layer's varying outputs, with a column for each function, stored under the
-                layer's number. Number 0 is the image. This dictionary is changed in place.
-            bias: The constant term of each function.
-            error: The most by which each true value may differ from its function.
+        `columns` maps each layer's number (0 is the image) to the weights on its varying outputs, with a column for
+        each function, and is changed in place. `error` is the most by which a true value differs from its function.
         """
         on_neurons = np.zeros((len(bias), len(self.problem.rows)))
         for number, source in reversed(list(enumerate(self.activations))[1:]):
@@ -199,8 +201,12 @@ class Reduction:
         """Return a quick lower and upper bound on each of these values."""
         return _rough_ranges(self.problem, self.rows(values))
 
-    def _add(self, layer: CurveLayer) -> None:
-        """Find the ranges of the next layer's neurons, keep those that stay unstable, and fold the others."""
+    def _add_layer(self, layer: CurveLayer) -> None:
+        """Find the range of each neuron of the next layer, and add those that are unstable to the problem.
+
+        A neuron is unstable if its activation curve bends within its range. Up to `quota` of those are kept. Each other
+        neuron is constant, or is folded: replaced by a straight line, whose distance from the curve counts as an error.
+        """
         curve = layer.curve
         lower, upper, fixed, error = self._intervals(layer.inputs)
         if not np.isfinite([lower, upper]).all():
@@ -239,10 +245,10 @@ class Reduction:
             )
         )
         if len(kept):
-            self._keep(rows, curve, lower[kept], upper[kept])
+            self._append_unstable(rows, curve, lower[kept], upper[kept])
 
-    def _keep(self, rows: LinearForms, curve: Curve, lower: np.ndarray, upper: np.ndarray) -> None:
-        """Append the newest layer's unstable neurons to the problem."""
+    def _append_unstable(self, rows: LinearForms, curve: Curve, lower: np.ndarray, upper: np.ndarray) -> None:
+        """Append the newest layer's unstable neurons to the problem. `rows` are their inputs, with these ranges."""
 
         def with_new_columns(forms: LinearForms) -> LinearForms:
             return replace(forms, on_neurons=np.pad(forms.on_neurons, ((0, 0), (0, len(rows)))))
@@ -254,4 +260,5 @@ class Reduction:
             lower=np.append(old.lower, lower),
             upper=np.append(old.upper, upper),
         )
+        # These bound the size of each neuron's input and output, for the allowances for rounding.
         self.sizes = np.append(self.sizes, 1 + sum(map(np.abs, (lower, upper, curve(lower), curve(upper)))))

@@ -43,6 +43,7 @@ class Relaxation:
     """
 
     def __init__(self, curve: Curve, lower: np.ndarray, upper: np.ndarray) -> None:
+        """Find the slopes worth trying for lines over and under an activation curve, from `lower` to `upper`."""
         self.curve, self.lower, self.upper = curve, lower, upper
         # These pairs of input and output are the curve's bends, and then its two ends.
         self.corners = [(point, curve(point)) for point in (*map(self.within, curve.bends), lower, upper)]
@@ -75,7 +76,10 @@ class Relaxation:
         return BoundingLine(slope, *self.touching(under, slope), slope_range)
 
     def touching(self, under: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the offset of the nearest line with this slope, and the input at which it touches the curve."""
+        """Return the offset of the nearest line with this slope, and the input at which it touches the curve.
+
+        The line stays under the activation curve where `under` is true, and over it elsewhere.
+        """
         tangents = ((point, self.curve(point)) for point in map(self.within, self.curve.tangents(slope)))
         (touch, value), others = self.corners[0], [*self.corners[1:], *tangents]
         sign = under.astype(slope.dtype) * 2 - 1  # With a sign of -1, the minimum below becomes a maximum.
@@ -86,12 +90,16 @@ class Relaxation:
         return sign * lowest, touch
 
     def crown_alpha(self, under: np.ndarray) -> np.ndarray:
-        """Return the alpha of the line that is nearest to the curve in the middle of the range, as CROWN chooses it."""
+        """Return CROWN's choice of slope: that of the line nearest to the curve in the middle of each neuron's range.
+
+        It is given as an alpha, from 0 for the flattest useful slope to 1 for the steepest. The line is under the curve
+        where `under` is true, and over it elsewhere.
+        """
         alphas = np.linspace(0, 1, 5 if self.curve.is_smooth else 2)
         middle = (self.lower + self.upper) / 2
         best = []  # This gets the choice for the line over the curve, and then that for the line under it.
-        for side, sign in ((np.False_, -1), (np.True_, 1)):
-            lines = (self.line(np.asarray(side), float(alpha)) for alpha in alphas)
+        for is_under, sign in ((np.False_, -1), (np.True_, 1)):
+            lines = (self.line(np.asarray(is_under), float(alpha)) for alpha in alphas)
             heights = [sign * (line.slope * middle + line.offset) for line in lines]
             best.append(alphas[np.argmax(heights, axis=0)].astype(middle.dtype))
         return np.where(under | (self.slope_range[0] <= _NARROW), best[1], best[0])

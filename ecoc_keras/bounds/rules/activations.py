@@ -100,8 +100,6 @@ class ReluRule(_CurveRule):
 
 
 class EluRule(_CurveRule):
-    """ELU with any `alpha` of zero or more."""
-
     arguments: ClassVar[dict[str, str]] = {"ELU": "alpha", "ops.Elu": "alpha"}
 
     def objection(self) -> str | None:

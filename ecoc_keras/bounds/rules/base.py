@@ -46,8 +46,7 @@ def linear_refusal(layer: Any, reason: str) -> NoRuleError:
 
 
 def example_shape(value: Value) -> tuple[int, ...]:
-    """Return the shape of a tensor without its batch axis."""
-    return tuple(side for side in value.shape if side is not None)
+    return tuple(size for size in value.shape if size is not None)
 
 
 def batch_axis(value: Value) -> int:

@@ -23,6 +23,7 @@ class _MergingRule(LayerRule):
         return list(args[0] if self.is_layer else args)
 
     def objection(self) -> str | None:
+        """Object if broadcasting could combine the values of different examples in the batch."""
         if self.is_layer and len({len(operand.shape) for operand in self.operands(self.step.args)}) > 1:
             return "its inputs differ in their number of axes"
         # Broadcasting aligns the last axes, so all batch axes must be equally far from the end.
@@ -89,6 +90,7 @@ class ProductRule(_MergingRule):
         return "it multiplies values that depend on the image" if len(self.step.sources) > 1 else None
 
     def interval(self, *args: Any) -> Interval:
+        """Bound the product or quotient by the least and the greatest result at the ends of its operands' ranges."""
         operation = ops.divide if self.divides else ops.multiply
 
         def product(first: Interval, second: Interval) -> Interval:

@@ -86,8 +86,6 @@ class RearrangingRule(LayerRule):
 
 
 class JoiningRule(RearrangingRule):
-    """An operation that joins tensors or splits one."""
-
     arguments: ClassVar[dict[str, str]] = {
         "Concatenate": "axis",
         "ops.Concatenate": "axis",
@@ -96,10 +94,7 @@ class JoiningRule(RearrangingRule):
     }
 
     def objection(self) -> str | None:
-        """Return why bounds can't pass this join or split, or None if they can.
-
-        They can't if it takes in a constant, or if it would mix the values of different examples in the batch.
-        """
+        """Object if this join or split takes in a constant, or mixes the values of different examples in the batch."""
         if not all(isinstance(leaf, Value) for leaf in tree.flatten(self.step.args)):
             return "it joins a constant to the batch"
         source = self.step.sources[0]
@@ -125,13 +120,14 @@ class SliceRule(RearrangingRule):
     arguments: ClassVar[dict[str, str]] = {"ops.GetItem": "key"}
 
     def objection(self) -> str | None:
+        """Object unless the index is made of numbers and slices, and takes the whole of the batch axis."""
         key = self.step.args[1]
-        parts = [part for part in (key if isinstance(key, tuple) else (key,)) if part is not None]
-        if not all(part is Ellipsis or isinstance(part, Integral | slice) for part in parts):
+        entries = [entry for entry in (key if isinstance(key, tuple) else (key,)) if entry is not None]
+        if not all(entry is Ellipsis or isinstance(entry, Integral | slice) for entry in entries):
             return "its index is not made of numbers and slices"
         source = self.step.sources[0]
         # An ellipsis, like the end of the index, stands for the whole of each axis that isn't named.
-        gap = parts.index(Ellipsis) if Ellipsis in parts else len(parts)
-        before, after = parts[:gap], parts[gap + 1 :]
+        gap = entries.index(Ellipsis) if Ellipsis in entries else len(entries)
+        before, after = entries[:gap], entries[gap + 1 :]
         by_axis = before + [slice(None)] * (len(source.shape) - len(before) - len(after)) + after
         return None if by_axis[batch_axis(source)] == slice(None) else MIXES_EXAMPLES

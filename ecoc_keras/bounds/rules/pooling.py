@@ -25,6 +25,7 @@ class AveragingRule(LayerRule):
     }
 
     def interval(self, box: Interval) -> Interval:
+        """Bound the operation as a sum with positive weights. Its rounding error grows with the number of terms."""
         summed = self.input_shape
         if self.is_layer:
             summed = summed[1:] if self.layer.data_format == "channels_first" else summed[:-1]
@@ -46,6 +47,7 @@ class MaxPoolingRule(LayerRule):
         return self.at_both_ends(box)
 
     def linear(self, activate: Activate, inputs: Affine) -> Affine:
+        """Gather the flat indices of each pooling window, and express the maximum over them by ReLUs."""
         places = np.arange(len(inputs)).reshape(inputs.shape)
         if self.layer.data_format == "channels_first":
             windows = np.moveaxis(self._windows(np.moveaxis(places, 0, -1)), -1, 1)
@@ -58,18 +60,16 @@ class MaxPoolingRule(LayerRule):
         if self.kind == "GlobalMaxPooling2D":
             return places.reshape(-1, 1, 1, places.shape[-1])
         layer, indices = self.layer, []
-        for side, size, stride in zip(places.shape[:2], layer.pool_size, layer.strides, strict=True):
-            count = math.ceil((side if layer.padding == "same" else side - size + 1) / stride)
-            padding = max((count - 1) * stride + size - side, 0) // 2
+        for length, size, stride in zip(places.shape[:2], layer.pool_size, layer.strides, strict=True):
+            count = math.ceil((length if layer.padding == "same" else length - size + 1) / stride)
+            padding = max((count - 1) * stride + size - length, 0) // 2
             # Where a window overhangs the image, repeating the value at the edge leaves its maximum as it is.
-            indices.append(np.clip(np.arange(size)[:, None] + stride * np.arange(count) - padding, 0, side - 1))
+            indices.append(np.clip(np.arange(size)[:, None] + stride * np.arange(count) - padding, 0, length - 1))
         windows = places[indices[0][:, None, :, None], indices[1][None, :, None, :]]
         return windows.reshape(-1, *windows.shape[2:])
 
 
 class MaxReductionRule(LayerRule):
-    """The maximum or the minimum along some axes."""
-
     arguments: ClassVar[dict[str, str]] = {"ops.Max": "axis keepdims initial", "ops.Min": "axis keepdims initial"}
 
     def interval(self, box: Interval) -> list[Interval]:

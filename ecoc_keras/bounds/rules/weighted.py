@@ -53,8 +53,6 @@ class _KernelRule(NamedActivationRule):
 
 
 class DenseRule(_KernelRule):
-    """A dense layer, with its activation."""
-
     arguments: ClassVar[dict[str, str]] = {"Dense": f"units use_bias training {_KERNEL_ARGUMENTS}"}
 
     def apply(self, inputs: Tensor, kernel: Tensor) -> Tensor:
@@ -69,6 +67,7 @@ class EinsumDenseRule(_KernelRule):
     }
 
     def objection(self) -> str | None:
+        """Object unless the equation keeps the batch as its first axis, and never sums over it."""
         # Keras reports the batch axis as the first whatever the equation does, so the shapes can't be relied on.
         inputs, kernel, outputs = self.layer.equation.replace("->", ",").split(",")
         if inputs.startswith("..."):
@@ -112,8 +111,6 @@ def _broadcast_objection(shape: tuple[int, ...], *constants: Any) -> str | None:
 
 
 class RescalingRule(LayerRule):
-    """A layer that computes inputs * scale + offset."""
-
     arguments: ClassVar[dict[str, str]] = {"Rescaling": "scale offset"}
 
     def objection(self) -> str | None:
@@ -183,7 +180,6 @@ class BatchNormalizationRule(_StandardisingRule):
         return ops.moments(inputs, tuple(axis for axis in range(len(inputs.shape)) if axis != self.axis))
 
     def interval(self, box: Interval, moments: tuple[Tensor, Tensor] | None = None) -> Interval:
-        """In training, `moments` are a batch's mean and variance, which replace the layer's moving ones."""
         return self._standardised(box, *self.constants(moments))
 
     def constants(self, moments: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, ...]:
