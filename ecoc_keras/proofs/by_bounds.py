@@ -56,8 +56,8 @@ class IntervalCertifier(Certifier):
         return {"correct": proved, "doubtful_bits": doubtful.sum(axis=1) * (not code.decoding.joint)}
 
     def summarise(self, outcomes: Arrays) -> Summary:
-        corrected = outcomes["correct"] & (outcomes["doubtful_bits"] > 0)
-        return super().summarise(outcomes) | {"by_error_correction": int(corrected.sum())}
+        proved_despite_doubtful_bits = outcomes["correct"] & (outcomes["doubtful_bits"] > 0)
+        return super().summarise(outcomes) | {"by_error_correction": int(proved_despite_doubtful_bits.sum())}
 
     @classmethod
     def details(cls, record: Summary) -> list[str]:
@@ -94,7 +94,7 @@ class LinearCertifier(Certifier):
 
     @property
     def most_subproblems(self) -> int:
-        """The most parts that branching may cut one example into."""
+        """The most subproblems that branch and bound may cut one example into."""
         return 0
 
     def try_linear_bounds(self, batch: Batch, rows: np.ndarray) -> Iterator[tuple[int, str]]:
@@ -111,6 +111,7 @@ class LinearCertifier(Certifier):
             yield row, method
 
     def prove(self, batch: Batch) -> Arrays:
+        """Try interval bounds, and then linear bounds on the unproved examples that the model classifies correctly."""
         proved = IntervalCertifier(eps=self.eps).prove(batch)["correct"]
         left = np.flatnonzero(~proved & batch.classifier.forward(batch.images).correct(batch.labels))
         for row, method in self.try_linear_bounds(batch, left):
@@ -119,7 +120,7 @@ class LinearCertifier(Certifier):
 
 
 class BranchCertifier(LinearCertifier):
-    """Linear bounds, and where they fail, branch and bound (beta-CROWN), which proves an example part by part."""
+    """Linear bounds, and where they fail, branch and bound (beta-CROWN), which cuts a proof into subproblems."""
 
     name = "branch"
     strength = 3
@@ -176,7 +177,9 @@ class EscalatingCertifier(BranchCertifier):
         }
 
     def _attack_and_prove(self, batch: Batch, most_attacked_again: int, has_proofs: bool) -> np.ndarray:
-        """Return the verdicts on a batch of examples that interval bounds didn't prove.
+        """Attack examples that interval bounds didn't prove, and try linear bounds on those that survive.
+
+        Return each one's verdict: the method that proved it, "broken", or else "" ("unsuited" if the model is refused).
 
         Args:
             most_attacked_again: At most this many examples get a second, longer attack.

@@ -46,6 +46,7 @@ class RandomisedSmoothing(Certifier):
     )
 
     def suited(self, subject: Subject) -> Self:
+        """Fill in the radius `eps` and the noise `sigma`, and refuse a radius that so few samples can't certify."""
         from scipy.special import ndtri
 
         trained_sigma = subject.run and subject.run.settings.get("smoothing")
@@ -54,11 +55,11 @@ class RandomisedSmoothing(Certifier):
             eps = self.sigma or trained_sigma or subject.budget("l2")
         chosen = self.filled(eps=eps, sigma=trained_sigma or (eps or subject.budget("l2")) / 2)
         # Even if every noisy copy is right, the samples show only that p is at least alpha ** (1 / samples).
-        reach = (chosen.sigma or 0) * ndtri(self.alpha ** (1 / self.samples))
-        if eps > reach:
+        largest_radius = (chosen.sigma or 0) * ndtri(self.alpha ** (1 / self.samples))
+        if eps > largest_radius:
             raise EcocError(
-                f"{self.samples:,} samples at sigma {chosen.sigma:g} certify a radius of at most {max(reach, 0):.3g}, "
-                f"not {eps:g}. Raise --sigma or --samples, or lower --eps."
+                f"{self.samples:,} samples at sigma {chosen.sigma:g} certify a radius of at most "
+                f"{max(largest_radius, 0):.3g}, not {eps:g}. Raise --sigma or --samples, or lower --eps."
             )
         return chosen
 
@@ -91,7 +92,6 @@ class RandomisedSmoothing(Certifier):
 
     @classmethod
     def note(cls, record: Summary) -> str:
-        """Return the sentence that stands for this result under a table."""
         settings = record["settings"]
         return (
             f"Smoothed at sigma {settings['sigma']:g}, it has a certified accuracy of {record['accuracy']:.1%} at "
