@@ -34,9 +34,7 @@ TargetsSetting = Annotated[Count, Field(description="How many of the nearest wro
 class Candidates:
     """What `search` may return in place of bare images, if it has more to store about each example.
 
-    Attributes:
-        images: The adversarial images.
-        outcomes: Arrays with a row for each example, which are added to the result's outcomes.
+    The `outcomes` are arrays with a row for each example, which are added to the result's outcomes.
     """
 
     images: np.ndarray
@@ -86,6 +84,7 @@ class BaseAttack(Measurement):
         return np.full(len(batch.labels), batch.classifier.class_names.index(target))
 
     def run(self, batch: Batch) -> Arrays:
+        """Search for adversarial images, and return what the real model makes of them."""
         # The search gets copies, since other people's attacks often change their input in place.
         found = self.search(replace(batch, images=batch.images.copy(), labels=batch.labels.copy()))
         if not isinstance(found, Candidates):
@@ -93,7 +92,10 @@ class BaseAttack(Measurement):
         return found.outcomes | self.judge(batch, found.images)
 
     def judge(self, batch: Batch, candidates: Any) -> Arrays:
-        """Return the outcomes of the images that a search found: those of `classify`, and any about a target class."""
+        """Classify the images that a search found, and return the outcomes for each example.
+
+        With a target class, "aimed" marks the examples of other classes, and "reached" those that got the target.
+        """
         outcomes = self.classify(batch, candidates)
         if self.seeks_mistakes:
             # A clean image that is misclassified is a success for the attacker, even if the search moved away from it.

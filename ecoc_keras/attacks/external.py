@@ -25,6 +25,7 @@ class _ExternalAttack(Attack):
     """Also counts the images that left the budget, which usually means that pixel scales or examples were mixed up."""
 
     def judge(self, batch: Batch, candidates: Any) -> Arrays:
+        """Add the outcome "clipped", which marks the images that left the budget by more than one grey level."""
         outcomes = super().judge(batch, candidates)
         valid = np.clip(np.nan_to_num(np.asarray(candidates, np.float32)), 0, 1)
         excess = np.abs(self.clip_to_budget(batch, valid) - valid).max(axis=(1, 2, 3))
@@ -37,10 +38,8 @@ class _ExternalAttack(Attack):
     def details(cls, record: Summary) -> list[str]:
         lines = super().details(record)
         if count := record["clipped"]:
-            return [
-                f"{count:,} of the images were outside the budget, and were clipped to it. {_ABOUT_INDICES}",
-                *lines,
-            ]
+            warning = f"{count:,} of the images were outside the budget, and were clipped to it. {_ABOUT_INDICES}"
+            return [warning, *lines]
         return lines
 
 
@@ -88,7 +87,7 @@ class FileAttack(_ExternalAttack):
 def _on_unit_scale(images: np.ndarray) -> np.ndarray:
     """Return the images as float32, divided by 255 if their pixels plainly run from 0 to 255.
 
-    A few values above 1 don't show that, since attacks overshoot. The judge clips those.
+    A few values above 1 don't show that, since attacks overshoot. Those are clipped later.
     """
     finite = images[np.isfinite(images)]
     looks_like_bytes = images.dtype == np.uint8 or (finite.size and np.quantile(finite, 0.99) > 16)

@@ -24,10 +24,9 @@ _FEWEST_EXAMPLES = 20
 
 
 def check_gradients(batch: Batch, which: Sequence[str]) -> Summary:
-    """Count the clean images on which a gradient is zero or not finite, and measure the logits' plateau.
+    """Count the clean images on which a gradient is zero or not finite, and add the logits' `plateau_share`.
 
-    Args:
-        which: The gradients to check: `PAPERS_LOSS`, `BIT_LOGITS` or both.
+    `which` names the gradients to check: `PAPERS_LOSS`, `BIT_LOGITS` or both.
     """
     true_classes, count = one_hot(batch.labels, batch.classifier.code), len(batch.labels)
     checks: Summary = {"examples": count}

@@ -51,7 +51,11 @@ def decoded_margin(code: Code, logits: Tensor, true_classes: Tensor, targets: Te
 
 
 def targeted_margin(code: Code, logits: Tensor, _true: Tensor, targets: Tensor, counting: Tensor) -> LossOutputs:
-    """The loss is the one target's lead over the nearest other class. Only a win of that target fools the model."""
+    """Return the one target class's lead over the nearest other class, as a loss to maximise.
+
+    That lead is summed over the logits. Also return the target's lead in the real decoder (the merit), and whether it
+    clearly wins there. Only a win of the target fools the model.
+    """
     signs = _codewords(code, targets)
     leads = _leads(code, -code.decoding.counted(-signs * logits, counting), signs)
     real_lead = -_deficit(code, logits, targets)[0]
@@ -133,5 +137,5 @@ def _deficit(code: Code, logits: Tensor, classes: Tensor) -> tuple[Tensor, Tenso
     scores = code.scores(logits)
     own = ops.sum(scores * classes, axis=1)
     deficit = ops.max(ops.where(classes > 0, -np.inf, scores), axis=1) - own
-    deficit = ops.where(ops.isnan(deficit), np.inf, deficit)  # The judge counts a score of NaN as a mistake too.
+    deficit = ops.where(ops.isnan(deficit), np.inf, deficit)  # A score of NaN counts as a mistake everywhere.
     return deficit, ops.logical_not(deficit <= _CLEAR_LEAD * ops.abs(own))

@@ -15,7 +15,7 @@ from ecoc_keras.measurement.base import Batch
 
 
 class MaxConfidence(Attack):
-    """Runs APGD towards the codeword of each nearest wrong class, and keeps the mistake with the top probability."""
+    """Keeps searching past the first mistake, for the one that the model gives the highest probability."""
 
     name = "confident"
     description = "seeks the mistake that the model is surest of"
@@ -33,6 +33,7 @@ class MaxConfidence(Attack):
         return 2 * self.steps * self.targets
 
     def search(self, batch: Batch) -> np.ndarray:
+        """Run APGD towards each nearest wrong class, and return for each image the mistake with the top probability."""
         classifier, code = batch.classifier, batch.classifier.code
         loss, true_classes = ConfidenceLoss(classifier.calibration), one_hot(batch.labels, code)
         whole_region, best = self.region(batch), BestPoints.starting_at(batch.images)

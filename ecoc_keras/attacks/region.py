@@ -13,14 +13,12 @@ NORMS = get_args(Norm)
 
 @dataclass(frozen=True)
 class Region:
-    """For each image of a batch, the valid images within `eps` of it. Make one with `Region.around`.
+    """For each image of a batch, the valid images within `eps` of it in `norm`. Make one with `Region.around`.
 
     Attributes:
         centre: The clean images, of shape (count, height, width, channels).
         lower, upper: The least and the greatest value of each pixel, in the same shape. For L-inf they include the
             budget, and for L2 they are 0 and 1.
-        norm: "linf" or "l2".
-        eps: The radius of the ball.
     """
 
     centre: Tensor
@@ -51,7 +49,6 @@ class Region:
         return len(self.centre)
 
     def take(self, rows: np.ndarray) -> Region:
-        """Return the region of only these examples."""
         return Region(self.centre[rows], self.lower[rows], self.upper[rows], self.norm, self.eps)
 
     def project(self, points: Tensor) -> Tensor:

@@ -33,7 +33,6 @@ class Goal(NamedTuple):
     counting: int
 
     def take(self, rows: np.ndarray) -> Goal:
-        """Return the goal of only these examples."""
         return self._replace(true_classes=self.true_classes[rows], targets=self.targets[rows])
 
 

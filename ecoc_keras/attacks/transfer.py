@@ -49,6 +49,7 @@ class TransferAttack(Attack):
         return replace(selection, settings=selection.settings | {"source": source.name, "weights": source.weights_hash})
 
     def search(self, batch: Batch) -> np.ndarray:
+        """Attack the source model towards one wrong class after another, until an image fools the measured one too."""
         assert self.model is not None
         source = self.model.classifier
         # The two models may number the same classes differently.

@@ -63,6 +63,7 @@ def _checkpoint_intervals(steps: int) -> np.ndarray:
 
 
 def _step(iteration: Iteration) -> State:
+    """Take one step of APGD. An example's peak is the point with its highest loss so far."""
     old, region, interval = iteration.state, iteration.region, iteration.scheduled["interval"]
     found = iteration.evaluate(old["point"])
 

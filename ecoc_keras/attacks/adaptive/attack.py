@@ -95,6 +95,7 @@ class Adaptive(Attack):
 
     @classmethod
     def hidden_gradient_signs(cls, record: Summary) -> list[str]:
+        """Return a warning for each sign in this stored result that the model's gradients mislead attacks."""
         checks = record["checks"]
         signs = unusable_gradient_signs(checks)
         count = sum(record["broken_by"].get(stage, 0) for stage in ("square", "polish"))

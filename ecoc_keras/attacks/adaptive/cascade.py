@@ -77,12 +77,6 @@ class Effort(NamedTuple):
 class Cascade:
     """The state of the adaptive attack on one batch. Call `run_standard` or `run_thorough`, and then read `points`.
 
-    Args:
-        batch: The examples to attack.
-        region: The images that the attacker may use.
-        effort: The amount of work in a full search.
-        target_labels: A class for each example. If given, an example is broken only when the model names that class.
-
     Attributes:
         points: Each example's adversarial image if it is broken, and otherwise the latest search's best try.
         broken_by: The stage that broke each example, "clean" if it was wrong from the start, or "" if it survives.
@@ -90,6 +84,7 @@ class Cascade:
     """
 
     def __init__(self, batch: Batch, region: Region, effort: Effort, target_labels: np.ndarray | None = None) -> None:
+        """Prepare to attack the batch within `region`. With `target_labels`, only those classes count as mistakes."""
         self.batch = batch
         self.region = region
         self.effort = effort
@@ -134,13 +129,13 @@ class Cascade:
                 self.decoded_stage()
 
     def full_search(self) -> None:
-        """Run the stages from "bypass" to "polish" at full effort."""
+        """Search at full effort: by the logits' gradient, through the real decoder, and by the Square attack."""
         self.gradient_stages()
         self.decoded_stage()
         self.square_and_polish_stages(self.effort.queries, self.effort.steps, step_sizes=(_SMALL_STEP, 1.0))
 
     def gradient_stages(self) -> None:
-        """Run the stages from "bypass" to "restarts" at full effort."""
+        """Run the searches that follow the logits' gradient, at full effort, on the examples not yet misclassified."""
         steps = self.effort.steps
         self.bypass_stage(steps)
         if self.is_targeted:
@@ -202,7 +197,7 @@ class Cascade:
     # These are the stages. `rivals` holds class numbers, in the shape (examples, number of rivals).
 
     def bypass_stage(self, steps: int) -> None:
-        """Where dense layers hold the logits on a plateau, follow the gradient of the layers before them."""
+        """If saturated dense layers flatten the logits, attack with a gradient that leaks past their activations."""
         if not len(self.survivors) or not self._has_plateau:
             return
         if self.is_targeted:
@@ -234,7 +229,12 @@ class Cascade:
         return [self._apgd("targeted", goal, steps) for goal in goals]
 
     def restarts_stage(self, best_rivals: list[tuple[np.ndarray, np.ndarray]], rounds: int, steps: int) -> None:
-        """Aim again at the `_best_rivals`. The first round goes on from their points, and later ones start afresh."""
+        """Run APGD again towards the wrong classes that came closest to winning.
+
+        Each item of `best_rivals` holds one-hot targets, and the images that an earlier search towards them reached.
+        The first round goes on from those images. Later rounds start afresh, and vary how much each bit counts in the
+        loss.
+        """
         for restart in range(rounds):
             for targets, points in best_rivals:
                 if restart == 0:
@@ -278,7 +278,7 @@ class Cascade:
             self._apgd("polish", self._goal(targets, WEAKEST_FIRST), steps, points, step_size)
 
     def closest_stage(self) -> None:
-        """Give the few examples that came closest six fresh runs, and a long run from their closest point."""
+        """Give the few examples that came closest to a mistake fresh runs of APGD, and a long run from that point."""
         steps = self.effort.steps
         with self.only(self.survivors_by_closeness()[: math.ceil(_CLOSEST_SHARE * len(self.points))]):
             for _ in range(self.effort.restarts):
@@ -330,9 +330,9 @@ class Cascade:
     def _best_rivals(
         self, rivals: np.ndarray, reached: list[BestPoints], count: int
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return each example's `count` rivals that came closest to winning, given one search towards each rival.
+        """Return each example's `count` wrong classes that came closest to winning, given a search towards each.
 
-        Each item of the list holds one rival for every example, one-hot, and the points that its search reached.
+        Each item of the list holds one class for every example, one-hot, and the points that its search reached.
         """
         points, examples = np.stack([each.points for each in reached]), np.arange(len(rivals))
         ranking = np.argsort([-each.loss for each in reached], axis=0, kind="stable")[:count]
@@ -346,7 +346,7 @@ class Cascade:
     def _search(
         self, stage: str, goal: Goal, search: Callable[..., BestPoints], start: np.ndarray | None = None
     ) -> BestPoints:
-        """Run one search on the survivors, from the images `start` or else from random points, and record it."""
+        """Search the examples not yet misclassified, from the images `start` or else random ones, and record it."""
         rows = self.survivors
         if not len(rows):
             return BestPoints.starting_at(self.points)
@@ -357,7 +357,7 @@ class Cascade:
 
     def _record(self, stage: str, rows: np.ndarray, found: BestPoints) -> BestPoints:
         """Record what a search found for these rows, and return it with a row for every example of the batch."""
-        # The stages maximise different losses, so only the merit can compare points from different stages.
+        # The stages maximise different losses, so their points are compared by merit: the real decoder's margin.
         self.closest.offer(rows, found.points, loss=found.merit, merit=found.merit)
         self._check_points(stage, rows, found.points)
         reached = BestPoints.starting_at(self.points)

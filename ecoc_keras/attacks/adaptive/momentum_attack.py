@@ -30,6 +30,7 @@ def momentum_attack(classifier: Classifier, goal: Goal, region: Region, start: n
 
 
 def _step(iteration: Iteration) -> State:
+    """Add the normalised gradient to the decaying velocity, and step along that within the allowed region."""
     point, region = iteration.state["point"], iteration.region
     gradient = iteration.evaluate(point).gradient
     direction = gradient / per_example(ops.maximum(norm_of(gradient, "l2"), 1e-30))

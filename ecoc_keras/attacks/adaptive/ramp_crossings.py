@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 def cross_ramps(classifier: Classifier, goal: Goal, region: Region, steps: int) -> BestPoints:
-    """Maximise the goal's loss by choosing, `steps` times over, which pixels of the clean image to move."""
+    """Maximise the goal's loss within an L2 budget, for a network that starts with a `PixelRamp`.
+
+    That layer is flat except on a few steep ramps, so small moves are wasted. Each step chooses anew which pixels of
+    the clean image to move to the end of a ramp, taking first those that gain most for their cost.
+    """
     ramps = classifier.ramps
 
     def ramp_output(values: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ def _linf_step(iteration: Iteration) -> State:
     """Set each channel of one window to its upper or its lower limit."""
     point, region = iteration.state["point"], iteration.region
     inside = _window(iteration, "window")[0]
-    upwards = _drawn(iteration, "upwards")[:, None, None, :]
+    upwards = _random_choice(iteration, "upwards")[:, None, None, :]
     # If the window is at the drawn limits already, the opposite limits are tried, so that the query isn't wasted.
     would_change = ops.any(inside & (ops.where(upwards, region.upper, region.lower) != point), axis=(1, 2, 3))
     limits = ops.where(upwards == per_example(would_change), region.upper, region.lower)
@@ -83,7 +83,7 @@ def _l2_step(iteration: Iteration) -> State:
     emptied = _window(iteration, "emptied_window")[0]
     pattern = _peak_and_trough(rows, columns, scheduled["side"], scheduled["transposed"])
     pattern = _scaled_to(1.0, ops.where(inside, pattern, 0.0))
-    signed_pattern = ops.where(_drawn(iteration, "upwards")[:, None, None, :], pattern, -pattern)
+    signed_pattern = ops.where(_random_choice(iteration, "upwards")[:, None, None, :], pattern, -pattern)
     new_change = _scaled_to(1.0, ops.where(inside, change, 0.0)) + signed_pattern
     kept_change = ops.where(inside | emptied, 0.0, change)
     free_length = ops.sqrt(ops.maximum(region.eps**2 - norm_of(kept_change, "l2") ** 2, 0))
@@ -113,14 +113,14 @@ def _random_windows(region: Region, sides: np.ndarray, rng: np.random.Generator)
     return np.stack([tops, lefts], axis=2).astype(np.int16)
 
 
-def _drawn(iteration: Iteration, name: str) -> Tensor:
+def _random_choice(iteration: Iteration, name: str) -> Tensor:
     """Return the random choice of this name that was drawn for the present query."""
     return ops.take(iteration.state[name], iteration.index, axis=1)
 
 
 def _window(iteration: Iteration, name: str) -> tuple[Tensor, Tensor, Tensor]:
     """Return a mask of this query's window, and each pixel's row and column counted from the window's corner."""
-    corner, side = ops.cast(_drawn(iteration, name), "int32"), iteration.scheduled["side"]
+    corner, side = ops.cast(_random_choice(iteration, name), "int32"), iteration.scheduled["side"]
     height, width = iteration.region.centre.shape[1:3]
     rows = ops.arange(height) - corner[:, 0, None]
     columns = ops.arange(width) - corner[:, 1, None]

@@ -53,10 +53,14 @@ class PaperAttack(BaseAttack):
 
     @property
     def script_decoder(self) -> ScriptDecoder:
-        """The decoder that this attack's settings ask for."""
         return ScriptDecoder.of(self.tanh, self.spare_codewords)
 
     def run(self, batch: Batch) -> Arrays:
+        """Attack and judge the batch, in the way of the paper's released attack script if the settings ask for that.
+
+        That script may use another decoder, and may attack the predicted labels in place of the true ones. Its outcomes
+        are then stored under a prefix, beside those by the model's own decoder.
+        """
         attacks_predictions = getattr(self, "true_labels", None) is False
         if not self.script_decoder.differs_from_models_own and not attacks_predictions:
             return super().run(batch)

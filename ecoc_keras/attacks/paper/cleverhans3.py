@@ -192,14 +192,10 @@ class _EarlyStopping:
     CleverHans checks ten times whether the loss has fallen, and ends the step if it hasn't. But it checks the sum over
     the batch, so one stubborn example cuts the others' searches short, or keeps them running for nothing. This applies
     the same rule to each example's own loss, which gives each the search that it would have alone.
-
-    Args:
-        constants: Each example's constant c in this step.
-        one_hot: The true classes, or the target classes of a targeted attack.
-        iterations: The most iterations that the step may have.
     """
 
     def __init__(self, constants: np.ndarray, one_hot: np.ndarray, iterations: int, *, targeted: bool) -> None:
+        """Start one step of the binary search, with each example's constant and its true or target class."""
         self.constants = constants.astype(np.float32)
         self.is_given_class = one_hot > 0
         self.direction = -1 if targeted else 1
@@ -209,7 +205,7 @@ class _EarlyStopping:
         self.previous_losses = np.full(len(constants), 1e6, np.float32)
 
     def observe(self, squared_distances: np.ndarray, logits: np.ndarray) -> None:
-        """Take note of one iteration, and stop the examples whose loss has stalled."""
+        """Count one iteration. At every `check_interval`, stop the examples whose Carlini-Wagner loss has stalled."""
         if self.iteration % self.check_interval == 0:
             leads = logits[self.is_given_class] - np.where(self.is_given_class, -np.inf, logits).max(axis=1)
             losses = self.constants * np.maximum(self.direction * leads, 0) + squared_distances
@@ -229,6 +225,7 @@ class _CarliniWagnerSession(tf.compat.v1.Session):
         self.rows = tf1.placeholder(tf.int32, [None])
 
     def run(self, fetches: Any, feed_dict: dict[Any, Any] | None = None) -> Any:
+        """Run as any session does, but intercept CleverHans's calls so that each example can stop early by itself."""
         if isinstance(fetches, list) and feed_dict is None:  # CleverHans asks for one iteration in this way.
             return self._iterate(fetches)
         fed = {placeholder.op.name: value for placeholder, value in (feed_dict or {}).items()}
@@ -238,6 +235,7 @@ class _CarliniWagnerSession(tf.compat.v1.Session):
         return super().run(fetches, feed_dict)
 
     def _iterate(self, fetches: list[Any]) -> tuple[Any, ...]:
+        """Run one iteration of the attack on the examples that haven't stopped, and return what CleverHans expects."""
         stopping = self.stopping
         if stopping.running.any():
             if stopping.iteration % 50 == 0:

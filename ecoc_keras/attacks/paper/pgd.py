@@ -81,7 +81,7 @@ def _default_step_size(eps: float) -> float:
 def pgd_on_any_backend(
     classifier: Classifier, goal: Goal, region: Region, steps: int, rng: np.random.Generator
 ) -> BestPoints:
-    """Run the same attack without CleverHans, and return each example's best point in place of its last.
+    """Run the paper's PGD without CleverHans, and return each example's best point in place of its last.
 
     The adaptive attack ends with this, and so doesn't need TensorFlow.
     """
