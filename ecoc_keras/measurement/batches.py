@@ -29,15 +29,10 @@ class PendingMeasurement:
     """One requested measurement, from looking for a stored result to storing a new one.
 
     Unless it `is_stored`, run the tasks that `plan` returns, pass each outcome to `accept`, and then call `finish`.
-
-    Attributes:
-        stored: The stored result that answers the request, or None.
-        starts: The tasks that are left, each with the place in the sample at which its batch starts. The task that
-            calls `Measurement.inspect` has None.
-        parts: The outcomes of the finished batches, by the place at which each starts.
     """
 
     def __init__(self, subject: Subject, request: Request) -> None:
+        """Fill in the measurement's defaults for this model, choose its examples, and look for a stored result."""
         self.subject = subject
         self.request = request
         self.measurement = request.measurement.suited(subject)
@@ -45,7 +40,7 @@ class PendingMeasurement:
         self.key = self.measurement.key(self.selection)
         self.stored = self._find_stored()
         self.starts: dict[Task, int | None] = {}  # This says where in the sample each unfinished task's batch starts.
-        self.parts: dict[int, Arrays] = {}  # The outcomes of each finished batch are kept under its start.
+        self.finished: dict[int, Arrays] = {}  # The outcomes of each finished batch are kept under its start.
         self.checks: Summary = {}  # This will hold what `Measurement.inspect` returns.
         self.versions: dict[str, str] = {}  # This will describe the software and hardware that ran the batches.
 
@@ -82,17 +77,17 @@ class PendingMeasurement:
             argument = BatchInput(measurement, source.take(selection.indices[start:end]), extra, seed, report)
             return Task(measurement.name, function, subject.model, argument)
 
-        finished: dict[int, Arrays] = {}
+        stored_batches: dict[int, Arrays] = {}
         if measurement.repeatable:
-            finished = subject.store.parts(self.key) | self._parts_of_a_smaller_sample(batch_size)
+            stored_batches = subject.store.parts(self.key) | self._batches_of_a_smaller_sample(batch_size)
         start = 0
         while start < total:
-            if start in finished:
-                self.parts[start] = finished[start]
-                start += _example_count(finished[start])
+            if start in stored_batches:
+                self.finished[start] = stored_batches[start]
+                start += _example_count(stored_batches[start])
             else:
                 # An interrupted attempt may have had batches of another size, so stop where a finished one starts.
-                end = min(start + batch_size, total, *(later for later in finished if later > start))
+                end = min(start + batch_size, total, *(later for later in stored_batches if later > start))
                 self.starts[task(_run_batch, start, end, (self.request.seed, start))] = start
                 start = end
         if type(measurement).inspect is not Measurement.inspect:
@@ -100,10 +95,10 @@ class PendingMeasurement:
             self.starts[task(_inspect_batch, 0, count, (self.request.seed,))] = None
         return list(self.starts)
 
-    def _parts_of_a_smaller_sample(self, batch_size: int) -> dict[int, Arrays]:
+    def _batches_of_a_smaller_sample(self, batch_size: int) -> dict[int, Arrays]:
         """Return the outcomes that can be taken over from a stored result of the same attack on fewer examples.
 
-        A smaller sample is the start of a larger one, so its outcomes become one part that starts at 0.
+        A smaller sample is the start of a larger one, so its outcomes become one batch that starts at 0.
         """
         smaller = [
             result
@@ -119,25 +114,25 @@ class PendingMeasurement:
         if not count:
             return {}
         arrays = result.outcomes | result.arrays
-        part = {name: rows[:count] for name, rows in arrays.items() if name not in _ADDED_AT_THE_END}
-        return {0: part | {"seconds": np.array([result.record["seconds"] * count / result.examples])}}
+        outcomes = {name: rows[:count] for name, rows in arrays.items() if name not in _ADDED_AT_THE_END}
+        return {0: outcomes | {"seconds": np.array([result.record["seconds"] * count / result.examples])}}
 
     def accept(self, task: Task, outcome: tuple[Any, dict[str, str]]) -> None:
-        """Take what one of the planned tasks returned."""
+        """Keep what a planned task returned: a batch's outcomes, or the checks of the one task that has no start."""
         found, self.versions = outcome
         start = self.starts.pop(task)
         if start is None:
             self.checks = found
             return
-        self.parts[start] = found
+        self.finished[start] = found
         if self.starts and self.keeps_parts:
             self.subject.store.save_part(self.key, start, found)
 
     def finish(self) -> Result:
         """Join the outcomes of all batches, summarise them, and store the result."""
         measurement = self.measurement
-        parts = [self.parts.pop(start) for start in sorted(self.parts)]
-        outcomes = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        batches = [self.finished.pop(start) for start in sorted(self.finished)]
+        outcomes = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         seconds = float(outcomes.pop("seconds").sum())
         outcomes |= self._groups()
         summary = {
@@ -167,8 +162,8 @@ class PendingMeasurement:
         return {"groups": first[numbers].astype(np.int32)} if len(first) < len(numbers) else {}
 
 
-def _example_count(part: Arrays) -> int:
-    return next(len(values) for name, values in part.items() if name != "seconds")
+def _example_count(outcomes: Arrays) -> int:
+    return next(len(values) for name, values in outcomes.items() if name != "seconds")
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ class Benign(Measurement):
         return Selection(np.arange(subject.test_examples), {"examples": subject.test_examples})
 
     def run(self, batch: Batch) -> Arrays:
+        """Classify the clean images, and return each one's prediction, probabilities and wrongly predicted bits."""
         code, decisions = batch.classifier.code, batch.classifier.assess(batch.images)
         if not np.isfinite(decisions.probabilities).all():
             raise EcocError("The model outputs NaN on test images, so it can't be evaluated. Check its weights.")
@@ -117,9 +118,7 @@ class Redecoded(Measurement):
 class OutOfDistribution(Measurement):
     """How sure the model is about images from another data set. A good model is less sure than on its own images.
 
-    Attributes:
-        dataset: The name or path of the other data set.
-        data_dir: The folder that holds it, if it is given by name.
+    `dataset` is the other data set's name or path. If it is a name, `data_dir` is the folder that holds the data.
     """
 
     name = "ood"
@@ -149,11 +148,12 @@ class OutOfDistribution(Measurement):
         return [Request(cls(dataset=customary, data_dir=folder or data.data_dir))]
 
     def select(self, subject: Subject, examples: int | None, seed: int) -> Selection:
+        """Sample the other data set's test images, or else its training images, in the shape that the model takes."""
         name, source = identify_source(self.dataset)
         height, width, channels = subject.image_shape
         raw = read_source(source, self.data_dir, ReadOptions(image_size=(height, width), all_test=True))
-        side = Side.TEST if Side.TEST in raw.sides else Side.TRAIN
-        foreign = raw.examples.take(np.flatnonzero(raw.sides == side)).in_canonical_order()
+        test_or_train = Side.TEST if Side.TEST in raw.sides else Side.TRAIN
+        foreign = raw.examples.take(np.flatnonzero(raw.sides == test_or_train)).in_canonical_order()
         settings = {"dataset": name, "fingerprint": foreign.fingerprint()}
         return Selection(
             sample_indices(len(foreign), _MOST_FOREIGN_EXAMPLES, 0), settings, foreign.with_channels(channels)

@@ -46,12 +46,11 @@ _SUPPLEMENT_SETTINGS = {"tanh": True, "spare_codewords": False, "true_labels": T
 
 
 def apply_protocol[M: Measurement](measurement: M, subject: Subject, released: dict[str, Any]) -> M:
-    """Return a copy of the measurement in which its protocol is replaced by the settings that it stands for.
+    """Return a copy of the measurement in which its `protocol` is replaced by the settings that it stands for.
 
-    Args:
-        measurement: A measurement with the fields `protocol`, `tanh` and `spare_codewords`.
-        subject: The model that it will be made on.
-        released: The values that the authors' script gives to the measurement's other fields.
+    The protocol "released" follows the paper's attack script: it decodes without the tanh, lets unused codewords
+    compete, and gives other fields the values in `released`. Settings that change nothing become None, so that giving
+    them finds the same stored result.
     """
     given = dict(measurement)
     if given["spare_codewords"] and not len(spare_rows(subject.code)):

@@ -66,10 +66,7 @@ def reliability(confidence: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray
 def probability_quality(probabilities: np.ndarray, labels: np.ndarray, correct: np.ndarray) -> dict[str, float]:
     """Return the expected calibration error, the log loss and the Brier score. For all three, lower is better.
 
-    Args:
-        probabilities: The model's probabilities, of shape (examples, classes).
-        labels: The true class numbers, of shape (examples,).
-        correct: Whether each example counts as classified correctly, of shape (examples,).
+    `probabilities` has the shape (examples, classes). `labels` and `correct` have an entry for each example.
     """
     probabilities = probabilities.astype(np.float64)
     true = probabilities[np.arange(len(labels)), labels]

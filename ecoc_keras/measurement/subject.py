@@ -44,8 +44,7 @@ else:
 class SharedModel(Shared):
     """A classifier that is opened on first use, in whichever process needs it.
 
-    Args:
-        packed: A function that returns the model as the bytes of a file. It is called only when they are needed.
+    `packed` returns the model as the bytes of a file, and is called only when they are needed.
     """
 
     def __init__(
@@ -91,7 +90,6 @@ class Subject:
         profile: The defaults for this kind of data, such as the number of PGD steps.
         eps: The default L-inf budget of attacks and proofs.
         image_shape: The (height, width, channels) of the test images.
-        test_examples: The number of test images.
         model: The model. `model.classifier` opens it.
         test: A function that returns the test images and their labels.
         decoder: The name of the model's decoder, or None for the paper's.
@@ -128,7 +126,7 @@ class Subject:
 
 
 def as_subject(target: Any, images: Any = None, labels: Any = None, data_dir: PathLike | None = None) -> Subject:
-    """Return the subject that the arguments of a function such as `attack` or `evaluate` stand for.
+    """Return the model and test images that the arguments of a function such as `attack` or `evaluate` stand for.
 
     Args:
         target: A run, its name or its path; a `Classifier` or a Keras model; or a `Subject`, which is returned as is.
@@ -148,6 +146,8 @@ def as_subject(target: Any, images: Any = None, labels: Any = None, data_dir: Pa
 
 
 def _of_run(run: Run, data_dir: PathLike | None) -> Subject:
+    """Return a stored run's model and test images for measuring. Both are normally loaded only on first use."""
+
     @cache
     def test() -> Split:
         loaded = run.load_data(data_dir)
@@ -179,6 +179,7 @@ def _of_run(run: Run, data_dir: PathLike | None) -> Subject:
 
 
 def _of_model_in_memory(target: Any, images: Any, labels: Any) -> Subject:
+    """Check a model in memory and its test data, and return them for measuring, with a temporary store of results."""
     keras = backend.start()
     from ecoc_keras.models import checks
     from ecoc_keras.models.classifier import Classifier
