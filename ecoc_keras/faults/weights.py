@@ -18,6 +18,7 @@ class LostMember(Measurement):
     description = "accuracy when one random member's logits are set to zero for each image"
 
     def run(self, batch: Batch) -> Arrays:
+        """Classify each image with the logits of one randomly chosen member of the ensemble set to zero."""
         from ecoc_keras.models.building import split_members
 
         network, count = batch.classifier.network, len(batch.labels)
@@ -30,8 +31,8 @@ class LostMember(Measurement):
         size = limits.fit_batch(200, batch.classifier.working_size)
         member_logits = []
         for index, member in enumerate(members):
-            parts = [member(batch.images[start : start + size], training=False) for start in range(0, count, size)]
-            member_logits.append(np.concatenate(parts) * (lost != index)[:, None])
+            batches = [member(batch.images[start : start + size], training=False) for start in range(0, count, size)]
+            member_logits.append(np.concatenate(batches) * (lost != index)[:, None])
         logits = np.asarray(network.layers[-1](member_logits))  # The last layer joins the members' logits.
         scores = np.asarray(batch.classifier.code.scores(logits))
         return {"correct": Decisions(logits, scores, scores).correct(batch.labels), "lost": lost}
