@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ecoc_keras import backend, files
+from ecoc_keras import backend, files, interrupts
 from ecoc_keras.errors import EcocError
 from ecoc_keras.parallel import deadline
 from ecoc_keras.parallel.executors import Placement, Workload, open_executor
@@ -150,8 +150,13 @@ class MemberInTraining:
         seconds = state.history[-1]["seconds"] if ends_epoch else state.seconds
         self.seconds_per_step = max(seconds - self.state.seconds, 1e-6) / (state.step - self.state.step)
         self.state = replace(state, validation_logits=None)
-        if not ends_epoch:
-            return
+        if ends_epoch:
+            with interrupts.deferred():  # A Ctrl-C in the middle of a file would lose the epoch that has just ended.
+                self._write_epoch(state)
+            self._report_epoch()
+
+    def _write_epoch(self, state: TrainingState) -> None:
+        """Write the files of an epoch. The checkpoint comes last, so that it never exists without the others."""
         epoch = len(state.history)
         if state.validation_logits is not None:
             path = logits_path(self.folder, self.index, epoch)
@@ -160,7 +165,6 @@ class MemberInTraining:
             snapshot = TrainingState(state.step, state.model_weights)
             save_checkpoint(snapshot_path(self.folder, self.index, epoch), snapshot)
         self.save()
-        self._report_epoch()
 
     def save(self) -> None:
         save_checkpoint(checkpoint_path(self.folder, self.index), self.state)
