@@ -33,7 +33,6 @@ class Goal(NamedTuple):
     counting: int
 
     def take(self, rows: np.ndarray) -> Goal:
-        """Return the goal of only these examples."""
         return self._replace(true_classes=self.true_classes[rows], targets=self.targets[rows])
 
 
@@ -135,12 +134,14 @@ def evaluate_once(classifier: Classifier, goal: Goal, points: np.ndarray) -> Los
     return LossValues(*evaluate(points, goal.true_classes, goal.targets, np.int32(goal.counting)))
 
 
-# `Classifier.kept` recognises what it has compiled by the function that compiles it. So these two are cached, and
-# return the very same function for the same arguments.
-
-
 @cache
 def _loss_compiler(loss: Loss) -> Callable[[Classifier], Callable[..., list[np.ndarray]]]:
+    """Return a function that compiles, for a classifier, one evaluation of this loss and its gradient.
+
+    `Classifier.kept` recognises compiled code by the function that compiled it, so the cache makes the same loss give
+    the very same function.
+    """
+
     def compile_for(classifier: Classifier) -> Callable[..., list[np.ndarray]]:
         return backend.compile_batched(_loss_of_images(classifier, loss, gradient=True), classifier.network)
 
@@ -149,6 +150,12 @@ def _loss_compiler(loss: Loss) -> Callable[[Classifier], Callable[..., list[np.n
 
 @cache
 def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> Callable[[Classifier], Any]:
+    """Return a function that compiles, for a classifier, the search loop that repeats this update rule.
+
+    Each step also records each example's best point so far. `Classifier.kept` recognises a compiled loop by the
+    function that compiled it, so the cache makes the same arguments give the very same function.
+    """
+
     def compile_for(classifier: Classifier) -> Any:
         loss_at = _loss_of_images(classifier, loss, gradient=gradient)
 
@@ -166,6 +173,7 @@ def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> C
                 return found
 
             region = Region(state["centre"], state["lower"], state["upper"], norm, state["eps"])
+            # The scalars in `shared` are constants. Its other arrays are schedules, with an entry for each step.
             scheduled = {name: ops.take(array, index, axis=0) for name, array in shared.items() if len(array.shape)}
             changes = rule(Iteration(index, scheduled, region, state, evaluate))
             return state | changes | best
@@ -176,7 +184,11 @@ def _loop_compiler(rule: UpdateRule, loss: Loss, norm: str, gradient: bool) -> C
 
 
 def _loss_of_images(classifier: Classifier, loss: Loss, *, gradient: bool) -> Callable[..., LossValues]:
-    """Return a function of (points, true_classes, targets, counting) that runs the network and then the loss."""
+    """Return a function of (points, true_classes, targets, counting) that runs the network and then the loss.
+
+    The points are images, and the other arguments go to the loss. The network runs with a faster version of its ELUs.
+    For a `BypassingLoss`, part of the gradient also skips the hidden dense layers' activations, which may be saturated.
+    """
     from ecoc_keras.graphs.activation_swaps import leaky_gradients, quick_elu
 
     leaking_layers = classifier.hidden_dense_layers if isinstance(loss, BypassingLoss) else []

@@ -4,8 +4,8 @@ Every image has a budget of its own, and the adaptive attack's searches are run 
 
 1. Double the budget until a short search finds a mistake.
 2. Shrink it, each time searching on from the nearest mistake so far, until no smaller step succeeds.
-3. Search afresh just inside that distance, since step 2 only finds the nearest mistake of one kind. Where this succeeds,
-   go back to step 2.
+3. Search afresh just inside that distance, since step 2 only finds the nearest mistake of one kind. Where this
+   succeeds, go back to step 2.
 """
 
 import math

@@ -103,7 +103,10 @@ class Decoding(Seam):
         return -self.cross_entropy(signs, logits)
 
     def counted(self, signed_logits: Tensor, counting: Tensor) -> Tensor:
-        """Return how much each bit counts in an attack, which sums that over the bits where two codewords differ.
+        """Return each bit's term in an attack's loss, which sums the terms of the bits where two codewords differ.
+
+        With `LINEAR`, the term is the signed logit itself. With `UNTIL_FLIPPED`, the attack stops pushing a bit that is
+        clearly wrong. With `WEAKEST_FIRST`, it pushes hardest on the bits that are about to flip.
 
         Args:
             signed_logits: `signs * logits`, which is positive where a bit is right.
@@ -227,12 +230,12 @@ class Softmax(_RankedByLogits):
         return softmax_cross_entropy(signs, logits)
 
     def nearness(self, signs: Tensor, logits: Tensor) -> Tensor:
-        # This is the log-odds of the wanted class, which keeps its gradient when the probability rounds to 1.
+        """Return the log-odds of the class in `signs`, which keeps its gradient when the probability rounds to 1."""
         wanted = (signs + 1) / 2
         return ops.sum(logits * wanted, axis=1) - ops.logsumexp(logits - 1e30 * wanted, axis=1)
 
     def margins(self, lower: Tensor, upper: Tensor, rows: Tensor, code: HasCodewords) -> Tensor:
-        # This bounds the lead in logits, which has the same sign as the lead in probability.
+        """Return a lower bound on the true class's lead in logits, which has the sign of its lead in probability."""
         bit_of_class = code.matrix.argmax(axis=1)
         lower, upper = ops.take(lower, bit_of_class, axis=1), ops.take(upper, bit_of_class, axis=1)
         return ops.sum(ops.where(rows > 0, lower, 0), axis=1, keepdims=True) - upper

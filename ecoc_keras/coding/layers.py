@@ -60,8 +60,7 @@ class Decoder(_CodeLayer):
             odds of about a thousand to one, and a one-hot code gets the paper's formula.
         class_names: A name for each class, to be saved with the model.
         familiarity: The arrays that `calibrate` has fitted to recognise unfamiliar images, by name. The layer doesn't
-            use them, but holds them as weights so that every saved copy of the model has them. When Keras opens a
-            file, it passes only their shapes, and loads the values afterwards.
+            use them, but saves them with the model.
 
     >>> code = Code.hadamard(10)
     >>> probabilities = np.asarray(Decoder(code)(3 * code.signs[[7]]))
@@ -80,6 +79,8 @@ class Decoder(_CodeLayer):
         super().__init__(code, **kwargs)
         self.calibration = as_decoder_choice(calibration)
         self.class_names = None if class_names is None else tuple(class_names)
+        # The arrays that recognise unfamiliar images are held as weights, so that they are saved with the model. When
+        # Keras opens a file, it passes only their shapes here, and loads the values afterwards.
         for name, given in (familiarity or {}).items():
             shape = given.shape if isinstance(given, np.ndarray) else tuple(given)
             weight = self.add_weight(shape, "zeros", "float32", trainable=False, name=name)

@@ -82,6 +82,7 @@ def code_ensemble(make_backbone: Callable[[], keras.Model], code: CodeLike, memb
 
 
 def _input_for(backbone: keras.Model) -> Any:
+    """Return a new `keras.Input` of the backbone's input shape. Refuse a backbone that has none."""
     if not isinstance(backbone, keras.Layer):
         raise EcocError(f"A backbone is a Keras model from images to features; got {described(backbone)}.")
     if not hasattr(backbone, "input_shape"):
@@ -135,8 +136,8 @@ def build_model(
             `ecoc-keras list` shows the names.
         image_shape: (height, width, channels).
         classes: The number of classes.
-        members: The number of networks that share out the bits, up to one for each bit. Those of a softmax each output
-            all of the logits, which are then averaged.
+        members: The number of networks that divide the code's bits among them, up to one for each bit. If the
+            activation is a softmax, each member outputs all of the logits instead, and their logits are averaged.
         profile: The data set whose network sizes to use. The default is CIFAR-10's sizes for colour images, and
             MNIST's for grey ones.
         seed: The seed of the initial weights.

@@ -40,12 +40,15 @@ class ConvolutionMuon(keras.optimizers.Adam):
         self.is_normalised = _hidden_kernels(network)
 
     def build(self, variables: list[keras.Variable]) -> None:
+        """Create Adam's variables, and a velocity for each hidden convolution's kernel, which Muon updates."""
         if self.built:
             return
         super().build(variables)
+        # `is_normalised` has an entry for every hidden kernel, which says whether batch normalisation follows it.
         kernels = [variable for variable in variables if id(variable) in self.is_normalised]
         self.velocities = [self.add_variable_from_reference(kernel, "running") for kernel in kernels]
         # On JAX, `update_step` is given the Keras variable. On TensorFlow it is given the backend's variable inside.
+        # So the position of a kernel's velocity is stored under the `id` of each.
         self.slots = {
             id(handle): (place, self.is_normalised[id(kernel)])
             for place, kernel in enumerate(kernels)
@@ -53,6 +56,7 @@ class ConvolutionMuon(keras.optimizers.Adam):
         }
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        """Move a hidden convolution's kernel along its orthogonalised momentum (Muon), and other weights by Adam."""
         if id(variable) not in self.slots:
             super().update_step(gradient, variable, learning_rate)
             return
@@ -60,7 +64,7 @@ class ConvolutionMuon(keras.optimizers.Adam):
         kernel = ops.convert_to_tensor(variable)
         velocity = self.momentum * self.velocities[place] + gradient
         self.assign(self.velocities[place], velocity)
-        if is_normalised:
+        if is_normalised:  # Batch normalisation follows and undoes any scale, so the kernel is kept at a fixed length.
             kernel = kernel * (math.sqrt(kernel.shape[-1]) * ops.rsqrt(ops.sum(kernel * kernel) + 1e-30))
         rate = learning_rate * (self.normalised_ratio if is_normalised else self.ratio)
         self.assign(variable, kernel - rate * orthogonalised(gradient + self.momentum * velocity))

@@ -136,7 +136,7 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
         return PreparedRun(run, data, config, overwrite, options.get("snapshots"), start.parents_weights())
 
     # 2. If these arguments began a run earlier, it goes on with the split and the defaults that it had then.
-    reading = _reading(dataset, start, options)
+    reading = _read_options(dataset, start, options)
     for begun in run_folder.begun_runs(model, recipe.name, options):
         with suppress(EcocError):  # Arguments that don't fit this run describe another one.
             its_reading = migrations.original_read_options(begun.facts, Path(source), reading)
@@ -197,8 +197,8 @@ def train_runs(prepared_runs: Sequence[PreparedRun], placement: Placement) -> li
         return [_finish(*each) for each in zip(prepared_runs, runs, members, strict=True)]
 
 
-def _reading(dataset: PathLike, start: StartingPoint, options: TrainOptions) -> ReadOptions:
-    """Return the settings with which the data is read."""
+def _read_options(dataset: PathLike, start: StartingPoint, options: TrainOptions) -> ReadOptions:
+    """Return how to read the data. The starting network or its run may supply the image size and --groups."""
     data_name, source = identify_source(dataset)
     groups, labels = options.get("groups"), options.get("labels")
     if not groups and start.origin and not is_named(source):
@@ -242,7 +242,7 @@ def _members_to_train(prepared: PreparedRun, run: Run, *, is_one_of_several: boo
         say(f"{run.path} is already trained with these settings, and is left as it is. --overwrite trains anew.")
         return []
     config, data = prepared.config, prepared.data
-    config.architecture.keep(run.path)
+    config.architecture.keep(run.path)  # This saves any pretrained weights in the run's folder, for resuming.
     inputs = TrainingInputs(config, data.train, data.validation)
     if inputs.validation is None and config.objective.robust:
         raise EcocError("Validation needs two unrelated training images of a class, to hold one out. Add more.")
@@ -252,6 +252,8 @@ def _members_to_train(prepared: PreparedRun, run: Run, *, is_one_of_several: boo
     for index, state in states.items():
         its_inputs, weights = inputs, prepared.initial_weights.get(index, [])
         if config.frozen:
+            # Only the last layer is trained, on features that are computed once. Members whose earlier layers have the
+            # same weights reuse the first member's features.
             shares_features = members and config.architecture.members_share_a_start and not weights
             its_inputs = members[0].inputs if shares_features else FeatureInputs(inputs, index, weights)
         elif not state.step:
