@@ -18,8 +18,8 @@ from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.catalog import LISTED_MODELS, find_model
 from ecoc_keras.progress import printable
-from ecoc_keras.report.accuracy_tables import describe
-from ecoc_keras.report.formats import as_text
+from ecoc_keras.report.accuracy_tables import percent
+from ecoc_keras.report.formats import as_text, one_line_cells
 from ecoc_keras.report.page import write_report
 from ecoc_keras.report.table import render, table_rows
 from ecoc_keras.seams import Seam
@@ -41,22 +41,30 @@ _LIST_FOOTNOTES = {
 
 @cloup.command("demo")
 @click.option(
-    "--out", metavar="DIR", default="ecoc-demo", help="Save the run and its figures in this folder. Default: ecoc-demo."
+    "--out",
+    metavar="DIR",
+    default="ecoc-demo",
+    help="Save the run, figures and report in this folder. Default: ecoc-demo.",
 )
 @options.as_json
 def demo_command(out: str, as_json: bool) -> None:
-    """Train, attack and draw a small model, in about two minutes.
+    """See a model that only seems robust and one that is, in two minutes.
 
-    The demo uses a sample of MNIST that ships with the package, so it works offline.
+    The demo trains and attacks a small model, and compares it with two that ship with the package. It works offline.
     """
-    row, paths = demo(out)
+    rows, paths, report = demo(out)
+    captions = ("The model just trained", "The paper's model, after 150 epochs", "A model trained on attacks")
+    cells = [one_line_cells(["Accuracy in per cent", "No attack", "The paper's attack (PGD)", "All attacks"])]
+    for caption, row in zip(captions, rows, strict=True):
+        summaries = (row["benign"], row["pgd"], row["robust"])
+        cells.append(one_line_cells([caption, *(percent(each) if each else "" for each in summaries)]))
     text = (
-        f"{render([row])}\n\n"
-        f"Accuracy under the paper's attack (PGD):     {describe(row['pgd'])}\n"
-        f"Robust accuracy, under the strongest attack: {describe(row['robust'])}\n"
-        f"The pictures are in {printable(str(paths[0].parent.absolute()))}"
+        f"{as_text(cells)}\n\n"
+        "The paper's model hides its gradients from PGD, and so only seems robust. Robustness has to be trained in.\n"
+        "The last two rows are stored results of shipped models. For the sample sizes, intervals and figures, open\n"
+        f"{printable(str(report.absolute()))}"
     )
-    print_result(as_json, {**row, "figures": [str(path) for path in paths]}, text)
+    print_result(as_json, {**rows[0], "figures": [str(path) for path in paths], "report": str(report)}, text)
 
 
 @cloup.command("list")

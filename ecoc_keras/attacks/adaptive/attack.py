@@ -75,7 +75,9 @@ class Adaptive(Attack):
                 cascade.run_standard()
             else:
                 cascade.run_thorough()
-        return Candidates(cascade.points, {"broken_by": cascade.broken_by})
+        # "polish" follows gradients like any restart, so it counts only where Square had got further than they had.
+        gradient_free = (cascade.broken_by == "square") | ((cascade.broken_by == "polish") & cascade.square_led)
+        return Candidates(cascade.points, {"broken_by": cascade.broken_by, "gradient_free": gradient_free})
 
     def inspect(self, batch: Batch) -> Summary:
         """Check the gradients, and count the examples that survive the gradient stages when any image is allowed."""
@@ -86,7 +88,10 @@ class Adaptive(Attack):
 
     def summarise(self, outcomes: Arrays) -> Summary:
         stages = Counter(stage for stage in outcomes["broken_by"].tolist() if stage)
-        return super().summarise(outcomes) | {"broken_by": dict(stages)}
+        summary = super().summarise(outcomes) | {"broken_by": dict(stages)}
+        if "gradient_free" in outcomes:
+            summary["gradient_free"] = int(outcomes["gradient_free"].sum())
+        return summary
 
     @classmethod
     def details(cls, record: Summary) -> list[str]:
@@ -98,8 +103,7 @@ class Adaptive(Attack):
         """Return a warning for each sign in this stored result that the model's gradients mislead attacks."""
         checks = record["checks"]
         signs = unusable_gradient_signs(checks)
-        # What "polish" breaks is no evidence, since that stage follows gradients like any other restart.
-        count = record["broken_by"].get("square", 0)
+        count = record.get("gradient_free", record["broken_by"].get("square", 0))
         if count > _NOTABLE_SQUARE_SHARE * record["examples"]:
             signs.append(
                 f"Gradient-free search led to mistakes on {count} of {record['examples']} examples that gradients "

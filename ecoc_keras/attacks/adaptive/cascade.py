@@ -81,6 +81,7 @@ class Cascade:
         points: Each example's adversarial image if it is broken, and otherwise the latest search's best try.
         broken_by: The stage that broke each example, "clean" if it was wrong from the start, or "" if it survives.
         closest: Each example's point that came closest to a mistake in any stage, by the real decoder.
+        square_led: Whether the Square attack came closer to a mistake than every search before it.
     """
 
     def __init__(self, batch: Batch, region: Region, effort: Effort, target_labels: np.ndarray | None = None) -> None:
@@ -98,6 +99,7 @@ class Cascade:
         self.points = batch.images.copy()
         self.broken_by = np.full(len(batch.labels), "", "U10")
         self.closest = BestPoints.starting_at(batch.images)
+        self.square_led = np.zeros(len(batch.labels), bool)
         self._attacked = np.arange(len(batch.labels))  # The stages leave all other examples alone.
         self._check_points("clean", self.survivors, batch.images)
 
@@ -280,6 +282,7 @@ class Cascade:
         self.batch.report(f"square, {len(rows)} left")
         goal = self._goal(self.all_targets, WEAKEST_FIRST).take(rows)
         found = square_attack(self.classifier, goal, self.region.take(rows), queries, self.batch.rng)
+        self.square_led[rows] |= found.merit > self.closest.merit[rows]
         points = self._record("square", rows, found).points
         if self.is_targeted:
             targets = self.all_targets
