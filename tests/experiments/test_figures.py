@@ -94,7 +94,7 @@ def test_by_default_every_figure_is_drawn_and_its_curves_are_measured(bars, caps
     data = PlotData("bars", as_subject(run))
     lines = data.by_eps("linf")
     assert [eps for eps, _ in lines[PGD]] == [0, 0.2, 0.4, 0.6, 0.8]
-    assert [eps for eps, _ in lines[WORST_CASE]] == [0, 0.2, 0.4, 0.6, 0.8]
+    assert {summary["examples"] for _, summary in lines[WORST_CASE]} == {3}
     worst = [summary["accuracy"] for _, summary in lines[WORST_CASE]]
     assert worst[0] == 1
     assert worst[-1] == 0
