@@ -16,6 +16,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from ecoc_keras import interrupts
 from ecoc_keras.errors import EcocError, first_line
 
 # These are the errors that reading a missing or damaged JSON, .npz or zip file can raise.
@@ -76,7 +77,8 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], *, compress: bool = True) -> None:
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    # A Ctrl-C in the middle would leave the zip file open, and it would print a traceback when Python exits.
+    with interrupts.deferred(), replacing(path) as temporary, temporary.open("wb") as file:
         (np.savez_compressed if compress else np.savez)(file, **arrays)
 
 
