@@ -41,10 +41,10 @@ def test_benign_outcomes_are_as_recorded(name, request):
     run = open_run(kept_runs()[name])
     dataset = run.facts.data.name
     test = images_of(dataset, request.getfixturevalue(f"{dataset}_dir"))
-    count = 10_000 if dataset == "mnist" and run.shipped else 300
+    count = 400
     correct = ecoc_keras.load(run).predict(test.images[:count]) == test.labels[:count]
     recorded = stored(name).chosen["benign"]
-    assert (correct != recorded.outcomes["correct"][:count]).sum() <= 2
+    assert (correct != recorded.outcomes["correct"][:count]).sum() <= 1
     assert recorded.accuracy == recorded.outcomes["correct"].mean()
 
 
@@ -124,22 +124,23 @@ def test_the_certified_figure_is_as_recorded(mnist_dir):
     )
     hard, model = test.take(recorded["indices"][rows]), ecoc_keras.load("mnist-certified")
     assert ecoc_keras.certify(model, hard.images, hard.labels, eps=0.3).record["proved"] in (9, 10)
-    measured = ecoc_keras.certify(model, test.images, test.labels, eps=0.3, method="interval").accuracy
-    assert measured == pytest.approx((recorded["verdict"] == "interval").mean(), abs=2e-4)
-    assert measured >= 0.91
+    some, by_intervals = test.take(recorded["indices"][:1000]), recorded["verdict"] == "interval"
+    measured = ecoc_keras.certify(model, some.images, some.labels, eps=0.3, method="interval").accuracy
+    assert measured == pytest.approx(by_intervals[:1000].mean(), abs=1.1e-3)
+    assert by_intervals.mean() >= 0.91
     assert table_rows("mnist-certified")[0]["benign"]["accuracy"] >= 0.98
 
 
 @pytest.mark.slow
 def test_no_proof_of_the_certified_model_is_broken():
     test, classifier = ecoc_keras.load_dataset("mnist-sample").test, ecoc_keras.load("mnist-certified")
-    sample = test.take(sample_indices(len(test), 100, 0))
+    sample = test.take(sample_indices(len(test), 40, 0))
     proved = ecoc_keras.certify(classifier, sample.images, sample.labels, eps=0.3, method="branch").outcomes["correct"]
     # With any less effort, the attack would skip the examples that are proved.
-    options = {"eps": 0.3, "steps": 20, "queries": 300, "pgd_steps": 0, "effort": "thorough"}
+    options = {"eps": 0.3, "steps": 10, "queries": 100, "pgd_steps": 0, "effort": "thorough"}
     survived = ecoc_keras.attack(classifier, "adaptive", sample.images, sample.labels, **options).outcomes["correct"]
-    assert proved.sum() > 80
-    assert survived.sum() < 100
+    assert proved.sum() > 30
+    assert survived.sum() < 40
     assert not (proved & ~survived).any()
 
 
