@@ -106,16 +106,16 @@ def save_run(
         raise EcocError(
             f"save_run takes a Classifier, a Keras model, or a .keras or .onnx file; got {described(model)}."
         )
-    is_classifier = isinstance(model, Classifier)
     standardisation = inputs.Standardisation.of(pixel_scale, mean, std, bgr)
-    if is_classifier and standardisation:
+    if isinstance(model, Classifier) and standardisation:
         raise EcocError(
             "A Classifier takes pixels in [0, 1] as they are. Pass its Keras model, or drop mean, std and bgr."
         )
+    input_shape: inputs.Shape | None
     if onnx_model:
         input_shape = onnx_model.input_shape
     else:
-        input_shape = model.image_shape if is_classifier else inputs.declared_shape(model)
+        input_shape = model.image_shape if isinstance(model, Classifier) else inputs.declared_shape(model)
 
     # Read the images at the size that the model takes.
     name, source = identify_source(dataset)
@@ -142,7 +142,7 @@ def save_run(
     if origin:
         seen = seen_by_run(origin, *places_to_look)
     else:
-        seen = seen_by_model(model.model if is_classifier else model, *places_to_look)
+        seen = seen_by_model(model.model if isinstance(model, Classifier) else model, *places_to_look)
     data = _with_earlier_validation(split_dataset(name, source, raw, reading, seen))
     fits_flat_input = not size and input_shape == (data.test.images[0].size,)
     if not fits_flat_input:

@@ -93,8 +93,8 @@ def fool(
         raise EcocError(f"The model answers {before.class_name} for {source} already. Choose another --target-class.")
 
     [photo] = ImageReader(options, size).read_all([source])
-    [model_input] = ImageReader(options, classifier.image_shape[:2]).read_all([source])
-    channels = classifier.image_shape[2]
+    height, width, channels = classifier.image_shape
+    [model_input] = ImageReader(options, (height, width)).read_all([source])
     photo = with_channels(photo, max(channels, photo.shape[2]))
     changeable, start = _with_resizing(classifier, photo, with_channels(model_input, channels))
     label = np.array([classifier.class_names.index(before.class_name or "")])
@@ -144,7 +144,7 @@ def _with_resizing(classifier: Classifier, photo: np.ndarray, model_input: np.nd
         return classifier, as_floats(model_input[None])
     sides = list(zip(photo.shape[:2], model_input.shape[:2], strict=True))
     height, width = (min(own, 2 * models) for own, models in sides)
-    small_photo = np.atleast_3d(_as_image(photo).resize((width, height), Image.Resampling.BOX))
+    small_photo = np.atleast_3d(np.asarray(_as_image(photo).resize((width, height), Image.Resampling.BOX)))
     start = as_floats(with_channels(small_photo, model_input.shape[2])[None])
     # Each matrix enlarges the change to the photo's size along one axis, and then resizes it to the model's.
     down, across = (

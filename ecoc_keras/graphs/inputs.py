@@ -119,7 +119,7 @@ class Standardisation:
             return None
         means, stds = np.ravel(0 if mean is None else mean), np.ravel(1 if std is None else std)
         if not (np.isfinite(means).all() and np.isfinite(stds).all() and (stds > 0).all()):
-            raise EcocError(f"The mean must be finite, and std above zero; got {mean} and {std}.")
+            raise EcocError(f"The mean must be finite, and std above zero; got {means.tolist()} and {stds.tolist()}.")
         if white is None and means.max(initial=0) > 1:
             raise EcocError(
                 f"A mean of {means.max():g} is brighter than white, since pixels run from 0 to 1. If the model's ran "

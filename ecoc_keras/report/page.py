@@ -54,7 +54,7 @@ def write_report(runs: Runs = (), *, out: PathLike = "report.html", images: bool
     if not named:
         raise EcocError(f"There are no runs under {RUNS}/. Name a run, or a shipped model such as mnist-certified.")
 
-    sections = []
+    sections: list[dict[str, Any]] = []
     for name, run in named.items():
         subject = as_subject(run)
         row, data = summarise(subject), PlotData(name, subject)

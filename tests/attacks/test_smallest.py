@@ -33,8 +33,9 @@ def test_the_distances_are_the_exact_ones(norm):
     exact = distances.min(axis=1)
     labels[0], exact[0] = (labels[0] + 1) % 4, 0
     result = ecoc_keras.attack(classifier, "smallest", images, labels, norm=norm, first_budget=0.002)
-    assert (result.outcomes["distance"] >= exact * 0.999).all()
-    np.testing.assert_allclose(result.outcomes["distance"], exact, rtol=0.015)
+    found = result.outcomes["distance"][np.argsort(result.outcomes["indices"])]
+    assert (found >= exact * 0.999).all()
+    np.testing.assert_allclose(found, exact, rtol=0.015)
     assert result.record["median"] == pytest.approx(np.median(exact[1:]), rel=0.015)
     assert not result.outcomes["correct"].any()
 

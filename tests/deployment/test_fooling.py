@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow
 
 def save_bar(name, size, mode):
     picture = Image.fromarray(bar_images(1)[0][0, ..., 0]).resize(size, Image.Resampling.BICUBIC).convert(mode)
-    picture.save(name)
+    tint = [1, 0.95, 0.8] if mode == "RGB" else 1
+    Image.fromarray((np.asarray(picture) * tint).astype(np.uint8)).save(name)
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,8 @@ def _squeeze(node: Node) -> Features:
 
 
 def _unsqueeze(node: Node) -> Features:
-    return _reshaped(node, lambda x: np.expand_dims(x, node.numbers(1, "axes") or ()))
+    axes: Any = node.numbers(1, "axes")
+    return _reshaped(node, lambda x: np.expand_dims(x, axes))
 
 
 def _transpose(node: Node) -> Features:
