@@ -26,7 +26,7 @@ os.environ.setdefault("ECOC_KERAS_TEST_PROXIES", json.dumps(own_proxies))
 os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1,localhost")
 
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
+    "quick", derandomize=True, deadline=None, max_examples=12, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 

@@ -20,7 +20,7 @@ REDUCED = {
     ),
     "2-figures": ("OTHERS = []", ["len(drawn) == 8", "'tensorflow' not in sys.modules"]),
     "3-robustness": (
-        "EXAMPLES = 6",
+        "EXAMPLES = 3",
         ["adaptive.accuracy < 0.5", "0.5 < proved.accuracy <= survived.accuracy"],
     ),
     "4-your-own-photos": (

@@ -37,8 +37,8 @@ def classifier(reference_run):
 
 def test_every_attack_has_a_case():
     ours = {name for name, cls in BaseAttack.known().items() if cls.__module__.startswith("ecoc_keras")}
-    tested_in_test_external_attacks = {"submitted", "function", "transfer"}
-    assert {name for name, _, _ in CASES} == ours - tested_in_test_external_attacks
+    tested_in_files_of_their_own = {"submitted", "function", "transfer", "smallest"}
+    assert {name for name, _, _ in CASES} == ours - tested_in_files_of_their_own
 
 
 @pytest.mark.slow

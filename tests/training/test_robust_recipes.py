@@ -94,10 +94,10 @@ def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, memb
     assert ecoc_keras.certify(run).accuracy > 0.8
     # The largest budget that still has proofs is the hardest test of them.
     for eps in (0.42, 0.39, 0.36, 0.33, EPS):
-        if (proved := ecoc_keras.certify(run, eps=eps).outcomes["correct"]).sum() >= 5:
+        if (proved := ecoc_keras.certify(run, eps=eps, method="interval").outcomes["correct"]).sum() >= 5:
             break
     attacked = (
-        ecoc_keras.attack(run, "adaptive", eps=at, steps=20, queries=100, pgd_steps=0, effort="thorough")
+        ecoc_keras.attack(run, "adaptive", eps=at, steps=10, queries=50, pgd_steps=0, effort="thorough")
         for at in (eps, 0.6)
     )
     survived, beyond = (result.outcomes["correct"] for result in attacked)

@@ -51,7 +51,8 @@ def cross_ramps(classifier: Classifier, goal: Goal, region: Region, steps: int) 
         moved = np.where(gradient > 0, raised[rows], lowered[rows])
         gain_per_cost = gradient * np.where(gradient > 0, raising_rate[rows], lowering_rate[rows])
         order = np.argsort(-gain_per_cost, axis=1)
-        affordable = np.take_along_axis((moved - clean) ** 2, order, axis=1).cumsum(axis=1) <= region.eps[:, None] ** 2
+        total_cost = np.take_along_axis((moved - clean) ** 2, order, axis=1).cumsum(axis=1)
+        affordable = total_cost <= region.eps[rows, None] ** 2
         chosen = np.take_along_axis(affordable, np.argsort(order, axis=1), axis=1) & (gain_per_cost > 0)
         points = region.take(rows).project(np.where(chosen, moved, clean).reshape(-1, *region.centre.shape[1:]))
     return best
