@@ -129,7 +129,8 @@ def check_command(line):
     """Parse a command line without running it. Raise an error if it names a wrong option, model or attack."""
     command, *arguments = shlex.split(line, comments=True)
     for argument in arguments:
-        if argument.endswith((".keras", ".onnx", ".png", ".jpg", ".toml", ".py")):  # The parser requires these files to exist.
+        # The parser requires these files to exist.
+        if argument.endswith((".keras", ".onnx", ".png", ".jpg", ".toml", ".py")):
             Path(argument).parent.mkdir(parents=True, exist_ok=True)
             Path(argument).touch()
     given = cli.commands[command].make_context(command, arguments).params
