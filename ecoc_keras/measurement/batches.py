@@ -132,7 +132,9 @@ class PendingMeasurement:
         """Join the outcomes of all batches, summarise them, and store the result."""
         measurement = self.measurement
         batches = [self.finished.pop(start) for start in sorted(self.finished)]
-        outcomes = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        # A batch that an earlier release saved before an interruption may lack an outcome that was added since.
+        names = [name for name in batches[0] if all(name in batch for batch in batches)]
+        outcomes = {name: np.concatenate([batch[name] for batch in batches]) for name in names}
         seconds = float(outcomes.pop("seconds").sum())
         outcomes |= self._groups()
         summary = {
