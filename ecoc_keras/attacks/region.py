@@ -1,5 +1,6 @@
 """The images that an attacker may choose from: a ball around each clean image, cut to valid pixel values."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -87,6 +88,11 @@ class Region:
         # Dividing by the largest entry first keeps the squares in the L2 norm from overflowing or vanishing.
         gradient = gradient / per_example(ops.maximum(norm_of(gradient, "linf"), 1e-37))
         return gradient * per_example(2 * self.eps / ops.maximum(norm_of(gradient, "l2"), 1))
+
+
+def unlimited_budget(images: np.ndarray, norm: str) -> float:
+    """Return the distance from black to white for these images. Within that budget, every valid image is allowed."""
+    return 1.0 if norm == "linf" else math.sqrt(images[0].size)
 
 
 def per_example(values: Tensor) -> Tensor:

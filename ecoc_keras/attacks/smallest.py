@@ -18,7 +18,7 @@ from pydantic import Field
 from ecoc_keras.attacks.adaptive.attack import Adaptive
 from ecoc_keras.attacks.adaptive.cascade import Cascade
 from ecoc_keras.attacks.base import BaseAttack, Candidates, TargetClassSetting
-from ecoc_keras.attacks.region import Norm, Region, norm_of
+from ecoc_keras.attacks.region import Norm, Region, norm_of, unlimited_budget
 from ecoc_keras.measurement.base import Batch, Summary
 from ecoc_keras.measurement.statistics import share_of
 from ecoc_keras.measurement.subject import Subject
@@ -130,7 +130,7 @@ class SmallestSearch:
 
     def _grow(self, budget: float) -> None:
         """Double the budget until every example has a mistake, or every image is within reach."""
-        largest = 1.0 if self.norm == "linf" else math.sqrt(self.batch.images[0].size)
+        largest = unlimited_budget(self.batch.images, self.norm)
 
         def from_anywhere(cascade: Cascade) -> None:
             cascade.search_from(None, _SHORT_SEARCH_STEPS)

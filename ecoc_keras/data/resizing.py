@@ -52,11 +52,16 @@ def _on_a_background(image: Image.Image, always_white: bool) -> Image.Image:
     return on_white
 
 
+def as_image(pixels: np.ndarray) -> Image.Image:
+    """Turn bytes of shape (height, width, channels) into a Pillow image. Pillow wants no channel axis for grey."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
 def prepare_pixels(pixels: np.ndarray, size: Size) -> np.ndarray:
     """Resize an array of bytes (height, width, 1 to 4 channels), and put it on white if it is transparent."""
     if pixels.shape == (*size, 1):
         return pixels
-    return prepare(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), size, always_white=True)
+    return prepare(as_image(pixels), size, always_white=True)
 
 
 def with_channels(images: np.ndarray, channels: int) -> np.ndarray:

@@ -20,7 +20,7 @@ from ecoc_keras.backend import keras, ops
 from ecoc_keras.coding.decodings import WEAKEST_FIRST
 from ecoc_keras.data.images.image_files import ImageReader, upright_size
 from ecoc_keras.data.pixels import as_floats
-from ecoc_keras.data.resizing import resizing_matrix, with_channels
+from ecoc_keras.data.resizing import as_image, resizing_matrix, with_channels
 from ecoc_keras.deployment.prediction import Prediction, predict_with
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.base import Batch
@@ -104,19 +104,19 @@ def fool(
         trial = Path(folder, "trial.png")
         for change in _growing_changes(attack, Batch(changeable, start, label, np.random.default_rng(seed))):
             fooled = np.clip(photo + _enlarged(change, size), 0, 255).astype(np.uint8)
-            _as_image(fooled).save(trial, compress_level=1)
+            as_image(fooled).save(trial, compress_level=1)
             # Only the real reader, on the real file, can tell whether the change survives rounding and resizing.
             [after] = predict_with(classifier, opened, [trial])
-            if after.class_name == attack.target_class or not (
-                attack.target_class or after.class_name == before.class_name
-            ):
+            has_changed = after.class_name != before.class_name
+            if has_changed and attack.target_class in (None, after.class_name):
                 break
         else:
             raise EcocError(f"No change to {source} was found that gives the wanted answer. Try another --seed.")
 
-    for path, picture in zip(outputs, (_as_image(fooled), comparison and _side_by_side(photo, fooled)), strict=False):
+    pictures = [as_image(fooled)] if comparison is None else [as_image(fooled), _side_by_side(photo, fooled)]
+    for path, picture in zip(outputs, pictures, strict=True):
         with files.replacing(path) as temporary:
-            picture.save(temporary, "PNG")  # type: ignore[union-attr]
+            picture.save(temporary, "PNG")
     difference = (fooled.astype(np.float32) - photo) / 255
     after = Prediction(str(outputs[0]), after.class_name, after.probability)
     return Fooled(before, after, float(np.abs(difference).max()), float(np.linalg.norm(difference)))
@@ -133,10 +133,10 @@ def _check_outputs(source: Path, outputs: list[Path], overwrite: bool) -> None:
 
 
 def _with_resizing(classifier: Classifier, photo: np.ndarray, model_input: np.ndarray) -> tuple[Classifier, np.ndarray]:
-    """Return a classifier whose gradient passes through the photo's resizing, and a batch of the photo in its size.
+    """Return a classifier that includes the photo's resizing, and a reduced copy of the photo to attack it on.
 
-    That size is at most twice the model's, since resizing would average away any finer change. So a large photograph
-    costs no more than a small one, and each value of the change covers a block of its pixels.
+    The copy is a batch of one image, at most twice as large as the model's input, since resizing would average away any
+    finer change. So a large photo costs no more than a small one, and each pixel of the copy covers a block of its own.
     """
     from ecoc_keras.models.classifier import classifier_from_logits
 
@@ -144,7 +144,7 @@ def _with_resizing(classifier: Classifier, photo: np.ndarray, model_input: np.nd
         return classifier, as_floats(model_input[None])
     sides = list(zip(photo.shape[:2], model_input.shape[:2], strict=True))
     height, width = (min(own, 2 * models) for own, models in sides)
-    small_photo = np.atleast_3d(np.asarray(_as_image(photo).resize((width, height), Image.Resampling.BOX)))
+    small_photo = np.atleast_3d(np.asarray(as_image(photo).resize((width, height), Image.Resampling.BOX)))
     start = as_floats(with_channels(small_photo, model_input.shape[2])[None])
     # Each matrix enlarges the change to the photo's size along one axis, and then resizes it to the model's.
     down, across = (
@@ -186,15 +186,11 @@ def _enlarged(change: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return change[_blocks(change.shape[0], size[0])][:, _blocks(change.shape[1], size[1])]
 
 
-def _as_image(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-
-
 def _side_by_side(photo: np.ndarray, fooled: np.ndarray) -> Image.Image:
     """Show the original, the change stretched to full contrast around mid-grey, and the result."""
     change = fooled.astype(np.float32) - photo
     stretched = np.rint(127.5 + 127.5 * change / max(np.abs(change).max(), 1)).astype(np.uint8)
     gap = np.full((len(photo), max(1, photo.shape[1] // 30), photo.shape[2]), 255, np.uint8)
-    row = _as_image(np.hstack([photo, gap, stretched, gap, fooled]))
+    row = as_image(np.hstack([photo, gap, stretched, gap, fooled]))
     zoom = max(1, _COMPARISON_HEIGHT // row.height)
     return row.resize((zoom * row.width, zoom * row.height), Image.Resampling.NEAREST)

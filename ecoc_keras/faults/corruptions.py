@@ -9,8 +9,9 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
+from ecoc_keras.data.resizing import as_image
 from ecoc_keras.measurement.base import Batch, Measurement, Summary
-from ecoc_keras.measurement.statistics import share, share_of
+from ecoc_keras.measurement.statistics import share
 from ecoc_keras.store.results import Arrays
 
 type Corruption = Callable[[Image.Image, float, np.random.Generator], Image.Image]
@@ -69,7 +70,7 @@ class Corruptions(Measurement):
 
     def run(self, batch: Batch) -> Arrays:
         pixels = np.rint(255 * batch.images).astype(np.uint8)
-        images = [Image.fromarray(each[..., 0] if each.shape[-1] == 1 else each) for each in pixels]
+        images = [as_image(each) for each in pixels]
 
         def correct(corrupt: Corruption, strength: float) -> np.ndarray:
             damaged = np.stack([np.asarray(corrupt(image, strength, batch.rng)) for image in images])
@@ -85,9 +86,11 @@ class Corruptions(Measurement):
         # The thirty versions of an image are not independent, so the interval counts each image or group once.
         groups = outcomes.get("groups", np.arange(len(correct)))
         overall = share(correct.ravel(), groups.repeat(correct.shape[1]))
-        by_kind = {name: [share_of(outcomes, each)["accuracy"] for each in outcomes[name].T] for name in CORRUPTIONS}
-        return {"accuracy": overall["accuracy"], "interval": overall["interval"], "examples": len(correct)} | {
-            "by_kind": by_kind
+        return {
+            "accuracy": overall["accuracy"],
+            "interval": overall["interval"],
+            "examples": len(correct),
+            "by_kind": {name: outcomes[name].mean(axis=0).tolist() for name in CORRUPTIONS},
         }
 
     @classmethod

@@ -106,13 +106,18 @@ def _remedy(convention: Standardisation) -> str:
     )
 
 
+def _accuracy_beyond_guessing(labels: np.ndarray) -> float:
+    """Return the accuracy above which a model does clearly better than always guessing the commonest class."""
+    guessing = np.bincount(labels).max() / len(labels)
+    return guessing + _BEYOND_GUESSING * (1 - guessing)
+
+
 def warn_if_near_chance(classifier: Classifier, examples: Split) -> None:
     """Name the likely causes if the model does hardly better than always guessing the commonest class."""
     sample = examples.take(sample_indices(len(examples), _SCALE_EXAMPLES, 0))
     accuracy = classifier.forward(sample.images).correct(sample.labels).mean()
-    guessing = np.bincount(sample.labels).max() / len(sample)
-    # With a test set of one class, guessing is always right, and so says nothing.
-    if accuracy < min(0.9, guessing + _BEYOND_GUESSING * (1 - guessing)):
+    # If nearly all images are of one class, even a good model can't beat guessing, so 90% is always enough.
+    if accuracy < min(0.9, _accuracy_beyond_guessing(sample.labels)):
         say(
             f"The model gets only {accuracy:.0%} of {len(sample)} images right, which is near chance. Most likely its "
             "pixels aren't prepared as they were in training (--mean, --std, --pixel-scale, --bgr), its classes are "
@@ -133,8 +138,7 @@ def require_pixel_scale(classifier: Classifier, examples: Split) -> None:
     if not tried:
         return
     best, improved = max(tried.items(), key=lambda item: item[1].sum())
-    guessing = np.bincount(sample.labels).max() / len(sample)
-    beats_guessing = improved.mean() > guessing + _BEYOND_GUESSING * (1 - guessing)
+    beats_guessing = improved.mean() > _accuracy_beyond_guessing(sample.labels)
     if not beats_guessing or _gain_in_standard_errors(baseline, improved) < _SIGNIFICANT:
         return
     adapter = classifier.input_adapter

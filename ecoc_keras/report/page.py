@@ -10,6 +10,7 @@ from ecoc_keras import files
 from ecoc_keras.attacks.smallest import Smallest
 from ecoc_keras.errors import EcocError
 from ecoc_keras.evaluation.rows import TableRow, summarise
+from ecoc_keras.faults.corruptions import Corruptions
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report.accuracy_tables import accuracy_table, percent
 from ecoc_keras.report.figures.plot_data import PlotData
@@ -65,7 +66,6 @@ def write_report(runs: Runs = (), *, out: PathLike = "report.html", images: bool
                 "row": row,
                 "verdict": _verdict(row),
                 "figures": {title: uri for figure, title in figures.items() if (uri := _drawn(figure, data))},
-                # A run is named as the reader can type it from this folder, without revealing where that lies.
                 "missing": _missing(row, data, run.name if run.shipped else _relative(run.path)),
             }
         )
@@ -114,12 +114,13 @@ def _missing(row: TableRow, data: PlotData, run: str) -> dict[str, str]:
         commands["The table's empty cells, as far as the model allows"] = f"ecoc-keras evaluate {run}"
     if data.results.smallest("linf") is None:
         commands["The accuracy at every budget"] = f"ecoc-keras attack {run} {Smallest.name}"
-    if not any(result.kind == "corruptions" for result in data.results.all):
-        commands["The accuracy under everyday damage"] = f"ecoc-keras evaluate {run} --only corruptions"
+    if not any(result.kind == Corruptions.name for result in data.results.all):
+        commands["The accuracy under everyday damage"] = f"ecoc-keras evaluate {run} --only {Corruptions.name}"
     return commands
 
 
 def _relative(folder: Path) -> str:
+    """Name a run's folder for use in a command, without revealing the user's absolute paths to the page's readers."""
     inside = folder.resolve().is_relative_to(Path.cwd().resolve())
     name = str(folder.resolve().relative_to(Path.cwd().resolve())) if inside else folder.name
     return f"./{name}" if name.startswith("-") else name

@@ -8,25 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from bar_data import TEST, TRAIN, reference, save_loose
 from ecoc_keras import EcocError, load_dataset
 from ecoc_keras.coding.codes import read_code
 from ecoc_keras.data.class_names import read_class_names
-from support import bar_images
-
-TRAIN, TEST = bar_images(12), bar_images(6, 1)
-
-
-def reference(test=True):
-    """Return the fingerprint that TRAIN, with or without TEST, has when it is read from plain arrays."""
-    extra = {"x_test": TEST[0], "y_test": TEST[1]} if test else {}
-    np.savez("reference.npz", x_train=TRAIN[0], y_train=TRAIN[1], **extra)
-    return load_dataset("reference.npz").fingerprint
-
-
-def save_loose(folder, images, prefix=""):
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for index, image in enumerate(images):
-        Image.fromarray(image[..., 0]).save(f"{folder}/{prefix}{index:03}.png")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The adaptive attack as a measurement: its settings, and what its result says. `cascade` does the searching."""
 
-import math
 from collections import Counter
 from typing import Literal, Self
 
@@ -9,6 +8,7 @@ from pydantic import Field
 from ecoc_keras.attacks.adaptive.cascade import Cascade, Effort
 from ecoc_keras.attacks.base import Attack, Candidates, StepsSetting, TargetsSetting
 from ecoc_keras.attacks.hidden_gradients import BIT_LOGITS, PAPERS_LOSS, check_gradients, unusable_gradient_signs
+from ecoc_keras.attacks.region import unlimited_budget
 from ecoc_keras.measurement.base import Batch, Summary, TableColumn
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import Whole
@@ -81,7 +81,7 @@ class Adaptive(Attack):
 
     def inspect(self, batch: Batch) -> Summary:
         """Check the gradients, and count the examples that survive the gradient stages when any image is allowed."""
-        unlimited = self.but(eps=1.0 if self.norm == "linf" else math.sqrt(batch.images[0].size))
+        unlimited = self.but(eps=unlimited_budget(batch.images, self.norm))
         cascade = Cascade(batch, unlimited.region(batch), self.full_effort)
         cascade.gradient_stages()
         return check_gradients(batch, (PAPERS_LOSS, BIT_LOGITS)) | {"unlimited_survivors": len(cascade.survivors)}
