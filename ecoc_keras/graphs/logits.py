@@ -62,13 +62,12 @@ def find_logits(model: keras.Model, code: Code | None, probe: np.ndarray) -> Log
     if code is not None and code.bits != outputs.shape[1]:
         raise EcocError(f"The code has {code.bits} bits, but the network outputs {outputs.shape[1]} logits.")
 
-    # A random model doesn't even reproduce its own outputs, so it gets the first candidate unchecked. Measurements
-    # that rely on the logits refuse such a model.
-    is_random = not np.array_equal(outputs, outputs_of(model, probe), equal_nan=True)
     for network, activation in _candidate_networks(model, last, code, probe):
         found = _with_code(network, activation, code, probe)
         reproduced = np.asarray(found.to_outputs(outputs_of(found.network, probe)))
-        if is_random or agree(reproduced, outputs, model).all():
+        # A random model doesn't even reproduce its own outputs, so it gets the first candidate unchecked.
+        # Measurements that rely on the logits refuse such a model.
+        if agree(reproduced, outputs, model).all() or _is_random(model, probe, outputs):
             return found
     raise EcocError(f"Can't find logits that give this model's outputs. {_PASS_THE_LOGITS}")
 
@@ -95,6 +94,11 @@ def agree(actual: np.ndarray, expected: np.ndarray, model: keras.Model) -> np.nd
     tolerance = 1e-3 if _computes_in_float32(model) else 5e-2
     size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=1, keepdims=True)
     return np.isclose(actual, expected, rtol=0, atol=tolerance * size + 1e-6, equal_nan=True).all(axis=1)
+
+
+def _is_random(model: keras.Model, probe: np.ndarray, outputs: np.ndarray) -> bool:
+    """Return whether the model ever gives other outputs than these. One repeat could match them by chance."""
+    return any(not np.array_equal(outputs, outputs_of(model, probe), equal_nan=True) for _ in range(40))
 
 
 def _computes_in_float32(layer: keras.Layer) -> bool:
