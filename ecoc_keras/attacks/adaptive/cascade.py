@@ -17,7 +17,7 @@ These are the stages of a full search, under the names that a result gives in `b
     pgd         The paper's PGD, so that the robust accuracy includes whatever that finds.
 
 `Cascade.run_thorough` gives every survivor every stage. `Cascade.run_standard` finds nearly the same mistakes in a
-fraction of the time, by giving the full search only to the examples that came closest in a brief one.
+fraction of the time, by giving the longer searches only to the examples that are within their reach.
 
 Most stages maximise `losses.margin`, a sum over the bits in which the true and a wrong codeword differ. No one way of
 counting those bits finds every mistake, so the stages take turns with three:
@@ -50,11 +50,14 @@ from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.coding.decodings import LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST
 from ecoc_keras.measurement.base import Batch
 
-# At the standard effort, a group of these shares of the batch gets the medium and the full search at a time.
-_MEDIUM_GROUP_SHARE = 0.2
-_FULL_GROUP_SHARE = 0.06
+# The short and the medium search get these shares of the full effort's steps, and of its queries.
+_SHORT_STEPS, _MEDIUM_STEPS = 0.1, 0.3
+_SHORT_QUERIES, _MEDIUM_QUERIES = 0.04, 0.16
+# A search is taken to reach this many times as far as the most that it has gained on any example.
+_REACH = 1.5
+# At least this many examples show how much a search can gain.
 _SMALLEST_GROUP = 12
-# If at most this share of the batch survives, there is little time to save, so all survivors get the full search.
+# If at most this share of the batch survives, there is little time to save, so all survivors get every search.
 _FEW_SURVIVORS = 0.15
 # The stage "closest" gets this share of the batch. Nearly all mistakes that more effort finds are among these.
 _CLOSEST_SHARE = 0.05
@@ -112,28 +115,63 @@ class Cascade:
         self.pgd_stage()
 
     def run_standard(self) -> None:
-        """Give every example a short search, and longer searches only to those that came closest to a mistake.
+        """Give every example a short search, and each longer search only to the examples that are within its reach.
 
         On a robust model nearly every example survives everything, and the few that fall late were close early on.
+        Searches with and without gradients are lengthened separately, since a model seldom needs both.
         """
 
-        def full_search_and_pgd() -> None:
-            self.full_search()
+        def square(step_share: float, query_share: float) -> Callable[[], None]:
+            return partial(self._brief_square_search, step_share, query_share)
+
+        def full_gradient_search() -> None:
+            self.gradient_stages()
+            self.decoded_stage()
             self.pgd_stage()
 
-        self.short_search(skip_proved=True)
-        self._closest_groups_first(_MEDIUM_GROUP_SHARE, self.medium_search)
-        self._closest_groups_first(_FULL_GROUP_SHARE, full_search_and_pgd)
-        self.closest_stage()
+        self._brief_gradient_search(_SHORT_STEPS, skip_proved=True)
+        square_gain = self._run_within_reach(square(_SHORT_STEPS, _SHORT_QUERIES), share=0.2)
+        if not self.square_led.any():
+            square_gain = 0  # The gain came from "polish", which was then just another restart.
+        gradient_gain = self._run_within_reach(partial(self._brief_gradient_search, _MEDIUM_STEPS), share=0.1)
+        square_gain = self._run_within_reach(square(_MEDIUM_STEPS, _MEDIUM_QUERIES), 0.2, square_gain)
+        gradient_gain = self._run_within_reach(full_gradient_search, 0.06, gradient_gain)
+        square_gain = self._run_within_reach(self._full_square_search, 0.06, square_gain)
+        self._run_within_reach(self.closest_stage, _CLOSEST_SHARE, max(gradient_gain, square_gain))
         # The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
         if np.count_nonzero(self.broken_by == "") <= _FEW_SURVIVORS * len(self.points):
             for _ in range(self.effort.restarts):
                 self.decoded_stage()
 
+    def _run_within_reach(self, search: Callable[[], None], share: float, earlier_gain: float = math.inf) -> float:
+        """Run a search on the survivors that it might break, and return the most that it gained on any of them.
+
+        A search's *gain* is how much closer to a mistake it brings an example, in the real decoder's margin. The search
+        starts on the closest survivors: at most `share` of the batch, and only those within reach of `earlier_gain`,
+        which a shorter search of its kind made. It then goes on to all others that are within reach of its own gain.
+        """
+        waiting, margins = self.survivors_by_closeness(), -self.closest.merit.copy()
+        if len(waiting) <= max(_SMALLEST_GROUP, _FEW_SURVIVORS * len(self.points)):
+            reach = math.inf
+        else:
+            group_size = min(len(waiting), max(_SMALLEST_GROUP, math.ceil(share * len(self.points))))
+            reach = min(margins[waiting[group_size - 1]], _REACH * earlier_gain)
+        gain = 0.0
+        while (is_within_reach := margins[waiting] <= reach).any():
+            group, waiting = np.sort(waiting[is_within_reach]), waiting[~is_within_reach]
+            with self.only(group):
+                search()
+            gain = max(gain, float((margins[group] + np.minimum(self.closest.merit[group], 0)).max()))
+            reach = _REACH * gain
+        return gain
+
     def full_search(self) -> None:
         """Search at full effort: by the logits' gradient, through the real decoder, and by the Square attack."""
         self.gradient_stages()
         self.decoded_stage()
+        self._full_square_search()
+
+    def _full_square_search(self) -> None:
         self.square_and_polish_stages(self.effort.queries, self.effort.steps, step_sizes=(_SMALL_STEP, 1.0))
 
     def gradient_stages(self) -> None:
@@ -150,9 +188,10 @@ class Cascade:
         reached = self.targeted_stage(rivals, steps)
         self.restarts_stage(self._best_rivals(rivals, reached, count=3), self.effort.restarts, steps)
 
-    def short_search(self, *, skip_proved: bool = False) -> None:
+    def short_search(self) -> None:
         """Run each kind of search for a small share of the full effort."""
-        self._brief_search(step_share=0.1, query_share=0.04, skip_proved=skip_proved)
+        self._brief_gradient_search(_SHORT_STEPS)
+        self._brief_square_search(_SHORT_STEPS, _SHORT_QUERIES)
 
     def search_from(self, start: np.ndarray | None, steps: int) -> None:
         """Run APGD once against all targets: with small steps from the images `start`, or else from random ones."""
@@ -163,12 +202,12 @@ class Cascade:
 
     def medium_search(self) -> None:
         """Run each kind of search for about three times as long as the short search that every example gets."""
-        self._brief_search(step_share=0.3, query_share=0.16)
+        self._brief_gradient_search(_MEDIUM_STEPS)
+        self._brief_square_search(_MEDIUM_STEPS, _MEDIUM_QUERIES)
 
-    def _brief_search(self, step_share: float, query_share: float, *, skip_proved: bool = False) -> None:
-        """Run each kind of search with these shares of the full effort's steps and queries."""
+    def _brief_gradient_search(self, step_share: float, *, skip_proved: bool = False) -> None:
+        """Run the searches that follow the logits' gradient, with this share of the full effort's steps."""
         steps = math.ceil(step_share * self.effort.steps)
-        queries = math.ceil(query_share * self.effort.queries)
         self.untargeted_stage(2 * steps)
         if skip_proved:
             self._stop_attacking_proved_examples()
@@ -177,6 +216,10 @@ class Cascade:
         self.crossings_stage(rivals, steps)
         reached = self.targeted_stage(rivals, math.ceil(steps / 2))
         self.restarts_stage(self._best_rivals(rivals, reached, min(2, self.effort.restarts)), 1, steps)
+
+    def _brief_square_search(self, step_share: float, query_share: float) -> None:
+        """Run the Square attack and polish its points, with these shares of the full effort's steps and queries."""
+        queries, steps = math.ceil(query_share * self.effort.queries), math.ceil(step_share * self.effort.steps)
         self.square_and_polish_stages(queries, steps, step_sizes=(_SMALL_STEP,))
 
     def _stop_attacking_proved_examples(self) -> None:
@@ -186,26 +229,6 @@ class Cascade:
             batch, verifier = self.batch.take(rows), Verifier.of(self.classifier)
             proved = verifier.prove_cheaply(batch.images, batch.labels, float(self.region.eps.max()), batch.rng)
             self._attacked = np.sort(rows[~proved])
-
-    def _closest_groups_first(self, share: float, search: Callable[[], None]) -> None:
-        """Run `search` on one group of survivors after another, starting with those that came closest to a mistake.
-
-        A group is `share` of the batch. If the farther half of a group yields no mistake, the groups after it are
-        unlikely to, and are skipped.
-        """
-        waiting, merits = self.survivors_by_closeness(), self.closest.merit.copy()
-        group_size = max(_SMALLEST_GROUP, math.ceil(share * len(self.points)))
-        while len(waiting):
-            if len(waiting) <= max(group_size, _FEW_SURVIVORS * len(self.points)):
-                end = len(waiting)
-            else:
-                # A saturated decoder makes examples tie, so the group takes in all that tie with its last example.
-                end = int((merits[waiting] >= merits[waiting[group_size - 1]]).sum())
-            group, waiting = waiting[:end], waiting[end:]
-            with self.only(np.sort(group)):
-                search()
-            if (self.broken_by[group[len(group) // 2 :]] == "").all():
-                break
 
     # These are the stages. `rivals` holds class numbers, in the shape (examples, number of rivals).
 
