@@ -55,6 +55,8 @@ _SHORT_STEPS, _MEDIUM_STEPS = 0.1, 0.3
 _SHORT_QUERIES, _MEDIUM_QUERIES = 0.04, 0.16
 # A search is taken to reach this many times as far as the most that it has gained on any example.
 _REACH = 1.5
+# While many examples survive, the longer searches aim at only this many rivals: those that came closest to winning.
+_PROMISING_RIVALS = 3
 # At least this many examples show how much a search can gain.
 _SMALLEST_GROUP = 12
 # If at most this share of the batch survives, there is little time to save, so all survivors get every search.
@@ -104,6 +106,7 @@ class Cascade:
         self.closest = BestPoints.starting_at(batch.images)
         self.square_led = np.zeros(len(batch.labels), bool)
         self._attacked = np.arange(len(batch.labels))  # The stages leave all other examples alone.
+        self._rival_count = effort.targets
         self._check_points("clean", self.survivors, batch.images)
 
     # The next methods decide which examples get which stages.
@@ -135,9 +138,11 @@ class Cascade:
             square_gain = 0  # The gain came from "polish", which was then just another restart.
         gradient_gain = self._run_within_reach(partial(self._brief_gradient_search, _MEDIUM_STEPS), share=0.1)
         square_gain = self._run_within_reach(square(_MEDIUM_STEPS, _MEDIUM_QUERIES), 0.2, square_gain)
-        gradient_gain = self._run_within_reach(full_gradient_search, 0.06, gradient_gain)
-        square_gain = self._run_within_reach(self._full_square_search, 0.06, square_gain)
-        self._run_within_reach(self.closest_stage, _CLOSEST_SHARE, max(gradient_gain, square_gain))
+        survivors_before = len(self.survivors)
+        self._run_within_reach(full_gradient_search, 0.06, gradient_gain)
+        self._run_within_reach(self._full_square_search, 0.06, square_gain)
+        if self._few_survive or len(self.survivors) < survivors_before:
+            self.closest_stage()
         # The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
         if np.count_nonzero(self.broken_by == "") <= _FEW_SURVIVORS * len(self.points):
             for _ in range(self.effort.restarts):
@@ -151,9 +156,10 @@ class Cascade:
         which a shorter search of its kind made. It then goes on to all others that are within reach of its own gain.
         """
         waiting, margins = self.survivors_by_closeness(), -self.closest.merit.copy()
-        if len(waiting) <= max(_SMALLEST_GROUP, _FEW_SURVIVORS * len(self.points)):
+        if self._few_survive:
             reach = math.inf
         else:
+            self._rival_count = _PROMISING_RIVALS
             group_size = min(len(waiting), max(_SMALLEST_GROUP, math.ceil(share * len(self.points))))
             reach = min(margins[waiting[group_size - 1]], _REACH * earlier_gain)
         gain = 0.0
@@ -163,7 +169,12 @@ class Cascade:
                 search()
             gain = max(gain, float((margins[group] + np.minimum(self.closest.merit[group], 0)).max()))
             reach = _REACH * gain
+        self._rival_count = self.effort.targets
         return gain
+
+    @property
+    def _few_survive(self) -> bool:
+        return len(self.survivors) <= max(_SMALLEST_GROUP, _FEW_SURVIVORS * len(self.points))
 
     def full_search(self) -> None:
         """Search at full effort: by the logits' gradient, through the real decoder, and by the Square attack."""
@@ -183,7 +194,7 @@ class Cascade:
                 self._apgd("targeted", self._goal(self.all_targets, counting), steps)
             return
         self.untargeted_stage(steps)
-        rivals = nearest_rivals(self.batch, self.effort.targets)
+        rivals = self.rivals
         self.crossings_stage(rivals, steps)
         reached = self.targeted_stage(rivals, steps)
         self.restarts_stage(self._best_rivals(rivals, reached, count=3), self.effort.restarts, steps)
@@ -212,7 +223,7 @@ class Cascade:
         if skip_proved:
             self._stop_attacking_proved_examples()
         self.bypass_stage(steps)
-        rivals = nearest_rivals(self.batch, self.effort.targets)
+        rivals = self.rivals
         self.crossings_stage(rivals, steps)
         reached = self.targeted_stage(rivals, math.ceil(steps / 2))
         self.restarts_stage(self._best_rivals(rivals, reached, min(2, self.effort.restarts)), 1, steps)
@@ -239,7 +250,7 @@ class Cascade:
         if self.is_targeted:
             each_targets = [self.all_targets]
         else:
-            each_targets = [one_hot(rival, self.code) for rival in nearest_rivals(self.batch, self.effort.targets).T]
+            each_targets = [one_hot(rival, self.code) for rival in self.rivals.T]
         for targets in each_targets:
             goal = self._goal(targets, UNTIL_FLIPPED)
             self._search(
@@ -262,7 +273,11 @@ class Cascade:
     def targeted_stage(self, rivals: np.ndarray, steps: int) -> list[BestPoints]:
         """Flip the bits that differ from each rival's codeword in turn. Return what each of these searches reached."""
         goals = [self._goal(one_hot(rival, self.code), UNTIL_FLIPPED) for rival in rivals.T]
-        return [self._apgd("targeted", goal, steps) for goal in goals]
+        reached = [self._apgd("targeted", goal, steps) for goal in goals]
+        # Later searches prefer the rivals that came closest to winning. Where none was tried, the order stays.
+        ranking = np.argsort([-each.loss for each in reached], axis=0, kind="stable").T
+        self._ranked_rivals[:, : len(goals)] = np.take_along_axis(rivals, ranking, axis=1)
+        return reached
 
     def restarts_stage(self, best_rivals: list[tuple[np.ndarray, np.ndarray]], rounds: int, steps: int) -> None:
         """Run APGD again towards the wrong classes that came closest to winning.
@@ -288,7 +303,7 @@ class Cascade:
         def goal(targets: np.ndarray) -> Goal:
             return Goal(losses.decoded_margin, self.true_classes, targets, LINEAR)
 
-        steps, rivals = self.effort.steps, nearest_rivals(self.batch, self.effort.targets)
+        steps, rivals = self.effort.steps, self.rivals
         reached = [self._apgd("decoded", goal(one_hot(rival, self.code)), steps) for rival in rivals.T]
         for targets, points in self._best_rivals(rivals, reached, count=2):
             self._apgd("decoded", goal(targets), steps, points, _SMALL_STEP)
@@ -356,6 +371,15 @@ class Cascade:
             yield
         finally:
             self._attacked = before
+
+    @property
+    def rivals(self) -> np.ndarray:
+        """A copy of the wrong classes to aim at, in the shape (examples, rivals), with the most promising first."""
+        return self._ranked_rivals[:, : self._rival_count].copy()
+
+    @cached_property
+    def _ranked_rivals(self) -> np.ndarray:
+        return nearest_rivals(self.batch, self.effort.targets)
 
     @cached_property
     def _has_plateau(self) -> bool:
