@@ -1,7 +1,7 @@
 """Proofs about a `Classifier`, each checked against what the model really outputs. Importing this starts no Keras."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -93,15 +93,15 @@ class Verifier:
         return ((margins > 0) | is_own_class).all(axis=1), lower, upper
 
     def prove_by_linear_bounds(
-        self, image: np.ndarray, label: int, eps: float, *, steps: int, subproblems: int, neurons: int | None
-    ) -> str:
-        """Return "linear" or "branch" for the method that proves this one image, or "" if neither does."""
+        self, images: np.ndarray, labels: np.ndarray, eps: float, *, steps: int, subproblems: int, neurons: int | None
+    ) -> Iterator[str]:
+        """Try the images in turn. Yield "linear" or "branch" for the method that proves each, or "" if neither does."""
         from ecoc_keras.bounds.linear.proving import prove
 
         network = self.affine_network
-        [lower], [upper] = network.input_box(pixel_box(image[None], np.float32(eps)))
-        [logits] = self.classifier.forward(image[None]).logits
-        return prove(network, (lower, upper), logits, label, steps=steps, subproblems=subproblems, neurons=neurons)
+        boxes = zip(*network.input_box(pixel_box(images, np.float32(eps))), strict=True)
+        for box, logits, label in zip(boxes, self.classifier.forward(images).logits, labels, strict=True):
+            yield prove(network, box, logits, label, steps=steps, subproblems=subproblems, neurons=neurons)
 
     def prove_cheaply(self, images: np.ndarray, labels: np.ndarray, eps: float, rng: np.random.Generator) -> np.ndarray:
         """Return which examples interval bounds prove, so that an attack can skip them.

@@ -109,7 +109,7 @@ class Measurement(Seam):
     home = "ecoc_keras.faults"
 
     # These say how the measurement is made.
-    revision: ClassVar[int] = 1  # We raise this when a change to one of our algorithms can change its figure.
+    revision: ClassVar[int] = 1  # We raise this when earlier results of one of our algorithms can't be trusted.
     default_examples: ClassVar[int | None] = None  # None stands for the whole test set.
     batch_size: ClassVar[int] = 1000  # This many examples run together, and are saved together for resuming.
     draws_by_batch: ClassVar[bool] = True  # An example's random numbers depend on the batch that it is in.

@@ -99,16 +99,14 @@ class LinearCertifier(Certifier):
 
     def try_linear_bounds(self, batch: Batch, rows: np.ndarray) -> Iterator[tuple[int, str]]:
         """Try these rows of the batch in turn. Yield each with the method that proved it, or with "" if none did."""
-        if not self.eps:
+        if not self.eps or not len(rows):
             return
-        verifier = Verifier.of(batch.classifier)
+        settings: dict[str, Any] = {"steps": self.steps, "subproblems": self.most_subproblems, "neurons": self.neurons}
+        verifier, chosen = Verifier.of(batch.classifier), batch.take(rows)
+        methods = verifier.prove_by_linear_bounds(chosen.images, chosen.labels, self.eps, **settings)
         for place, row in enumerate(rows):
             batch.report(f"linear bounds, {len(rows) - place} left")
-            image, label = batch.images[row], batch.labels[row]
-            method = verifier.prove_by_linear_bounds(
-                image, label, self.eps, steps=self.steps, subproblems=self.most_subproblems, neurons=self.neurons
-            )
-            yield row, method
+            yield row, next(methods)
 
     def prove(self, batch: Batch) -> Arrays:
         """Try interval bounds, and then linear bounds on the unproved examples that the model classifies correctly."""
@@ -127,7 +125,7 @@ class BranchCertifier(LinearCertifier):
     description = "branch and bound, where linear bounds fail too"
 
     subproblems: Whole = Field(
-        default=2000, description="The most parts that branching may cut one example into. Default: 2000."
+        default=20_000, description="The most parts that branching may cut one example into. Default: 20000."
     )
 
     @property

@@ -12,7 +12,7 @@ from ecoc_keras import Code, EcocError
 from ecoc_keras.bounds.curves import CURVES
 from ecoc_keras.bounds.interval_arithmetic import pixel_box
 from ecoc_keras.bounds.interval_bounds import IntervalBounds
-from ecoc_keras.bounds.linear.dual import lower_bounds
+from ecoc_keras.bounds.linear.dual import Ascent, lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork
 from ecoc_keras.bounds.linear.reduction import Reduction
 from ecoc_keras.bounds.rules import RULES
@@ -190,7 +190,9 @@ def linear_ranges(model):
         [lower], [upper] = network.input_box(pixel_box(CENTRE, eps))
         reduction = Reduction(network, lower, upper)
         rows = reduction.rows(network.logits)
-        return lower_bounds(reduction.problem, rows, 2)[0], -lower_bounds(reduction.problem, -rows, 2)[0]
+        return lower_bounds(reduction.problem, rows, Ascent(2))[0], -lower_bounds(reduction.problem, -rows, Ascent(2))[
+            0
+        ]
 
     return ranges
 

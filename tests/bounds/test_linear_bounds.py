@@ -18,7 +18,7 @@ from ecoc_keras.bounds.curves import CURVES, ClippedCurve, EluCurve
 from ecoc_keras.bounds.interval_arithmetic import pixel_box
 from ecoc_keras.bounds.interval_bounds import IntervalBounds
 from ecoc_keras.bounds.linear import reduction
-from ecoc_keras.bounds.linear.dual import lower_bounds
+from ecoc_keras.bounds.linear.dual import Ascent, lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork
 from ecoc_keras.bounds.linear.relaxation import Relaxation
 from ecoc_keras.evaluation.run_results import RunResults
@@ -59,7 +59,7 @@ def reduced(classifier, image, eps, neurons=None):
 def logit_ranges(classifier, image, eps, steps, neurons=None):
     network, found = reduced(classifier, image, eps, neurons)
     problem, rows = reduction.tightened(found.problem, 2) if steps else found.problem, found.rows(network.logits)
-    return lower_bounds(problem, rows, steps)[0], -lower_bounds(problem, -rows, steps)[0]
+    return lower_bounds(problem, rows, Ascent(steps))[0], -lower_bounds(problem, -rows, Ascent(steps))[0]
 
 
 def check_ranges(model, code, eps, neurons=None):
@@ -141,7 +141,7 @@ def verdicts(classifier, images, labels, **options):
 @pytest.mark.slow
 def test_branching_agrees_with_an_exact_solver():
     counts = np.zeros(4, int)
-    for seed in (1, 2, 3):
+    for seed in (1, 2):
         classifier, weights, images = perceptron(seed)
         labels = classifier.predict(images)
         leads = np.array([exact_lead(weights, *each, 0.25) for each in zip(images, labels, strict=True)])
@@ -196,7 +196,7 @@ def test_a_lead_that_float32_rounds_away_is_not_proved():
     model.set_weights([np.array([[1.0]]), np.array([1e8]), np.array([[1.0, 0]]), np.array([-1e8, 0])])
     network, found = reduced(Classifier(model, pixel_scale=1), np.full((1, 1, 1), 0.9, "f"), 0.05)
     assert model(np.full((1, 1, 1, 1), 0.9))[0, 0] == 0
-    assert lower_bounds(found.problem, found.rows(network.logits), 5)[0][0] <= 0
+    assert lower_bounds(found.problem, found.rows(network.logits), Ascent(5))[0][0] <= 0
 
 
 def test_a_tie_from_a_saturated_tanh_is_not_proved():

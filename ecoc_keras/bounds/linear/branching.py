@@ -1,9 +1,8 @@
 """Branch and bound (Wang et al., 2021): cut an unstable neuron's range in two, until every subproblem is proved.
 
 Lines fit a curve more closely over a narrower range, and a ReLU that is cut at zero is exactly linear in both halves.
-A subproblem is the whole problem with narrower ranges for some neurons. The neuron to cut is chosen much as by filtered
-smart branching (De Palma et al., 2021): a cheap estimate picks a few candidates, and one backward pass for each decides
-between them.
+A subproblem is the whole problem with narrower ranges for some neurons. The neuron to cut is the one whose line
+costs the bound most. Trying several candidates, as filtered smart branching does, gave us no smaller trees.
 """
 
 import math
@@ -11,14 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ecoc_keras.bounds.linear.dual import BestBounds, DualBound, DualVariables
+from ecoc_keras.bounds.linear.dual import Ascent, BestBounds, DualBound, DualVariables
 from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
 
 _CUTS_PER_ROUND = 32
-_CANDIDATES_PER_CUT = 4
-_ASCENT_STEPS = 6  # Few are enough, since each half starts from the variables of the subproblem that was cut.
+# Two steps are enough, since each half starts from the variables of the subproblem that was cut. The cut needs a new
+# beta, which is why that rate is high.
+_ASCENT = Ascent(2, alpha_rate=0.1, beta_rate=0.25, decay=0.5)
 # This share of the budget is spent before the search may be given up as hopeless.
-_TRIAL_SHARE = 1 / 16
+_TRIAL_SHARE = 1 / 32
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class BranchTree:
 
     def __init__(self, problem: ReducedProblem, objective: LinearForms, duals: DualVariables) -> None:
         self.problem, self.objective, self.spent = problem, objective, 0
+        self._history: list[tuple[int, float]] = []  # After each round, this gets `spent` and the lowest bound.
         lower, upper = (ends[None].astype(np.float32) for ends in (problem.lower, problem.upper))
         self.open = self._unproved(lower, upper, duals.astype(np.float32))
 
@@ -52,7 +53,7 @@ class BranchTree:
         ascent on the dual variables, starting from `duals`.
         """
         self.spent += len(lower)
-        best = self._dual(lower, upper).ascend(duals, _ASCENT_STEPS, enough=0)
+        best = self._dual(lower, upper).ascend(duals, _ASCENT, enough=0)
         subproblems = _Subproblems(**vars(best), lower=lower, upper=upper)
         proved = subproblems.bound > 0
         if proved.any():  # The ascent ran in float32, so its successes are checked in float64.
@@ -61,10 +62,10 @@ class BranchTree:
             proved[proved] = exact.bound > 0
         return subproblems.take(~proved)
 
-    def _candidates(self, subproblems: _Subproblems) -> tuple[np.ndarray, np.ndarray]:
-        """Return for each subproblem the neurons most worth branching on, and the point to cut each neuron's range at.
+    def _best_cuts(self, subproblems: _Subproblems) -> tuple[np.ndarray, np.ndarray]:
+        """Return for each subproblem the neuron most worth branching on, and the point at which to cut its range.
 
-        The bound replaces each neuron's activation curve by a line, and the candidates are the neurons where that costs
+        The bound replaces each neuron's activation curve by a line, and we choose the neuron where that costs
         most. The cost is the neuron's weight in the bound, times the gaps between line and curve at the cut and at the
         input where the bound is attained. A range is cut where its curve bends, or else in the middle.
         """
@@ -77,36 +78,25 @@ class BranchTree:
             gaps = [np.abs(relaxation.curve(z) - line.slope * z - line.offset) for z in points]
             # The small last term breaks ties, in favour of the neuron whose curve bends most.
             costs[:, span] = np.abs(subproblems.weights[:, span]) * sum(gaps) + 1e-6 * relaxation.band()[1]
-        return np.argsort(-costs, axis=1)[:, :_CANDIDATES_PER_CUT], cuts
-
-    def _halves(self, subproblems: _Subproblems, neurons: np.ndarray, cuts: np.ndarray) -> _Subproblems:
-        """Cut in each subproblem the range of its entry of `neurons`. Return all lower halves, and then all upper."""
-        halves, rows = subproblems | subproblems, np.arange(len(subproblems))
-        halves.upper[rows, neurons] = halves.lower[rows + len(rows), neurons] = cuts[rows, neurons]
-        return halves
+        neurons = costs.argmax(axis=1)
+        return neurons, cuts[np.arange(len(cuts)), neurons]
 
     def _split(self, subproblems: _Subproblems) -> _Subproblems:
-        """Cut each subproblem in two along one neuron's range, and return all of the halves.
+        """Cut each subproblem in two along one neuron's range, and return the halves that can't be proved yet."""
+        neurons, cuts = self._best_cuts(subproblems)
+        halves, rows = subproblems | subproblems, np.arange(len(subproblems))
+        halves.upper[rows, neurons] = halves.lower[rows + len(rows), neurons] = cuts
+        return self._unproved(halves.lower, halves.upper, halves.duals)
 
-        A few candidate neurons are tried, and the one whose two halves have the highest sum of bounds is chosen. To
-        keep this quick, those bounds use the subproblem's own dual variables, without optimising them again.
+    def _is_hopeless(self, budget: int) -> bool:
+        """Return whether bounding `budget` subproblems would leave one below zero, even on a hopeful forecast.
+
+        The forecast is that each doubling of the work raises the lowest bound by half as much again as the last did.
         """
-        candidates, cuts = self._candidates(subproblems)
-        merits = []
-        for neurons in candidates.T:
-            halves = self._halves(subproblems, neurons, cuts)
-            both = self._dual(halves.lower, halves.upper).backward(halves.duals).bound.reshape(2, -1)
-            merits.append(both.sum(axis=0))
-        return self._halves(subproblems, candidates[np.arange(len(subproblems)), np.argmax(merits, axis=0)], cuts)
-
-    def _is_hopeless(self, first_bound: float, budget: int) -> bool:
-        """Return whether bounding `budget` subproblems would leave one below zero, even if bounds rose twice as fast.
-
-        The lowest bound began at `first_bound`, and rises by about the same amount with each doubling of the work.
-        """
-        worst = self.open.bound.min()
-        further_rise = 2 * (worst - first_bound) * math.log(budget / self.spent) / math.log(self.spent + 1)
-        return self.spent > budget * _TRIAL_SHARE and not worst + further_rise > 0
+        spent, lowest = zip(*self._history, strict=True)
+        last_rise = lowest[-1] - np.interp(self.spent / 2, spent, lowest)
+        forecast = lowest[-1] + 1.5 * last_rise * math.log2(budget / self.spent)
+        return self.spent > budget * _TRIAL_SHARE and not forecast > 0
 
     def close(self, budget: int) -> bool:
         """Try to prove that the objective is positive by branch and bound, and return whether that succeeded.
@@ -114,15 +104,13 @@ class BranchTree:
         Each round cuts in two the unproved subproblems that have the lowest bounds. The search gives up rather than
         bound more than `budget` subproblems.
         """
-        first_bound = self.open.bound.min(initial=0)
         while len(self.open):
+            self._history.append((self.spent, self.open.bound.min()))
             has_nothing_to_cut = not len(self.problem.rows)
             exceeds_budget = self.spent + 2 * len(self.open) > budget  # Each open one needs at least two more.
-            if has_nothing_to_cut or exceeds_budget or self._is_hopeless(first_bound, budget):
+            if has_nothing_to_cut or exceeds_budget or self._is_hopeless(budget):
                 return False
             order = np.argsort(self.open.bound, kind="stable")
-            halves = self._split(self.open.take(order[:_CUTS_PER_ROUND]))
-            self.open = self.open.take(order[_CUTS_PER_ROUND:]) | self._unproved(
-                halves.lower, halves.upper, halves.duals
-            )
+            cuts = max(_CUTS_PER_ROUND, len(order) // 16)  # Each round copies all open ones, so it must grow with them.
+            self.open = self.open.take(order[cuts:]) | self._split(self.open.take(order[:cuts]))
         return True

@@ -26,10 +26,14 @@ import numpy as np
 from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem, RowArrays
 from ecoc_keras.bounds.linear.relaxation import BoundingLine, Relaxation
 
-# These are Adam's first learning rates. Both are multiplied by the decay after each step.
-_ALPHA_RATE = 0.2
-_BETA_RATE = 0.06
-_DECAY = 0.9
+
+class Ascent(NamedTuple):
+    """The settings of Adam, as it raises a bound. Both learning rates are multiplied by `decay` after each step."""
+
+    steps: int
+    alpha_rate: float = 0.2
+    beta_rate: float = 0.06
+    decay: float = 0.9
 
 
 @dataclass(frozen=True)
@@ -78,18 +82,18 @@ class BackwardPass(NamedTuple):
 
 
 def lower_bounds(
-    problem: ReducedProblem, objectives: LinearForms, steps: int, *, enough: float = np.inf
+    problem: ReducedProblem, objectives: LinearForms, ascent: Ascent, *, enough: float = np.inf
 ) -> tuple[np.ndarray, DualVariables]:
     """Return a sound lower bound on each objective, and the variables that give it.
 
-    The variables get up to `steps` steps of ascent in float32, which end once every bound is above `enough`. The
+    The variables get an ascent in float32, which ends early once every bound is above `enough`. The
     bounds are then computed again in float64. With no steps, they are those of plain CROWN.
     """
     lower, upper = problem.lower[None], problem.upper[None]
     duals = None
-    if steps:
-        best = DualBound(problem, objectives, lower, upper, exact=False).ascend(None, steps, enough=enough)
-        duals = best.duals.astype(np.float64)
+    if ascent.steps:
+        bound = DualBound(problem, objectives, lower, upper, exact=False)
+        duals = bound.ascend(bound.parallel_lines(), ascent, enough=enough).duals.astype(np.float64)
     found = DualBound(problem, objectives, lower, upper, exact=True).backward(duals)
     return found.bound, found.duals
 
@@ -114,6 +118,13 @@ class DualBound:
         self.layers = [
             (span, Relaxation(curve, self.lower[:, span], self.upper[:, span])) for span, curve in problem.layers
         ]
+
+    def parallel_lines(self) -> DualVariables:
+        """Return variables that make each line parallel to its curve's chord. An ascent from there needs few steps."""
+        alphas = np.zeros((len(self.objectives), len(self.rows)), self.lower.dtype)
+        for span, relaxation in self.layers:
+            alphas[:, span] = relaxation.chord_alpha()
+        return DualVariables(alphas, np.zeros_like(alphas))
 
     def backward(self, duals: DualVariables | None = None) -> BackwardPass:
         """Bound each objective from below, by replacing the activations with lines from the last layer to the first.
@@ -164,8 +175,8 @@ class DualBound:
         ends = np.where(betas > 0, self.lower, np.where(betas < 0, self.upper, np.clip(inputs, self.lower, self.upper)))
         return DualVariables(by_alpha, ends - inputs)
 
-    def ascend(self, duals: DualVariables | None, steps: int, *, enough: float = np.inf) -> BestBounds:
-        """Raise the bounds by so many steps of Adam from `duals`, stopping once every bound is above `enough`.
+    def ascend(self, duals: DualVariables, ascent: Ascent, *, enough: float = np.inf) -> BestBounds:
+        """Raise the bounds with Adam, starting from `duals`, and stop early once every bound is above `enough`.
 
         The alphas choose the slopes of the lines that replace the activations, and the betas are Lagrange multipliers
         for the neurons' ranges. Each objective keeps the best bound of any step.
@@ -178,14 +189,17 @@ class DualBound:
         for span, _ in self.layers:
             beta_scale[:, span] += beta_scale[:, span].mean(axis=1, keepdims=True)
         alpha_moments, beta_moments = np.zeros((2, 2, *beta_scale.shape), beta_scale.dtype)
-        for step in range(1, steps + 1):
+        for step in range(1, ascent.steps + 1):
             if (best.bound > enough).all():
                 break
             inputs = self.forward(found)
             best.inputs[:] += (inputs - best.inputs) / step
             gradients, old = self._gradients(found, inputs), found.duals
-            alphas = old.alphas + _ALPHA_RATE * _adam_direction(gradients.alphas, alpha_moments, step)
-            betas = old.betas + _BETA_RATE * beta_scale * _adam_direction(gradients.betas, beta_moments, step)
+            alpha_rate, beta_rate = (
+                rate * ascent.decay ** (step - 1) for rate in (ascent.alpha_rate, ascent.beta_rate)
+            )
+            alphas = old.alphas + alpha_rate * _adam_direction(gradients.alphas, alpha_moments, step)
+            betas = old.betas + beta_rate * beta_scale * _adam_direction(gradients.betas, beta_moments, step)
             # The bound has a corner where a beta is zero, so a beta that would change its sign stops there.
             found = self.backward(DualVariables(np.clip(alphas, 0, 1), betas * (betas * old.betas >= 0)))
             better = found.bound > best.bound
@@ -195,8 +209,8 @@ class DualBound:
 
 
 def _adam_direction(gradient: np.ndarray, moments: np.ndarray, step: int) -> np.ndarray:
-    """Return Adam's direction at this step, decayed, and update the gradient's two running `moments` in place."""
+    """Return Adam's direction at this step, and update the gradient's two running `moments` in place."""
     mean, square = moments
     mean += (gradient - mean) * (1 / min(step, 2))
     square += (gradient * gradient - square) * (1 / step)
-    return mean / (np.sqrt(square) + 1e-12) * _DECAY ** (step - 1)
+    return mean / (np.sqrt(square) + 1e-12)

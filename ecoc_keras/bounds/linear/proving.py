@@ -11,7 +11,7 @@ import numpy as np
 
 from ecoc_keras.bounds.interval_arithmetic import FUNCTION_ERROR
 from ecoc_keras.bounds.linear.branching import BranchTree
-from ecoc_keras.bounds.linear.dual import DualVariables, lower_bounds
+from ecoc_keras.bounds.linear.dual import Ascent, DualVariables, lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork
 from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
 from ecoc_keras.bounds.linear.reduction import Reduction, tightened
@@ -20,7 +20,7 @@ from ecoc_keras.errors import UnsuitedModelError
 # Tightening costs the square of the number of unstable neurons, and with more of them it doesn't lead to a proof.
 _MOST_TIGHTENED = 2000
 # Tightening a neuron's range gets this share of the steps that an objective gets.
-_TIGHTENING_SHARE = 1 / 8
+_TIGHTENING_SHARE = 0.1
 # A softmax may round logits that are this close to the same probability.
 _TIE = 8 * FUNCTION_ERROR
 
@@ -33,13 +33,14 @@ def _leads(scores: LinearForms, label: int) -> LinearForms:
     return LinearForms(*differences, own.error + rivals.error + _TIE)
 
 
-def _attempts(problem: ReducedProblem, steps: int) -> Iterator[tuple[ReducedProblem, int]]:
-    """Yield the attempts at a linear bound, cheapest first, each as a problem and a number of optimising steps."""
-    yield problem, 0
+def _attempts(problem: ReducedProblem, steps: int) -> Iterator[tuple[ReducedProblem, Ascent]]:
+    """Yield the attempts at a linear bound, cheapest first, each as a problem and the ascent to run on it."""
+    ascent = Ascent(steps, decay=1 - 3 / (steps + 3))  # The rates fall by the same factor over any number of steps.
+    yield problem, Ascent(0)
     if steps:
-        yield problem, steps
+        yield problem, ascent
     if steps and len(problem.rows) <= _MOST_TIGHTENED:
-        yield tightened(problem, max(1, round(_TIGHTENING_SHARE * steps))), steps
+        yield tightened(problem, max(1, round(_TIGHTENING_SHARE * steps))), ascent
 
 
 def _proved_by_branching(
@@ -88,9 +89,9 @@ def prove(
             )
         objectives = _leads(reduction.rows(network.scores), label)
         unproved = np.ones(len(objectives), bool)
-        for problem, ascent_steps in _attempts(reduction.problem, steps):
+        for problem, ascent in _attempts(reduction.problem, steps):
             objectives = objectives.take(unproved)
-            bounds, duals = lower_bounds(problem, objectives, ascent_steps, enough=0)
+            bounds, duals = lower_bounds(problem, objectives, ascent, enough=0)
             if (bounds > 0).all():
                 return "linear"
             unproved = bounds <= 0

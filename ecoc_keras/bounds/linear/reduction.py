@@ -19,7 +19,7 @@ from scipy import sparse
 from ecoc_keras.bounds.affine import Affine
 from ecoc_keras.bounds.curves import Curve
 from ecoc_keras.bounds.interval_arithmetic import UNIT_ROUNDOFF
-from ecoc_keras.bounds.linear.dual import lower_bounds
+from ecoc_keras.bounds.linear.dual import Ascent, lower_bounds
 from ecoc_keras.bounds.linear.network import AffineNetwork, CurveLayer
 from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
 from ecoc_keras.bounds.linear.relaxation import Relaxation
@@ -71,7 +71,8 @@ def _outward(ends: np.ndarray, direction: float) -> np.ndarray:
 
 def _ranges(problem: ReducedProblem, rows: LinearForms, steps: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Return a lower and an upper bound on each linear form, by CROWN with `steps` steps that optimise its slopes."""
-    lower, upper = (lower_bounds(problem, each, steps)[0] for each in (rows, -rows))
+    ascent = Ascent(steps, alpha_rate=0.3, decay=1 - 1 / (steps + 1))
+    lower, upper = (lower_bounds(problem, each, ascent)[0] for each in (rows, -rows))
     return _outward(lower, -np.inf), _outward(-upper, np.inf)
 
 
@@ -187,10 +188,11 @@ class Reduction:
                 bias, error = bias + source.bias @ folded, error + source.error @ np.abs(folded)
                 for earlier, weights in source.folded.items():
                     columns[earlier] = weights @ folded + columns.get(earlier, 0)
-        on_pixels = np.multiply(columns.get(0, np.zeros((1, len(bias)))).T, self.radius, order="C")
-        reach = np.abs(on_pixels).sum(axis=1)
+        on_pixels = np.empty((len(self.radius), len(bias)), np.float32)
+        np.multiply(columns.get(0, 0), self.radius[:, None], out=on_pixels)
+        reach = np.abs(on_pixels).sum(axis=0, dtype=float)
         error = error + _FLOAT64_ERROR * (np.abs(bias) + np.abs(on_neurons) @ self.sizes) + _FLOAT32_ERROR * reach
-        return LinearForms(on_pixels.astype(np.float32), on_neurons, bias, error)
+        return LinearForms(on_pixels.T, on_neurons, bias, error)
 
     def rows(self, values: Affine) -> LinearForms:
         """Express these values in terms of the pixels and the unstable neurons."""
@@ -217,7 +219,8 @@ class Reduction:
         bend = Relaxation(curve, lower, upper).band()[1]
         kept = np.sort(np.argsort(-bend, kind="stable")[: min(self.quota, np.count_nonzero(bend > _STRAIGHT))])
         rows = self._rows(self._columns(layer.inputs, kept), fixed[kept], error[kept])
-        for find_ranges in (_rough_ranges, _ranges):
+        # While no earlier neuron is unstable, the cheap method is exact.
+        for find_ranges in (_rough_ranges, _ranges) if len(self.problem.rows) else (_rough_ranges,):
             least, most = find_ranges(self.problem, rows)
             lower[kept], upper[kept] = np.maximum(lower[kept], least), np.minimum(upper[kept], most)
             unstable = Relaxation(curve, lower[kept], upper[kept]).band()[1] > _STRAIGHT

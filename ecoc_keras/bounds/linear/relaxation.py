@@ -89,6 +89,10 @@ class Relaxation:
             touch, lowest = np.where(height < lowest, point, touch), np.minimum(height, lowest)
         return sign * lowest, touch
 
+    def chord_alpha(self) -> np.ndarray:
+        """Return the alpha at which the line under the curve is parallel to the chord."""
+        return np.clip((self.chord - self.flattest[1]) / np.maximum(self.slope_range[1], _NARROW), 0, 1)
+
     def crown_alpha(self, under: np.ndarray) -> np.ndarray:
         """Return CROWN's choice of slope: that of the line nearest to the curve in the middle of each neuron's range.
 
