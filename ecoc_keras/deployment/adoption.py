@@ -10,12 +10,12 @@ import numpy as np
 
 from ecoc_keras import backend, files
 from ecoc_keras.data.class_names import match_classes, read_class_names
-from ecoc_keras.data.dataset import Dataset, Side, is_named, sample_indices
+from ecoc_keras.data.dataset import Dataset, RawData, Side, is_named, sample_indices
 from ecoc_keras.data.loading import identify_source, labels_file, read_source, split_dataset
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.data.profiles import PROFILES
 from ecoc_keras.data.read_options import ImageSize, Layout, ReadOptions
-from ecoc_keras.data.seen_images import Use
+from ecoc_keras.data.seen_images import UNKNOWN, SeenImages, Use
 from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.subject import Target
 from ecoc_keras.models.keras_files import PackedModel, load_model
@@ -29,6 +29,7 @@ from ecoc_keras.store.runs import Run, check_destination
 from ecoc_keras.store.writing import clear_run, locked
 
 if TYPE_CHECKING:
+    from ecoc_keras.graphs.inputs import Shape, Standardisation
     from ecoc_keras.models.classifier import Classifier
 
 _ONNX_CHECK_EXAMPLES = 32
@@ -87,78 +88,30 @@ def save_run(
     _require_free(folder)
     if isinstance(class_names, str | os.PathLike):
         class_names = read_class_names(Path(class_names).expanduser())
-    keras = backend.start()
-    from ecoc_keras.graphs import inputs
+    backend.start()
+    from ecoc_keras.graphs.inputs import Standardisation
     from ecoc_keras.models import checks
-    from ecoc_keras.models.classifier import Classifier
 
-    # If the file is the model of one of our runs, that run knows how its data was grouped and which images it saw.
-    origin = None
-    onnx_model = None
-    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".onnx":
-        from ecoc_keras.graphs.from_onnx.conversion import OnnxModel
-
-        onnx_model = OnnxModel(Path(model).expanduser())
-    elif isinstance(model, str | os.PathLike):
-        model_path = Path(model).expanduser()
-        origin, model = run_of_file(model_path), load_model(model_path)
-    elif not isinstance(model, Classifier | keras.Model):
-        raise EcocError(
-            f"save_run takes a Classifier, a Keras model, or a .keras or .onnx file; got {described(model)}."
-        )
-    standardisation = inputs.Standardisation.of(pixel_scale, mean, std, bgr)
-    if isinstance(model, Classifier) and standardisation:
-        raise EcocError(
-            "A Classifier takes pixels in [0, 1] as they are. Pass its Keras model, or drop mean, std and bgr."
-        )
-    input_shape: inputs.Shape | None
-    if onnx_model:
-        input_shape = onnx_model.input_shape
-    else:
-        input_shape = model.image_shape if isinstance(model, Classifier) else inputs.declared_shape(model)
+    given = _GivenModel(model, pixel_scale, Standardisation.of(pixel_scale, mean, std, bgr))
+    origin = given.origin
 
     # Read the images at the size that the model takes.
     name, source = identify_source(dataset)
     table = None if labels is None else labels_file(labels, dataset)
-    reading = ReadOptions(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)
+    reading = ReadOptions(
+        image_size=image_size, pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test
+    )
     if origin and groups is None and origin.facts.data.name == name:
         reading = reading.but(groups=origin.facts.data.reading.groups)
-    size = image_size or inputs.required_size(input_shape)
-    raw = read_source(source, data_dir, reading.but(image_size=size))
-    # A model with a flat input, such as (784,), gets the images as they are if they have that many values. Otherwise
-    # they are read again, in the shape that the number of values suggests.
-    height, width, channels = inputs.implied_shape(input_shape)
-    is_flat_input_of_other_size = (
-        input_shape and len(input_shape) == 1 and input_shape[0] != raw.examples.images[0].size
-    )
-    if not size and is_flat_input_of_other_size and height and width:
-        raw = read_source(source, data_dir, reading.but(image_size=(height, width)))
-
-    if onnx_model:
-        model = onnx_model.to_keras(raw.examples.images.shape[1:])
+    raw, channels = _read_to_fit(given.input_shape, source, data_dir, reading)
 
     # Split them so that no test image is one that the model is known to have seen.
-    places_to_look = (data_dir, None if is_named(source) else source)
-    if origin:
-        seen = seen_by_run(origin, *places_to_look)
-    else:
-        seen = seen_by_model(model.model if isinstance(model, Classifier) else model, *places_to_look)
-    data = _with_earlier_validation(split_dataset(name, source, raw, reading, seen))
-    fits_flat_input = not size and input_shape == (data.test.images[0].size,)
-    if not fits_flat_input:
-        data = _with_channels(data, channels)
+    seen = given.seen_images(data_dir, None if is_named(source) else source)
+    data = split_dataset(name, source, raw, reading, seen)
+    data = _with_channels(_with_earlier_validation(data), channels)
 
     # Number the data's classes as the model does, and check that the model and the data go together.
-    if standardisation:
-        classifier = Classifier(standardisation.in_front_of(model, data.image_shape), pixel_scale=1)
-    else:
-        classifier = _as_classifier(model, data, pixel_scale)
-    if onnx_model:
-        sample = as_floats(data.test.images[sample_indices(len(data.test), _ONNX_CHECK_EXAMPLES, 0)])
-        adapter = inputs.InputAdapter.of(model, data.image_shape, 1) if standardisation else classifier.input_adapter
-        onnx_model.require_same_outputs(
-            model, np.asarray(adapter(standardisation(sample) if standardisation else sample))
-        )
+    classifier = given.classifier_for(data)
     if class_names is None and classifier.is_named:
         class_names = classifier.class_names
     order, names = match_classes(data, class_names, classifier.code.classes)
@@ -166,10 +119,105 @@ def save_run(
     data = data.renumbered(order)
     checks.require_faithful(classifier, data.test.images)
     examples = data.train if len(data.train) else data.test
-    if not standardisation:
+    if not given.standardisation:
         checks.require_pixel_scale(classifier, examples)
     checks.warn_if_near_chance(classifier, examples)
     return _save(classifier.named(names), _record(classifier, data, names, folder, data_dir, eps), data, folder)
+
+
+def _read_to_fit(
+    input_shape: Shape | None, source: str, data_dir: PathLike | None, reading: ReadOptions
+) -> tuple[RawData, int | None]:
+    """Read the images at the size that a model takes. Also return how many channels it needs, if that is known."""
+    from ecoc_keras.graphs.inputs import implied_shape, required_size
+
+    size = reading.image_size or required_size(input_shape)
+    raw = read_source(source, data_dir, reading.but(image_size=size))
+    height, width, channels = implied_shape(input_shape)
+    # A model with a flat input, such as (784,), gets the images as they are if they have that many values. Otherwise
+    # they are read again, in the shape that the number of values suggests.
+    if not size and input_shape and len(input_shape) == 1:
+        if input_shape[0] == raw.examples.images[0].size:
+            return raw, None
+        if height and width:
+            raw = read_source(source, data_dir, reading.but(image_size=(height, width)))
+    return raw, channels
+
+
+class _GivenModel:
+    """The model that is being adopted, in any of the forms that `save_run` takes.
+
+    Attributes:
+        input_shape: The shape in which it takes one image, or None if it doesn't say.
+        origin: The run whose model file this is, if any. It knows how its data was grouped and which images it saw.
+    """
+
+    def __init__(self, model: Any, pixel_scale: float | None, standardisation: Standardisation | None) -> None:
+        from ecoc_keras.graphs.inputs import declared_shape
+        from ecoc_keras.models.classifier import Classifier
+
+        self.pixel_scale, self.standardisation = pixel_scale, standardisation
+        self.model, self.is_onnx = model, False
+        self.origin: Run | None = None
+        self.input_shape: Shape | None
+        if isinstance(model, Classifier):
+            if standardisation:
+                raise EcocError(
+                    "A Classifier takes pixels in [0, 1] as they are. Pass its Keras model, or drop mean, std and bgr."
+                )
+            self.input_shape = model.image_shape
+        elif isinstance(model, backend.keras.Model):
+            self.input_shape = declared_shape(model)
+        elif not isinstance(model, str | os.PathLike):
+            raise EcocError(
+                f"save_run takes a Classifier, a Keras model, or a .keras or .onnx file; got {described(model)}."
+            )
+        elif (path := Path(model).expanduser()).suffix.lower() == ".onnx":
+            from ecoc_keras.graphs.from_onnx.conversion import OnnxModel
+
+            self.model, self.is_onnx = OnnxModel(path), True
+            self.input_shape = self.model.input_shape
+        else:
+            self.origin, self.model = run_of_file(path), load_model(path)
+            self.input_shape = declared_shape(self.model)
+
+    def seen_images(self, *places_to_look: PathLike | None) -> SeenImages:
+        """Return the images that the model is known to have been trained or calibrated on."""
+        if self.origin:
+            return seen_by_run(self.origin, *places_to_look)
+        if self.is_onnx:
+            return UNKNOWN
+        keras_model = self.model if isinstance(self.model, backend.keras.Model) else self.model.model
+        return seen_by_model(keras_model, *places_to_look)
+
+    def classifier_for(self, data: Dataset) -> Classifier:
+        """Return a `Classifier` that takes this data's images. An ONNX file is checked against ONNX Runtime on them."""
+        from ecoc_keras.graphs.inputs import InputAdapter
+        from ecoc_keras.models.classifier import Classifier
+
+        shape = data.image_shape
+        if isinstance(self.model, Classifier):
+            if self.model.image_shape != shape:
+                raise EcocError(f"The model takes {self.model.image_shape} images, but {data.name} is read as {shape}.")
+            if self.pixel_scale not in (None, self.model.input_adapter.pixel_scale):
+                raise EcocError(
+                    "This Classifier has its pixel scale already. Pass pixel_scale when you make it, or to `load`."
+                )
+            return self.model
+
+        network, standardise = self.model.to_keras(shape) if self.is_onnx else self.model, self.standardisation
+        if standardise:
+            classifier = Classifier(standardise.in_front_of(network, shape), pixel_scale=1)
+        else:
+            classifier = Classifier(network, image_shape=shape, pixel_scale=self.pixel_scale)
+        if self.is_onnx:
+            images = as_floats(data.test.images[sample_indices(len(data.test), _ONNX_CHECK_EXAMPLES, 0)])
+            if standardise:
+                inputs = InputAdapter.of(network, shape, 1)(standardise(images))
+            else:
+                inputs = classifier.input_adapter(images)
+            self.model.require_same_outputs(network, np.asarray(inputs))
+        return classifier
 
 
 def _require_free(folder: Path) -> None:
@@ -185,19 +233,6 @@ def _with_channels(data: Dataset, channels: int | None) -> Dataset:
     if channels == 1:
         say(f"The model takes grey images, so those of {data.name} are reduced to their luminance.")
     return data.with_channels(channels)
-
-
-def _as_classifier(model: Any, data: Dataset, pixel_scale: float | None) -> Classifier:
-    """Wrap a Keras model in a `Classifier`, or check that an existing one agrees with the data and the options."""
-    from ecoc_keras.models.classifier import Classifier
-
-    if not isinstance(model, Classifier):
-        return Classifier(model, image_shape=data.image_shape, pixel_scale=pixel_scale)
-    if model.image_shape != data.image_shape:
-        raise EcocError(f"The model takes {model.image_shape} images, but {data.name} is read as {data.image_shape}.")
-    if pixel_scale not in (None, model.input_adapter.pixel_scale):
-        raise EcocError("This Classifier has its pixel scale already. Pass pixel_scale when you make it, or to `load`.")
-    return model
 
 
 def _with_earlier_validation(data: Dataset) -> Dataset:
