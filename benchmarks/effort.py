@@ -42,7 +42,7 @@ def main(runs: tuple[str, ...], peer_examples: int, data_dir: str | None, out: P
         peer_breaks = 0
         if len(rows):
             images, labels = arrays["images"][rows], arrays["labels"][rows]
-            still_survive, _ = run_autoattack(subject.model.classifier, images, labels, subject.eps)
+            still_survive = run_autoattack(subject.model.classifier, images, labels, subject.eps)[0]
             peer_breaks = len(rows) - int(still_survive.sum())
         figures = {
             "run": Path(run).name,

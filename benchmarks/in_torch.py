@@ -1,6 +1,7 @@
 """A classifier as native PyTorch operations, so that AutoAttack runs it at full speed. It covers only our layers."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ def _tensor(values: Any) -> torch.Tensor:
 def _convolution(layer: Any, shape: tuple[Any, ...]) -> Callable[[Any], Any]:
     kernel, bias = (
         _tensor(layer.kernel).permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last),
-        _tensor(layer.bias),
+        _tensor(layer.bias) if layer.use_bias else None,
     )
     sides = zip(shape[1:3], layer.kernel_size, layer.strides, strict=True)
     down, across = (max((math.ceil(n / s) - 1) * s + k - n, 0) * (layer.padding == "same") for n, k, s in sides)
@@ -43,7 +44,9 @@ def _operation(step: GraphStep) -> Callable[[Any], Any]:
         kernel, bias = _tensor(layer.kernel), _tensor(layer.bias)
         return lambda x: (x @ kernel if kind == "Dense" else torch.einsum(layer.equation, x, kernel)) + bias
     if kind == "BatchNormalization":
-        scale = _tensor(layer.gamma) * torch.rsqrt(_tensor(layer.moving_variance) + layer.epsilon)
+        scale = (_tensor(layer.gamma) if layer.scale else 1) * torch.rsqrt(
+            _tensor(layer.moving_variance) + layer.epsilon
+        )
         shift = _tensor(layer.beta) - _tensor(layer.moving_mean) * scale
         return lambda x: x * scale + shift
     if kind == "PixelRamp":
@@ -55,7 +58,10 @@ def _operation(step: GraphStep) -> Callable[[Any], Any]:
         return ramp
     simple: dict[str | None, Callable[[Any], Any]] = {
         "Rescaling": lambda x: x * layer.scale + layer.offset,
-        "MaxPooling2D": lambda x: functional.max_pool2d(x.permute(0, 3, 1, 2), 2, ceil_mode=True).permute(0, 2, 3, 1),
+        "MaxPooling2D": lambda x: functional.max_pool2d(
+            x.permute(0, 3, 1, 2), 2, ceil_mode=layer.padding == "same"
+        ).permute(0, 2, 3, 1),
+        "GlobalMaxPooling2D": lambda x: x.amax((1, 2)),
         "ZeroPadding2D": lambda x: functional.pad(x, (0, 0, *layer.padding[1], *layer.padding[0])),
         "Concatenate": lambda parts: torch.cat(parts, -1),
         "Activation": lambda x: x,
@@ -64,7 +70,10 @@ def _operation(step: GraphStep) -> Callable[[Any], Any]:
 
 
 class Scores(torch.nn.Module):
-    """Maps channels-first images to a score for each class. The scores rank classes as the real decoder does."""
+    """Maps channels-first images to a score for each class. The scores rank classes as the real decoder does.
+
+    `passes` counts the images that have gone forward and backward through it.
+    """
 
     def __init__(self, classifier: ecoc_keras.Classifier) -> None:
         super().__init__()
@@ -72,6 +81,7 @@ class Scores(torch.nn.Module):
         assert graph is not None
         self.graph, self.matrix = graph, _tensor(classifier.code.matrix.T)
         self.steps = [(step, _operation(step), _ACTIVATIONS[step.activation or ""]) for step in graph.steps]
+        self.passes: Counter[str] = Counter()
         self.decode = _DECODERS[classifier.code.activation]
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
@@ -80,4 +90,8 @@ class Scores(torch.nn.Module):
             first = step.args[0]
             inputs = [values[each.number] for each in first] if isinstance(first, list) else values[first.number]
             values[step.outputs[0].number] = activation(operation(inputs))
-        return self.decode(values[self.graph.output.number]) @ self.matrix
+        scores = self.decode(values[self.graph.output.number]) @ self.matrix
+        self.passes.update(forward=len(images))
+        if scores.requires_grad:
+            scores.register_hook(lambda gradient: self.passes.update(backward=len(gradient)))
+        return scores
