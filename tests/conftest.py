@@ -17,6 +17,9 @@ PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
 # The tests run in parallel, so each gets one thread. The processes that they start inherit this environment.
 os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# oneDNN compiles kernels for every new shape, which takes longer than most tests' tiny networks take to run. The
+# notebooks are tested with it, since it is the package's default. ECOC_KERAS_TEST_ONEDNN=1 turns it on everywhere.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = os.getenv("ECOC_KERAS_TEST_ONEDNN", "0")
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
 os.environ.pop("ECOC_KERAS_DATA_DIR", None)
 # Tests must not download anything, so the proxy is a closed port on this machine. The real proxies are saved for the

@@ -29,7 +29,8 @@ SELECTIONS = {
 @needs_tensorflow  # Without it, the whole suite is already running on JAX.
 def test_the_selected_tests_pass_on_jax():
     chosen = " or ".join(f"({Path(path).name} and ({words}))" for path, words in SELECTIONS.items())
-    printed = python(RUN_PYTEST, *(ROOT / "tests" / path for path in SELECTIONS), "-k", chosen, KERAS_BACKEND="jax")
+    on_jax = {"KERAS_BACKEND": "jax", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # Compiling takes longer than running.
+    printed = python(RUN_PYTEST, *(ROOT / "tests" / path for path in SELECTIONS), "-k", chosen, **on_jax)
     passed = [line for line in printed.splitlines() if line.startswith("PASSED")]
     for path in SELECTIONS:
         assert any(path in line for line in passed), f"No test in {path} matches its selection."

@@ -20,7 +20,7 @@ REDUCED = {
     ),
     "2-figures": ("OTHERS = []", ["len(drawn) == 8", "'tensorflow' not in sys.modules"]),
     "3-robustness": (
-        "EXAMPLES = 3",
+        "EXAMPLES, ADAPTIVE = 3, {'steps': 30, 'queries': 200, 'pgd_steps': 20}",
         ["adaptive.accuracy < 0.5", "0.5 < proved.accuracy <= survived.accuracy"],
     ),
     "4-your-own-photos": (
@@ -32,7 +32,8 @@ REDUCED = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_notebooks_run_at_reduced_size(path):
+def test_the_notebooks_run_at_reduced_size(path, monkeypatch):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
     notebook = nbformat.read(path, 4)
     parameters, facts = REDUCED[path.stem]
     [position] = [index for index, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", ())]

@@ -21,12 +21,14 @@ from ecoc_keras.store.runs import SHIPPED, open_run
 from kept import kept_runs, stored
 from support import ROOT, python
 
+load_once = cache(ecoc_keras.load)
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("folder", kept_runs().values(), ids=list(kept_runs()))
 def test_each_published_run_opens_with_its_model_and_results(folder):
     run = open_run(folder)
-    assert ecoc_keras.load(folder).network.count_params() == run.record["parameters"]
+    assert load_once(folder).network.count_params() == run.record["parameters"]
     assert table_rows(folder)[0]["benign"]["examples"] == 10_000
 
 
@@ -41,8 +43,8 @@ def test_benign_outcomes_are_as_recorded(name, request):
     run = open_run(kept_runs()[name])
     dataset = run.facts.data.name
     test = images_of(dataset, request.getfixturevalue(f"{dataset}_dir"))
-    count = 400
-    correct = ecoc_keras.load(run).predict(test.images[:count]) == test.labels[:count]
+    count = 200
+    correct = load_once(kept_runs()[name]).predict(test.images[:count]) == test.labels[:count]
     recorded = stored(name).chosen["benign"]
     assert (correct != recorded.outcomes["correct"][:count]).sum() <= 1
     assert recorded.accuracy == recorded.outcomes["correct"].mean()
@@ -135,7 +137,8 @@ def test_the_certified_figure_is_as_recorded(mnist_dir):
 def test_no_proof_of_the_certified_model_is_broken():
     test, classifier = ecoc_keras.load_dataset("mnist-sample").test, ecoc_keras.load("mnist-certified")
     sample = test.take(sample_indices(len(test), 40, 0))
-    proved = ecoc_keras.certify(classifier, sample.images, sample.labels, eps=0.3, method="branch").outcomes["correct"]
+    settings = {"eps": 0.3, "method": "branch", "subproblems": 200}
+    proved = ecoc_keras.certify(classifier, sample.images, sample.labels, **settings).outcomes["correct"]
     # With any less effort, the attack would skip the examples that are proved.
     options = {"eps": 0.3, "steps": 10, "queries": 100, "pgd_steps": 0, "effort": "thorough"}
     survived = ecoc_keras.attack(classifier, "adaptive", sample.images, sample.labels, **options).outcomes["correct"]

@@ -72,7 +72,8 @@ class Code:
         limits.check_classes(classes)
         if bits is None:
             bits = max(16, hadamard.smallest_order(classes))
-        return cls(hadamard.append_columns(np.empty((classes, 0), np.float32), bits))
+        require_whole("bits", bits)
+        return cls(hadamard.new_matrix(classes, bits).copy())
 
     @classmethod
     def identity(cls, classes: int, activation: str | Decoding = "softmax") -> Code:

@@ -8,6 +8,7 @@ their constant columns, and keep the choice that wastes least. The draws are see
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +35,12 @@ def sylvester_rows(rows: ArrayLike, order: int) -> np.ndarray:
     """
     shared_ones = np.bitwise_count(np.bitwise_and.outer(rows, np.arange(order)))
     return 1 - 2 * (shared_ones % 2).astype(np.float32)
+
+
+@lru_cache(maxsize=32, typed=True)  # With few classes, the search for unused columns takes about half a second.
+def new_matrix(classes: int, bits: int) -> np.ndarray:
+    """Return the matrix of a new code. Callers share it, so they must not change it."""
+    return append_columns(np.empty((classes, 0), np.float32), bits)
 
 
 def append_columns(matrix: np.ndarray, bits: int) -> np.ndarray:

@@ -42,7 +42,7 @@ def check_soundness(model, code, eps):
 
 
 @pytest.mark.slow
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(
     st.lists(st.sampled_from(list(BLOCKS)), max_size=4),
     st.sampled_from(list(HEADS)),

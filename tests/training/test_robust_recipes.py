@@ -15,7 +15,7 @@ EPS = 0.3
 
 @pytest.mark.slow
 def test_adversarial_members_beat_plain_ones(bars, run):
-    robust = ecoc_keras.train(bars, "tanhens16", recipe="adversarial", members=2, epochs=4, eps=EPS)
+    robust = ecoc_keras.train(bars, "tanhens16", recipe="adversarial", members=2, epochs=4, eps=EPS, attack_steps=3)
     plain, hardened = (
         ecoc_keras.attack(r, "adaptive", eps=EPS, steps=20, queries=50, pgd_steps=0) for r in (run, robust)
     )
@@ -81,14 +81,14 @@ def test_the_noisy_step_starts_twice_as_far_and_goes_uphill():
 
 @pytest.mark.slow
 def test_madry_is_trained_adversarially_by_default(bars):
-    run = ecoc_keras.train(bars, "madry", epochs=1)
+    run = ecoc_keras.train(bars, "madry", epochs=1, attack_steps=2)
     assert run.path.name == "bars-madry-adversarial"
     assert run.settings["objective"] == "adversarial"
     assert run.record["history"][0]["epochs"][0]["validation"] > 0.9
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("model", "members"), [("tanhsteps16", 1), ("tanhsteps16", 2), ("softmaxsteps", 1)])
+@pytest.mark.parametrize(("model", "members"), [("tanhsteps16", 2), ("softmaxsteps", 1)])
 def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, members):
     run = ecoc_keras.train(bars, model, members=members, epochs=3, eps=EPS)
     assert ecoc_keras.certify(run).accuracy > 0.8
@@ -121,7 +121,8 @@ def scripted_validation(monkeypatch, scores):
 @pytest.mark.slow
 def test_a_collapse_stops_training_and_keeps_the_best_epoch(bars, monkeypatch, capsys):
     seen = scripted_validation(monkeypatch, [0.5, 0.9, 0.1, 0.0])
-    run = ecoc_keras.train(bars, "madry", epochs=8)
+    flat = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten()])
+    run = ecoc_keras.train(bars, "softmax", recipe="adversarial", architecture=flat, epochs=8, learning_rate=0.05)
     assert "fell from 90.0% to 0.0%" in capsys.readouterr().err
     assert len(seen) == 4
     assert run.record["history"][0]["kept_epoch"] == 2

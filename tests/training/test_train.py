@@ -53,19 +53,20 @@ def test_the_paper_recipe_has_the_papers_settings(profile, shape, epochs):
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["softmax", "logisticens"])
 def test_a_small_colour_set_is_learned(model):
-    run = ecoc_keras.train(save_bars("colour.npz", channels=3), model, recipe="quick", epochs=2)
-    assert run.path == Path(f"runs/colour-{model}-quick")
+    narrow = ecoc_keras.Architecture.of("supplement", filters=8)
+    run = ecoc_keras.train(save_bars("colour.npz", channels=3), model, recipe="quick", epochs=2, architecture=narrow)
+    assert run.path.name.startswith(f"colour-{model}-quick")
     images, labels = bar_images(30, 1, channels=3)
     assert (ecoc_keras.load(run).predict(images) == labels).mean() > 0.9
 
 
 @pytest.mark.slow
 def test_the_seed_alone_decides_the_weights(bars, reference_run, monkeypatch):
+    assert (weights_of(train(bars, seed=1, out="other")) != weights_of(reference_run)).mean() > 0.9
     # The reference run took whole epochs as tasks. This one takes a few steps at a time.
     monkeypatch.setattr(members, "_FIRST_TASK_PIXELS", 7 * 16 * 64)
-    monkeypatch.setattr(members, "_TASK_SECONDS", 0.05)
+    monkeypatch.setattr(members, "_TASK_SECONDS", 0.2)
     assert (weights_of(train(bars)) == weights_of(reference_run)).all()
-    assert (weights_of(train(bars, seed=1, out="other")) != weights_of(reference_run)).mean() > 0.9
 
 
 @pytest.mark.slow
@@ -186,7 +187,7 @@ def test_a_long_paper_run_points_to_quick_and_its_estimate_leaves_out_starting_u
 
     monkeypatch.setattr(loop.Trainer, "run", slowly)
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: 3600 * sum(hours)))
-    train(bars, recipe="paper")
+    train(bars, recipe="paper", batch_size=8)
     hints = [line for line in capsys.readouterr().err.splitlines() if "--recipe quick" in line]
     assert hours == [100, 2, 2, 2]
     assert hints == ["At this pace it takes 4.0 h. `--recipe quick` or `fast` suits a laptop."]
