@@ -5,18 +5,19 @@ Every image has a budget of its own, and the adaptive attack's searches are run 
 1. Double the budget until a short search finds a mistake.
 2. Shrink it, each time searching on from the nearest mistake so far, until no smaller step succeeds.
 3. Search afresh just inside that distance, since step 2 only finds the nearest mistake of one kind. Where this
-   succeeds, go back to step 2.
+   succeeds, go back to step 2. The costlier searches are tried on a sample first, and dropped if they gain little.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
 from pydantic import Field
 
 from ecoc_keras.attacks.adaptive.attack import Adaptive
-from ecoc_keras.attacks.adaptive.cascade import Cascade
+from ecoc_keras.attacks.adaptive.cascade import MEDIUM, SHORT, Cascade
 from ecoc_keras.attacks.base import BaseAttack, Candidates, TargetClassSetting
 from ecoc_keras.attacks.region import Norm, Region, norm_of, unlimited_budget
 from ecoc_keras.measurement.base import Batch, Summary
@@ -31,6 +32,9 @@ _FIRST_SHRINK, _PRECISION = 0.25, 0.003
 _MOST_SHRINKS = 25
 # An image is searched afresh at most this often with each kind of search.
 _MOST_FRESH_SEARCHES = 4
+# A costlier search is tried on this share of the images, and at least on so many. The others get it only if it shortens
+# the distances in that sample by this share on average.
+_SAMPLE_SHARE, _SMALLEST_SAMPLE, _WORTHWHILE_GAIN = 0.15, 20, 0.003
 # The summary gives the accuracy at these multiples of the first budget.
 _LISTED_BUDGETS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1, 3 / 2, 2)
 
@@ -59,7 +63,7 @@ class Smallest(BaseAttack):
 
     @property
     def passes(self) -> int:
-        return 2000
+        return 1200
 
     def search(self, batch: Batch) -> Candidates:
         search = SmallestSearch(batch, self.norm, self.target_labels(batch))
@@ -116,17 +120,26 @@ class SmallestSearch:
         self._grow(first_budget)
         attackable = np.flatnonzero((self.distance > 0) & np.isfinite(self.distance))
         self._shrink(attackable)
-        for search in self._fresh_searches():
-            rows = attackable
-            for _ in range(_MOST_FRESH_SEARCHES):
-                rows = rows[self._attempt(rows, (1 - 2 * _PRECISION) * self.distance[rows], search)]
-                self._shrink(rows)
-
-    def _fresh_searches(self) -> list[Callable[[Cascade], None]]:
-        """Return the searches that start from random images, from the cheapest to the strongest."""
         if self.target_labels is not None:
-            return [Cascade.gradient_stages]  # The briefer searches can't aim at one class.
-        return [Cascade.short_search, Cascade.medium_search]
+            self._search_afresh(attackable, Cascade.gradient_stages)  # The brief searches can't aim at one class.
+            return
+        self._search_afresh(attackable, partial(Cascade.brief_gradient_search, length=SHORT))
+        sample, others = np.split(attackable, [max(_SMALLEST_SAMPLE, math.ceil(_SAMPLE_SHARE * len(attackable)))])
+        for search in (
+            partial(Cascade.brief_square_search, length=SHORT),
+            partial(Cascade.brief_gradient_search, length=MEDIUM),
+            partial(Cascade.brief_square_search, length=MEDIUM),
+        ):
+            before = self.distance[sample]
+            self._search_afresh(sample, search)
+            if len(others) and np.mean(1 - self.distance[sample] / before) > _WORTHWHILE_GAIN:
+                self._search_afresh(others, search)
+
+    def _search_afresh(self, rows: np.ndarray, search: Callable[[Cascade], None]) -> None:
+        """Run a search from random images just inside each distance, and shrink the distance wherever it succeeds."""
+        for _ in range(_MOST_FRESH_SEARCHES):
+            rows = rows[self._attempt(rows, (1 - 2 * _PRECISION) * self.distance[rows], search)]
+            self._shrink(rows)
 
     def _grow(self, budget: float) -> None:
         """Double the budget until every example has a mistake, or every image is within reach."""

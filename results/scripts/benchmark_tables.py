@@ -25,13 +25,15 @@ def autoattack() -> str:
     body = [
         [
             *(record[key] for key in ("run", "examples", "survive_ours", "survive_peer", "only_peer_breaks")),
+            *("{forward:,} and {backward:,}".format(**record[key]) for key in ("our_passes", "peer_passes")),
             *(f"{record[key]:.0f} s" for key in ("our_seconds", "peer_seconds")),
             f"{record['peer_seconds'] / record['our_seconds']:.1f}x",
         ]
         for record in benchmark_records("autoattack")
     ]
     survive = ["Survivors of our attack", "Survivors of AutoAttack", "Broken only by AutoAttack"]
-    return grid(["Run", "Examples", *survive, "Our time", "AutoAttack's time", "Speed-up"], body)
+    passes = ["Our forward and backward passes", "AutoAttack's"]
+    return grid(["Run", "Examples", *survive, *passes, "Our time", "AutoAttack's time", "Speed-up"], body)
 
 
 def effort() -> str:

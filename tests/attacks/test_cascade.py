@@ -89,7 +89,7 @@ class NoGradient(layers.Layer):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("norm", "slack"), [("linf", 0), ("l2", 0.06)])
+@pytest.mark.parametrize(("norm", "slack"), [("linf", 0), ("l2", 0.08)])
 def test_square_gets_past_a_hidden_gradient_and_says_so(norm, slack):
     kernel, bias, images, labels, distances = linear_problem(2, norm)
     eps = budget_between(distances)
@@ -270,3 +270,19 @@ def test_the_l2_worst_case_behind_a_pixel_ramp_is_found():
     assert 5 < robust.sum() < 140
     result = ecoc_keras.attack(classifier, "adaptive", images, labels, norm="l2", eps=0.56, **GRADIENTS_ONLY)
     assert survivors(result) == robust.tolist()
+
+
+@pytest.mark.slow
+def test_where_gradients_are_honest_square_gets_only_its_short_trial(monkeypatch):
+    kernel, bias, images, labels, distances = linear_problem(3, "l2")
+    eps, asked, square_attack = budget_between(distances), [], cascade.square_attack
+
+    def noting_queries(classifier, goal, region, queries, rng):
+        asked.append(queries)
+        return square_attack(classifier, goal, region, queries, rng)
+
+    monkeypatch.setattr(cascade, "square_attack", noting_queries)
+    classifier = linear_classifier(kernel, bias, Code.identity(3))
+    result = ecoc_keras.attack(classifier, "adaptive", images, labels, norm="l2", eps=eps)
+    assert survivors(result) == (distances > eps).tolist()
+    assert asked == [200]

@@ -62,3 +62,15 @@ def test_the_curve_never_rises_and_stays_above_the_proofs(run):
     median = result.record["median"]
     within = result.outcomes["indices"][result.outcomes["distance"] <= median]
     np.testing.assert_array_equal(data.results.broken("linf", median), np.sort(within))
+
+
+def test_the_distances_to_a_target_class_are_the_exact_ones():
+    # With two classes, a target is reached at the one boundary, and an image of that class needs no change.
+    rng = np.random.default_rng(1)
+    kernel = rng.normal(size=(16, 2)).astype(np.float32)
+    bias, images = -0.5 * kernel.sum(axis=0), rng.uniform(0.4, 0.6, (10, 4, 4, 1)).astype(np.float32)
+    leads = (images.reshape(10, -1) @ kernel + bias) @ [1, -1]
+    classifier, labels = linear_classifier(kernel, bias, Code.identity(2)), (leads < 0).astype(int)
+    result = ecoc_keras.attack(classifier, "smallest", images, labels, target_class="1", first_budget=0.01)
+    found = result.outcomes["distance"][np.argsort(result.outcomes["indices"])]
+    np.testing.assert_allclose(found, np.maximum(leads, 0) / np.abs(kernel @ [1, -1]).sum(), rtol=0.015)

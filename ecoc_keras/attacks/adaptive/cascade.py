@@ -50,9 +50,6 @@ from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.coding.decodings import LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST
 from ecoc_keras.measurement.base import Batch
 
-# The short and the medium search get these shares of the full effort's steps, and of its queries.
-_SHORT_STEPS, _MEDIUM_STEPS = 0.1, 0.3
-_SHORT_QUERIES, _MEDIUM_QUERIES = 0.04, 0.16
 # A search is taken to reach this many times as far as the most that it has gained on any example.
 _REACH = 1.5
 # While many examples survive, the longer searches aim at only this many rivals: those that came closest to winning.
@@ -63,6 +60,8 @@ _SMALLEST_GROUP = 12
 _FEW_SURVIVORS = 0.15
 # The stage "closest" gets this share of the batch. Nearly all mistakes that more effort finds are among these.
 _CLOSEST_SHARE = 0.05
+# Where the full search broke none of many survivors, that stage is cut down to one long run on this share.
+_VERY_CLOSEST_SHARE = 0.01
 # The stage "bypass" runs if this share of the logits lies on one plateau. An ordinary model has about half as much.
 _FAINT_PLATEAU = 0.1
 # A search that goes on from a good point starts with this step size, so that it doesn't jump away from that point.
@@ -77,6 +76,16 @@ class Effort(NamedTuple):
     restarts: int
     queries: int
     pgd_steps: int
+
+
+class Length(NamedTuple):
+    """The length of a brief search, as shares of the full effort's steps and of its queries."""
+
+    steps: float
+    queries: float
+
+
+SHORT, MEDIUM = Length(steps=0.1, queries=0.04), Length(steps=0.3, queries=0.16)
 
 
 class Cascade:
@@ -124,25 +133,25 @@ class Cascade:
         Searches with and without gradients are lengthened separately, since a model seldom needs both.
         """
 
-        def square(step_share: float, query_share: float) -> Callable[[], None]:
-            return partial(self._brief_square_search, step_share, query_share)
-
         def full_gradient_search() -> None:
             self.gradient_stages()
             self.decoded_stage()
             self.pgd_stage()
 
-        self._brief_gradient_search(_SHORT_STEPS, skip_proved=True)
-        square_gain = self._run_within_reach(square(_SHORT_STEPS, _SHORT_QUERIES), share=0.2)
+        self.brief_gradient_search(SHORT, skip_proved=True)
+        square_gain = self._run_within_reach(partial(self.brief_square_search, SHORT), share=0.2)
         if not self.square_led.any():
             square_gain = 0  # The gain came from "polish", which was then just another restart.
-        gradient_gain = self._run_within_reach(partial(self._brief_gradient_search, _MEDIUM_STEPS), share=0.1)
-        square_gain = self._run_within_reach(square(_MEDIUM_STEPS, _MEDIUM_QUERIES), 0.2, square_gain)
+        gradient_gain = self._run_within_reach(partial(self.brief_gradient_search, MEDIUM), share=0.1)
+        square_gain = self._run_within_reach(partial(self.brief_square_search, MEDIUM), 0.2, square_gain)
         survivors_before = len(self.survivors)
         self._run_within_reach(full_gradient_search, 0.06, gradient_gain)
         self._run_within_reach(self._full_square_search, 0.06, square_gain)
         if self._few_survive or len(self.survivors) < survivors_before:
             self.closest_stage()
+        else:
+            with self.only(self.survivors_by_closeness()[: math.ceil(_VERY_CLOSEST_SHARE * len(self.points))]):
+                self._long_run()
         # The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
         if np.count_nonzero(self.broken_by == "") <= _FEW_SURVIVORS * len(self.points):
             for _ in range(self.effort.restarts):
@@ -199,11 +208,6 @@ class Cascade:
         reached = self.targeted_stage(rivals, steps)
         self.restarts_stage(self._best_rivals(rivals, reached, count=3), self.effort.restarts, steps)
 
-    def short_search(self) -> None:
-        """Run each kind of search for a small share of the full effort."""
-        self._brief_gradient_search(_SHORT_STEPS)
-        self._brief_square_search(_SHORT_STEPS, _SHORT_QUERIES)
-
     def search_from(self, start: np.ndarray | None, steps: int) -> None:
         """Run APGD once against all targets: with small steps from the images `start`, or else from random ones."""
         if start is None:
@@ -213,12 +217,12 @@ class Cascade:
 
     def medium_search(self) -> None:
         """Run each kind of search for about three times as long as the short search that every example gets."""
-        self._brief_gradient_search(_MEDIUM_STEPS)
-        self._brief_square_search(_MEDIUM_STEPS, _MEDIUM_QUERIES)
+        self.brief_gradient_search(MEDIUM)
+        self.brief_square_search(MEDIUM)
 
-    def _brief_gradient_search(self, step_share: float, *, skip_proved: bool = False) -> None:
-        """Run the searches that follow the logits' gradient, with this share of the full effort's steps."""
-        steps = math.ceil(step_share * self.effort.steps)
+    def brief_gradient_search(self, length: Length, *, skip_proved: bool = False) -> None:
+        """Run the searches that follow the logits' gradient, for a share of the full effort's steps."""
+        steps = math.ceil(length.steps * self.effort.steps)
         self.untargeted_stage(2 * steps)
         if skip_proved:
             self._stop_attacking_proved_examples()
@@ -228,9 +232,9 @@ class Cascade:
         reached = self.targeted_stage(rivals, math.ceil(steps / 2))
         self.restarts_stage(self._best_rivals(rivals, reached, min(2, self.effort.restarts)), 1, steps)
 
-    def _brief_square_search(self, step_share: float, query_share: float) -> None:
-        """Run the Square attack and polish its points, with these shares of the full effort's steps and queries."""
-        queries, steps = math.ceil(query_share * self.effort.queries), math.ceil(step_share * self.effort.steps)
+    def brief_square_search(self, length: Length) -> None:
+        """Run the Square attack and polish its points, for a share of the full effort's steps and queries."""
+        queries, steps = math.ceil(length.queries * self.effort.queries), math.ceil(length.steps * self.effort.steps)
         self.square_and_polish_stages(queries, steps, step_sizes=(_SMALL_STEP,))
 
     def _stop_attacking_proved_examples(self) -> None:
@@ -337,8 +341,12 @@ class Cascade:
                 for counting in (LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST) * 2:
                     self._apgd("closest", self._goal(self.all_targets, counting), steps)
                 self.bypass_stage(steps)
-                goal = self._goal(self.all_targets, WEAKEST_FIRST)
-                self._apgd("closest", goal, 5 * steps, self.closest.points, step_size=0.5)
+                self._long_run()
+
+    def _long_run(self) -> None:
+        """Run APGD for five times the usual steps, from each example's point that came closest to a mistake."""
+        goal = self._goal(self.all_targets, WEAKEST_FIRST)
+        self._apgd("closest", goal, 5 * self.effort.steps, self.closest.points, step_size=0.5)
 
     def pgd_stage(self) -> None:
         """Run the paper's PGD, which exists only for an untargeted attack in L-inf."""
