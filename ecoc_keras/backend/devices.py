@@ -57,7 +57,7 @@ def maps_over_weights() -> bool:
 
 
 def start_deterministic() -> None:
-    """Start Keras so that the same inputs give the same float32 results, on a GPU too."""
+    """Start Keras, and make TensorFlow on a GPU compute repeatably in full float32. On JAX, nothing is set."""
     tf = tensorflow()
     if tf and has_gpu():
         tf.config.experimental.enable_op_determinism()

@@ -142,7 +142,7 @@ def _hold_out_test_images(sides: np.ndarray, raw: RawData, grouping: Grouping, s
 
 
 def with_validation(data: Dataset, share: float, seed: int, *, may_be_known: bool = False) -> Dataset:
-    """Return the data with some training images held out for validation, in place of any that it had.
+    """Hold out some training images for validation. Earlier validation images are left out, not trained on.
 
     Related images move as a group. An ancestor is a model that this one was made from. Groups that an ancestor was
     calibrated on are taken first, so that a run holds out the same images as its parent. Groups that an ancestor

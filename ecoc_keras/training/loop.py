@@ -138,7 +138,8 @@ class Trainer:
     def _loss(self, batch: Tensors) -> Tensor:
         """Return the number that a step minimises: the batch's mean loss, plus any penalties. This runs compiled."""
         losses = batch["weight"] * self.config.objective.losses(self.context, batch, True)
-        # Skipped examples count in the mean with a loss of zero. The optimiser takes the mean over the microbatches.
+        # `without_learnt` may have dropped examples whose loss is zero. They still count in the mean, and
+        # `unlearnt_share` tells the next step whether dropping is worthwhile. The optimiser averages the microbatches.
         size = self.config.batch_size / self.microbatches
         self.unlearnt_share.assign(ops.sum(ops.cast(losses > 0, "float32")) / size)
         return ops.sum(losses) / size + sum(ops.sum(ops.cast(penalty, "float32")) for penalty in self.network.losses)

@@ -14,7 +14,7 @@ These are the stages of a full search, under the names that a result gives in `b
     square      The Square attack, which needs no gradient.
     polish      APGD from where the Square attack ended.
     closest     Many more runs of APGD, on only the few examples that came closest to a mistake.
-    pgd         The paper's PGD, so that the robust accuracy includes whatever that finds.
+    pgd         The paper's PGD, in case its different loss and steps find something more.
 
 `Cascade.run_thorough` gives every survivor every stage. `Cascade.run_standard` finds nearly the same mistakes in a
 fraction of the time, by giving the longer searches only to the examples that are within their reach.
@@ -51,7 +51,7 @@ from ecoc_keras.coding.decodings import LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST
 from ecoc_keras.measurement.base import Batch
 
 # A search is taken to reach this many times as far as the most that it has gained on any example.
-_REACH = 1.5
+_REACH = 2.0
 # While many examples survive, the longer searches aim at only this many rivals: those that came closest to winning.
 _PROMISING_RIVALS = 3
 # At least this many examples show how much a search can gain.
@@ -140,8 +140,6 @@ class Cascade:
 
         self.brief_gradient_search(SHORT, skip_proved=True)
         square_gain = self._run_within_reach(partial(self.brief_square_search, SHORT), share=0.2)
-        if not self.square_led.any():
-            square_gain = 0  # The gain came from "polish", which was then just another restart.
         gradient_gain = self._run_within_reach(partial(self.brief_gradient_search, MEDIUM), share=0.1)
         square_gain = self._run_within_reach(partial(self.brief_square_search, MEDIUM), 0.2, square_gain)
         survivors_before = len(self.survivors)
@@ -160,24 +158,30 @@ class Cascade:
     def _run_within_reach(self, search: Callable[[], None], share: float, earlier_gain: float = math.inf) -> float:
         """Run a search on the survivors that it might break, and return the most that it gained on any of them.
 
-        A search's *gain* is how much closer to a mistake it brings an example, in the real decoder's margin. The search
-        starts on the closest survivors: at most `share` of the batch, and only those within reach of `earlier_gain`,
-        which a shorter search of its kind made. It then goes on to all others that are within reach of its own gain.
+        An example's *margin* is its true class's lead in the real decoder, at the closest point so far. A search's
+        *gain* is how much it lowers a margin, and a margin of up to `_REACH` times the largest gain is *within reach*.
+
+        The search starts on the closest survivors, which make up `share` of the batch or `_SMALLEST_GROUP` examples. It
+        leaves out those beyond the reach of `earlier_gain`, which a shorter search of its kind made, and so may run on
+        none. It then goes on to all others within its own reach. If few examples survive, it simply runs on all.
         """
         waiting, margins = self.survivors_by_closeness(), -self.closest.merit.copy()
+        group_size = max(_SMALLEST_GROUP, math.ceil(share * len(self.points)))
         if self._few_survive:
             reach = math.inf
         else:
             self._rival_count = _PROMISING_RIVALS
-            group_size = min(len(waiting), max(_SMALLEST_GROUP, math.ceil(share * len(self.points))))
-            reach = min(margins[waiting[group_size - 1]], _REACH * earlier_gain)
+            reach = min(margins[waiting[:group_size]].max(), _REACH * earlier_gain)
         gain = 0.0
         while (is_within_reach := margins[waiting] <= reach).any():
-            group, waiting = np.sort(waiting[is_within_reach]), waiting[~is_within_reach]
-            with self.only(group):
+            group, waiting = waiting[is_within_reach], waiting[~is_within_reach]
+            with self.only(np.sort(group)):
                 search()
             gain = max(gain, float((margins[group] + np.minimum(self.closest.merit[group], 0)).max()))
             reach = _REACH * gain
+            # A search stops at a mistake, so if it broke the group's farthest example, it might have got much farther.
+            if self.broken_by[group[-1]]:
+                reach = margins[waiting[: len(group)]].max(initial=reach)
         self._rival_count = self.effort.targets
         return gain
 
@@ -221,7 +225,10 @@ class Cascade:
         self.brief_square_search(MEDIUM)
 
     def brief_gradient_search(self, length: Length, *, skip_proved: bool = False) -> None:
-        """Run the searches that follow the logits' gradient, for a share of the full effort's steps."""
+        """Run the searches that follow the logits' gradient, for a share of the full effort's steps.
+
+        With `skip_proved`, examples that interval bounds prove safe are dropped from this and all later searches.
+        """
         steps = math.ceil(length.steps * self.effort.steps)
         self.untargeted_stage(2 * steps)
         if skip_proved:
@@ -278,7 +285,7 @@ class Cascade:
         """Flip the bits that differ from each rival's codeword in turn. Return what each of these searches reached."""
         goals = [self._goal(one_hot(rival, self.code), UNTIL_FLIPPED) for rival in rivals.T]
         reached = [self._apgd("targeted", goal, steps) for goal in goals]
-        # Later searches prefer the rivals that came closest to winning. Where none was tried, the order stays.
+        # Later searches prefer the rivals that came closest. Examples that weren't searched keep their order.
         ranking = np.argsort([-each.loss for each in reached], axis=0, kind="stable").T
         self._ranked_rivals[:, : len(goals)] = np.take_along_axis(rivals, ranking, axis=1)
         return reached

@@ -83,7 +83,7 @@ def pgd_on_any_backend(
 ) -> BestPoints:
     """Run the paper's PGD without CleverHans, and return each example's best point in place of its last.
 
-    The adaptive attack ends with this, and so doesn't need TensorFlow.
+    The adaptive attack uses this for its "pgd" stage, and so doesn't need TensorFlow.
     """
     eps = float(region.eps.max())
     start = region.project(region.centre + rng.uniform(-eps, eps, region.centre.shape))

@@ -159,6 +159,7 @@ def _label_files(
 def _name_for_root(root: Path, names_in_rows: list[str]) -> str:
     """Return what the table calls the root folder, which may have been renamed since the table was written.
 
+    `names_in_rows` holds each row's name for it: "photos" for "C:/photos/cat/1.png", or "" if the row gives none.
     A folder called train is never taken to be the one that the table calls test, nor the reverse.
     """
     counts = Counter(filter(None, names_in_rows))

@@ -174,7 +174,10 @@ def _upright(image: Image.Image, path: Path, plain_decoding: bool = False) -> Im
 
 
 def _file_digest(image: Any, path: Path) -> int:
-    """Return a hash of a file that isn't decoded yet. It skips a JPEG's header, so that adding tags changes nothing."""
+    """Return a hash of a file that isn't decoded yet. It skips a JPEG's header, so that adding tags changes nothing.
+
+    The bytes are hashed because another machine may decode this file to slightly different pixels.
+    """
     tables = getattr(image, "quantization", None)
     content = path.read_bytes()[image.fp.tell() if image.format == "JPEG" else 0 :]
     content += repr([image.size, tables, reported_orientation(image)]).encode()
