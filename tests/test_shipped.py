@@ -120,7 +120,7 @@ def test_each_of_the_papers_models_has_its_whole_recipe_and_every_column(name):
 @pytest.mark.slow
 def test_the_certified_figure_is_as_recorded(mnist_dir):
     test = ecoc_keras.load_dataset("mnist", data_dir=mnist_dir).test
-    recorded = ecoc_keras.certify("mnist-certified").outcomes
+    recorded = stored("mnist-certified").chosen["certify"].outcomes
     rows = np.concatenate(
         [np.flatnonzero(recorded["verdict"] == verdict)[:5] for verdict in ("linear", "branch", "broken")]
     )

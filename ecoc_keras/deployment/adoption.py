@@ -98,9 +98,8 @@ def save_run(
     # Read the images at the size that the model takes.
     name, source = identify_source(dataset)
     table = None if labels is None else labels_file(labels, dataset)
-    reading = ReadOptions(
-        image_size=image_size, pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test
-    )
+    reading = ReadOptions(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)
+    reading = reading.but(image_size=image_size)
     if origin and groups is None and origin.facts.data.name == name:
         reading = reading.but(groups=origin.facts.data.reading.groups)
     raw, channels = _read_to_fit(given.input_shape, source, data_dir, reading)

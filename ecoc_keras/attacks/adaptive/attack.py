@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from ecoc_keras.attacks.adaptive.cascade import Cascade, Effort
+from ecoc_keras.attacks.adaptive.standard_effort import run_standard
 from ecoc_keras.attacks.base import Attack, Candidates, StepsSetting, TargetsSetting
 from ecoc_keras.attacks.hidden_gradients import BIT_LOGITS, PAPERS_LOSS, check_gradients, unusable_gradient_signs
 from ecoc_keras.attacks.region import unlimited_budget
@@ -72,7 +73,7 @@ class Adaptive(Attack):
         if self.budget > 0:
             # The standard effort's brief searches are untargeted, so an attack on one class is always thorough.
             if self.effort == "standard" and self.target_class is None:
-                cascade.run_standard()
+                run_standard(cascade)
             else:
                 cascade.run_thorough()
         # "polish" follows gradients like any restart, so it counts only where Square had got further than they had.

@@ -16,8 +16,8 @@ These are the stages of a full search, under the names that a result gives in `b
     closest     Many more runs of APGD, on only the few examples that came closest to a mistake.
     pgd         The paper's PGD, in case its different loss and steps find something more.
 
-`Cascade.run_thorough` gives every survivor every stage. `Cascade.run_standard` finds nearly the same mistakes in a
-fraction of the time, by giving the longer searches only to the examples that are within their reach.
+`Cascade.run_thorough` gives every survivor every stage. The module `standard_effort` finds nearly the same mistakes in
+a fraction of the time, by choosing which examples get which stages.
 
 Most stages maximise `losses.margin`, a sum over the bits in which the true and a wrong codeword differ. No one way of
 counting those bits finds every mistake, so the stages take turns with three:
@@ -50,18 +50,8 @@ from ecoc_keras.bounds.verifier import Verifier
 from ecoc_keras.coding.decodings import LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST
 from ecoc_keras.measurement.base import Batch
 
-# A search is taken to reach this many times as far as the most that it has gained on any example.
-_REACH = 2.0
-# While many examples survive, the longer searches aim at only this many rivals: those that came closest to winning.
-_PROMISING_RIVALS = 3
-# At least this many examples show how much a search can gain.
-_SMALLEST_GROUP = 12
-# If at most this share of the batch survives, there is little time to save, so all survivors get every search.
-_FEW_SURVIVORS = 0.15
 # The stage "closest" gets this share of the batch. Nearly all mistakes that more effort finds are among these.
 _CLOSEST_SHARE = 0.05
-# Where the full search broke none of many survivors, that stage is cut down to one long run on this share.
-_VERY_CLOSEST_SHARE = 0.01
 # The stage "bypass" runs if this share of the logits lies on one plateau. An ordinary model has about half as much.
 _FAINT_PLATEAU = 0.1
 # A search that goes on from a good point starts with this step size, so that it doesn't jump away from that point.
@@ -89,13 +79,14 @@ SHORT, MEDIUM = Length(steps=0.1, queries=0.04), Length(steps=0.3, queries=0.16)
 
 
 class Cascade:
-    """The state of the adaptive attack on one batch. Call `run_standard` or `run_thorough`, and then read `points`.
+    """The state of the adaptive attack on one batch. Run some of its searches, and then read `points`.
 
     Attributes:
         points: Each example's adversarial image if it is broken, and otherwise the latest search's best try.
         broken_by: The stage that broke each example, "clean" if it was wrong from the start, or "" if it survives.
         closest: Each example's point that came closest to a mistake in any stage, by the real decoder.
         square_led: Whether the Square attack came closer to a mistake than every search before it.
+        rival_count: How many of each example's most promising rivals the stages aim at.
     """
 
     def __init__(self, batch: Batch, region: Region, effort: Effort, target_labels: np.ndarray | None = None) -> None:
@@ -115,10 +106,10 @@ class Cascade:
         self.closest = BestPoints.starting_at(batch.images)
         self.square_led = np.zeros(len(batch.labels), bool)
         self._attacked = np.arange(len(batch.labels))  # The stages leave all other examples alone.
-        self._rival_count = effort.targets
+        self.rival_count = effort.targets
         self._check_points("clean", self.survivors, batch.images)
 
-    # The next methods decide which examples get which stages.
+    # These searches are each made of several stages.
 
     def run_thorough(self) -> None:
         """Give every survivor every stage in full."""
@@ -126,76 +117,13 @@ class Cascade:
         self.closest_stage()
         self.pgd_stage()
 
-    def run_standard(self) -> None:
-        """Give every example a short search, and each longer search only to the examples that are within its reach.
-
-        On a robust model nearly every example survives everything, and the few that fall late were close early on.
-        Searches with and without gradients are lengthened separately, since a model seldom needs both.
-        """
-
-        def full_gradient_search() -> None:
-            self.gradient_stages()
-            self.decoded_stage()
-            self.pgd_stage()
-
-        self.brief_gradient_search(SHORT, skip_proved=True)
-        square_gain = self._run_within_reach(partial(self.brief_square_search, SHORT), share=0.2)
-        gradient_gain = self._run_within_reach(partial(self.brief_gradient_search, MEDIUM), share=0.1)
-        square_gain = self._run_within_reach(partial(self.brief_square_search, MEDIUM), 0.2, square_gain)
-        survivors_before = len(self.survivors)
-        self._run_within_reach(full_gradient_search, 0.06, gradient_gain)
-        self._run_within_reach(self._full_square_search, 0.06, square_gain)
-        if self._few_survive or len(self.survivors) < survivors_before:
-            self.closest_stage()
-        else:
-            with self.only(self.survivors_by_closeness()[: math.ceil(_VERY_CLOSEST_SHARE * len(self.points))]):
-                self._long_run()
-        # The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
-        if np.count_nonzero(self.broken_by == "") <= _FEW_SURVIVORS * len(self.points):
-            for _ in range(self.effort.restarts):
-                self.decoded_stage()
-
-    def _run_within_reach(self, search: Callable[[], None], share: float, earlier_gain: float = math.inf) -> float:
-        """Run a search on the survivors that it might break, and return the most that it gained on any of them.
-
-        An example's *margin* is its true class's lead in the real decoder, at the closest point so far. A search's
-        *gain* is how much it lowers a margin, and a margin of up to `_REACH` times the largest gain is *within reach*.
-
-        The search starts on the closest survivors, which make up `share` of the batch or `_SMALLEST_GROUP` examples. It
-        leaves out those beyond the reach of `earlier_gain`, which a shorter search of its kind made, and so may run on
-        none. It then goes on to all others within its own reach. If few examples survive, it simply runs on all.
-        """
-        waiting, margins = self.survivors_by_closeness(), -self.closest.merit.copy()
-        group_size = max(_SMALLEST_GROUP, math.ceil(share * len(self.points)))
-        if self._few_survive:
-            reach = math.inf
-        else:
-            self._rival_count = _PROMISING_RIVALS
-            reach = min(margins[waiting[:group_size]].max(), _REACH * earlier_gain)
-        gain = 0.0
-        while (is_within_reach := margins[waiting] <= reach).any():
-            group, waiting = waiting[is_within_reach], waiting[~is_within_reach]
-            with self.only(np.sort(group)):
-                search()
-            gain = max(gain, float((margins[group] + np.minimum(self.closest.merit[group], 0)).max()))
-            reach = _REACH * gain
-            # A search stops at a mistake, so if it broke the group's farthest example, it might have got much farther.
-            if self.broken_by[group[-1]]:
-                reach = margins[waiting[: len(group)]].max(initial=reach)
-        self._rival_count = self.effort.targets
-        return gain
-
-    @property
-    def _few_survive(self) -> bool:
-        return len(self.survivors) <= max(_SMALLEST_GROUP, _FEW_SURVIVORS * len(self.points))
-
     def full_search(self) -> None:
         """Search at full effort: by the logits' gradient, through the real decoder, and by the Square attack."""
         self.gradient_stages()
         self.decoded_stage()
-        self._full_square_search()
+        self.full_square_search()
 
-    def _full_square_search(self) -> None:
+    def full_square_search(self) -> None:
         self.square_and_polish_stages(self.effort.queries, self.effort.steps, step_sizes=(_SMALL_STEP, 1.0))
 
     def gradient_stages(self) -> None:
@@ -348,9 +276,9 @@ class Cascade:
                 for counting in (LINEAR, UNTIL_FLIPPED, WEAKEST_FIRST) * 2:
                     self._apgd("closest", self._goal(self.all_targets, counting), steps)
                 self.bypass_stage(steps)
-                self._long_run()
+                self.long_run()
 
-    def _long_run(self) -> None:
+    def long_run(self) -> None:
         """Run APGD for five times the usual steps, from each example's point that came closest to a mistake."""
         goal = self._goal(self.all_targets, WEAKEST_FIRST)
         self._apgd("closest", goal, 5 * self.effort.steps, self.closest.points, step_size=0.5)
@@ -390,7 +318,7 @@ class Cascade:
     @property
     def rivals(self) -> np.ndarray:
         """A copy of the wrong classes to aim at, in the shape (examples, rivals), with the most promising first."""
-        return self._ranked_rivals[:, : self._rival_count].copy()
+        return self._ranked_rivals[:, : self.rival_count].copy()
 
     @cached_property
     def _ranked_rivals(self) -> np.ndarray:

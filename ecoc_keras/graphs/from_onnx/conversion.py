@@ -48,7 +48,7 @@ class OnnxModel:
             raise EcocError(
                 f"{path} has {len(inputs)} inputs and {len(graph.output)} outputs. Export a model that takes images "
                 "alone, and returns only the scores of the classes. If it is a Keras model, adopt its .keras file: "
-                "tf2onnx turns the constants of a Normalization layer into further inputs."
+                "tf2onnx can turn the constants of a Normalization layer into further inputs."
             )
         self._input_name, input_type = inputs[0].name, inputs[0].type.tensor_type
         if input_type.elem_type != onnx.TensorProto.FLOAT or len(input_type.shape.dim) not in (2, 3, 4):
