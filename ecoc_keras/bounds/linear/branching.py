@@ -14,9 +14,11 @@ from ecoc_keras.bounds.linear.dual import Ascent, BestBounds, DualBound, DualVar
 from ecoc_keras.bounds.linear.problem import LinearForms, ReducedProblem
 
 _CUTS_PER_ROUND = 32
-# Two steps are enough, since each half starts from the variables of the subproblem that was cut. The cut needs a new
-# beta, which is why that rate is high.
-_ASCENT = Ascent(2, alpha_rate=0.1, beta_rate=0.25, decay=0.5)
+# The first subproblems get a long ascent. On a network that was trained on bounds, that often ends the proof.
+_FIRST_SUBPROBLEMS, _LONG_ASCENT = 100, Ascent(15)
+# Each half goes on from the variables of the subproblem that was cut, so deep in the tree two steps are enough. The cut
+# needs a new beta, which is why that rate is high.
+_SHORT_ASCENT = Ascent(2, alpha_rate=0.1, beta_rate=0.25, decay=0.5)
 # This share of the budget is spent before the search may be given up as hopeless.
 _TRIAL_SHARE = 1 / 32
 
@@ -52,8 +54,9 @@ class BranchTree:
         `lower` and `upper` hold the neurons' ranges, with a row for each subproblem. The bounds are raised by gradient
         ascent on the dual variables, starting from `duals`.
         """
+        ascent = _LONG_ASCENT if self.spent < _FIRST_SUBPROBLEMS else _SHORT_ASCENT
         self.spent += len(lower)
-        best = self._dual(lower, upper).ascend(duals, _ASCENT, enough=0)
+        best = self._dual(lower, upper).ascend(duals, ascent, enough=0)
         subproblems = _Subproblems(**vars(best), lower=lower, upper=upper)
         proved = subproblems.bound > 0
         if proved.any():  # The ascent ran in float32, so its successes are checked in float64.
