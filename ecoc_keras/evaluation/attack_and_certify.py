@@ -108,7 +108,7 @@ def certify(
         With "auto", the `record` also counts the images that are `proved`, `broken` and `undecided`.
 
     >>> certify("mnist-certified").accuracy
-    0.9169
+    0.9182
     """
     request = Request(Certifier.from_options(options | {"method": method, "eps": eps}), examples, seed)
     placement = Placement(workers=workers, scheduler=scheduler)

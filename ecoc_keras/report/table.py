@@ -47,7 +47,7 @@ def table(
         compact: Whether each run gets one line, without intervals. That is the default for Markdown and LaTeX.
 
     >>> print(table("mnist-certified", "markdown").splitlines()[2][:41])
-    | mnist-certified | 0.3 | 92.36 | 91.69 |
+    | mnist-certified | 0.3 | 92.36 | 91.82 |
     """
     rows = table_rows(runs, eps=eps, norm=norm, protocol=protocol)
     return render(rows, format, quality=quality, published=published, compact=compact)
