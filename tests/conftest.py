@@ -11,6 +11,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ecoc_keras
+from ecoc_keras.attacks.adaptive import Adaptive
+from ecoc_keras.attacks.adaptive.cascade import Effort
 from support import ROOT, save_bars
 
 PROXIES = ("http_proxy", "https_proxy", "no_proxy")
@@ -48,6 +50,13 @@ def own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
     monkeypatch.setenv("ECOC_KERAS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def short_cascade(request, monkeypatch):
+    """Shorten the adaptive attack's searches in the tests that are about what is done with its results."""
+    if request.path.parent.name in {"cli", "evaluation", "experiments", "models", "report", "store"}:
+        monkeypatch.setattr(Adaptive, "full_effort", Effort(steps=10, targets=2, restarts=1, queries=50, pgd_steps=0))
 
 
 @pytest.fixture(scope="session")

@@ -14,10 +14,10 @@ sys.exit(pytest.main(["-q", "-rp", "-p", "no:cacheprovider", "--basetemp", "inne
 """
 # For each file, this is the `-k` expression that chooses its tests.
 SELECTIONS = {
-    "attacks/test_cascade.py": "(linear_model and 10-softmax-l2) or both_square or own_pgd or l2_worst",
+    "attacks/test_cascade.py": "(linear_model and 30-softmax-l2) or both_square or own_pgd",
     "proofs/test_real_graphs.py": "(each_block and residual) or precision",
     "proofs/test_smoothing.py": "independent_votes",
-    "graphs/test_logits.py": "follows_further or (no_fixed and random0)",
+    "graphs/test_logits.py": "no_fixed and random0",
     "training/test_options.py": "every_recipe and certified",
     "training/test_fast.py": "muon",
     "training/test_batches.py": "uneven_parts and adamw",

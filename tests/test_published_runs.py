@@ -49,7 +49,7 @@ def test_a_published_run_keeps_only_the_images_that_the_figures_show(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["results/scripts/publish.py", "benchmarks/cw.py"])
+@pytest.mark.parametrize("script", ["results/scripts/publish.py", "benchmarks/effort.py"])
 def test_a_script_given_no_run_says_so_in_one_line(script):
     Path("empty").mkdir()
     done = subprocess.run([sys.executable, ROOT / script, "empty"], capture_output=True, text=True)

@@ -17,7 +17,7 @@ PLUGIN = ["--plugin", ROOT / "tests/own_parts.py"]
 @pytest.mark.slow
 def test_one_file_adds_an_architecture_a_decoder_an_attack_and_a_certifier(bars, cli):
     parts = ["--architecture", "linear", "--activation", "clipped", "--learning-rate", 0.01]
-    cli(*PLUGIN, "train", bars, "tanhens8", *parts, "--epochs", 1, "--members", 2, "--workers", 2, "--out", "run")
+    cli(*PLUGIN, "train", bars, "tanhens8", *parts, "--epochs", 1, "--members", 2, "--out", "run")
     classifier = ecoc_keras.load("run")
     images = bar_images(6, 1)[0] / 255
     scores = np.clip(classifier.network(images), -0.5, 0.5) @ classifier.code.matrix.T

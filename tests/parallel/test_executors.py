@@ -96,6 +96,7 @@ def test_no_process_outlives_the_command(bars, stop):
         wait_for(Path("run/checkpoints/member-0.npz").exists)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(stop)
+    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
     assert len(children) >= 2
     wait_for(lambda: not any(map(alive, children)), 30)
     assert "Traceback" not in Path("errors").read_text()

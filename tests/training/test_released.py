@@ -60,7 +60,7 @@ def test_the_side_path_trains_on_a_grey_view_of_its_own():
 @pytest.mark.slow
 def test_the_papers_recipe_brings_its_code_and_a_snapshot_is_the_shorter_run():
     data = save_bars("colour.npz", channels=3)
-    options = {"architecture": SMALL, "members": 2, "decoder": "paper", "workers": 1}
+    options = {"architecture": SMALL, "members": 2, "decoder": "paper", "workers": 1, "batch_size": 8}
     long = ecoc_keras.train(data, "tanhens4", **options, epochs=3, snapshots=2, out="long")
     short = ecoc_keras.train(data, "tanhens4", **options, epochs=2, out="short")
     np.testing.assert_array_equal(long.code.matrix, released_matrix(4)[:3])
@@ -70,6 +70,13 @@ def test_the_papers_recipe_brings_its_code_and_a_snapshot_is_the_shorter_run():
     np.testing.assert_array_equal(weights_of(snapshot), weights_of(short))
     assert ecoc_keras.attack(snapshot, "noise").accuracy == ecoc_keras.attack(short, "noise").accuracy
     ecoc_keras.train(
-        data, "softmax", architecture=SMALL.but(branch_filters=0), epochs=2, snapshots=1, out="long", overwrite=True
+        data,
+        "softmax",
+        architecture=SMALL.but(branch_filters=0),
+        epochs=2,
+        batch_size=8,
+        snapshots=1,
+        out="long",
+        overwrite=True,
     )
     assert [path.name for path in (long.path / "snapshots").iterdir()] == ["epoch-1"]

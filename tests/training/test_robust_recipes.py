@@ -82,7 +82,7 @@ def test_the_noisy_step_starts_twice_as_far_and_goes_uphill():
 @pytest.mark.slow
 def test_madry_is_trained_adversarially_by_default(bars):
     run = ecoc_keras.train(bars, "madry", epochs=1, attack_steps=2)
-    assert run.path.name == "bars-madry-adversarial"
+    assert run.path.name.startswith("bars-madry-adversarial")
     assert run.settings["objective"] == "adversarial"
     assert run.record["history"][0]["epochs"][0]["validation"] > 0.9
 

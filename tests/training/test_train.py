@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import signal
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -70,20 +69,14 @@ def test_the_seed_alone_decides_the_weights(bars, reference_run, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_resumes_to_the_same_weights(bars, reference_run, stop, capsys):
+def test_a_killed_run_resumes_to_the_same_weights(bars, reference_run, capsys):
     command = [*COMMAND, "train", bars, *REFERENCE_OPTIONS, "--out", "run"]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
+    with subprocess.Popen(command) as process:
         wait_for(FIRST_CHECKPOINT.exists)
-        process.send_signal(stop)
-        errors = process.communicate()[1]
-    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
-    assert "Traceback" not in errors
+        process.kill()
     with pytest.raises(EcocError, match=r"unfinished run with different settings \(epochs 2, not 3\)"):
         train(bars, epochs=3)
-    assert (weights_of(train(bars, overwrite=stop == signal.SIGKILL)) == weights_of(reference_run)).all()
+    assert (weights_of(train(bars, overwrite=True)) == weights_of(reference_run)).all()
     assert "member 0, epoch 1/2" not in capsys.readouterr().err
 
 
