@@ -88,7 +88,8 @@ class LocalProcesses:
         shared = None if token in worker.tokens else cloudpickle.dumps(task.shared)
         call = cloudpickle.dumps((task.function, task.argument))
         try:
-            with interrupts.kept_from_new_processes():
+            # A Ctrl-C inside loky can leave one of its locks held, and closing the pool would then wait for ever.
+            with interrupts.deferred(), interrupts.kept_from_new_processes():
                 future = worker.pool.submit(_run_in_worker, token, shared, call)
         except futures.BrokenExecutor as error:  # The worker died while it was idle.
             future = futures.Future()

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -81,6 +82,24 @@ def test_a_worker_that_grows_keeps_what_it_holds():
             executor.submit(Task("grow", grow, shared, megabytes))
             outcomes.append(executor.collect()[1].result())
     assert outcomes == [(outcomes[0][0], count) for count in (1, 2, 3)]
+
+
+def test_ctrl_c_waits_until_a_task_has_been_handed_over(monkeypatch):
+    handed_over = []
+
+    def submit(*_):
+        # This is what Python does when the signal reaches another thread, which no mask of this thread prevents.
+        signal.getsignal(signal.SIGINT)(signal.SIGINT, None)
+        handed_over.append(True)
+
+    monkeypatch.setattr("loky.ProcessPoolExecutor", lambda *_, **__: SimpleNamespace(submit=submit))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            LocalProcesses(1, 1).submit(Task("nothing", print, Shared(), None))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert handed_over
 
 
 @pytest.mark.slow
