@@ -32,9 +32,10 @@ _FIRST_SHRINK, _PRECISION = 0.25, 0.003
 _MOST_SHRINKS = 25
 # An image is searched afresh at most this often with each kind of search.
 _MOST_FRESH_SEARCHES = 4
-# A costlier search is tried on this share of the images, and at least on so many. The others get it only if it shortens
-# the distances in that sample by this share on average.
-_SAMPLE_SHARE, _SMALLEST_SAMPLE, _WORTHWHILE_GAIN = 0.15, 20, 0.003
+# A costlier search is first tried on a sample: this share of the images, but no fewer than the second number.
+_SAMPLE_SHARE, _SMALLEST_SAMPLE = 0.15, 20
+# The other images get that search only if it shortens the sample's distances by this share on average.
+_WORTHWHILE_GAIN = 0.003
 # The summary gives the accuracy at these multiples of the first budget.
 _LISTED_BUDGETS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1, 3 / 2, 2)
 

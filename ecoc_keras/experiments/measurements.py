@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ecoc_keras.attacks.adaptive import Adaptive
 from ecoc_keras.attacks.adaptive.attack import EffortLevel
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.errors import EcocError, unknown
@@ -140,7 +141,7 @@ class PlannedMeasurement:
         if results.is_full_cascade(result):
             return {columns[self.name].key: results.robust_accuracy(result)}
         # An adaptive attack below its default strength gives no robust accuracy, so it doesn't go under that title.
-        has_column = self.name in columns and not getattr(self.request().measurement, "gives_robust_accuracy", False)
+        has_column = self.name in columns and result.kind != Adaptive.name
         return {columns[self.name].key if has_column else self.name: result.record}
 
 

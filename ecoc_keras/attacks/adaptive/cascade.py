@@ -78,6 +78,11 @@ class Length(NamedTuple):
 SHORT, MEDIUM = Length(steps=0.1, queries=0.04), Length(steps=0.3, queries=0.16)
 
 
+def _highest_loss_first(reached: list[BestPoints]) -> np.ndarray:
+    """Rank some searches for each example by the loss that they reached, in the shape (searches, examples)."""
+    return np.argsort([-each.loss for each in reached], axis=0, kind="stable")
+
+
 class Cascade:
     """The state of the adaptive attack on one batch. Run some of its searches, and then read `points`.
 
@@ -124,6 +129,7 @@ class Cascade:
         self.full_square_search()
 
     def full_square_search(self) -> None:
+        """Run the Square attack with all of its queries, and then APGD from the points that it reached."""
         self.square_and_polish_stages(self.effort.queries, self.effort.steps, step_sizes=(_SMALL_STEP, 1.0))
 
     def gradient_stages(self) -> None:
@@ -214,8 +220,7 @@ class Cascade:
         goals = [self._goal(one_hot(rival, self.code), UNTIL_FLIPPED) for rival in rivals.T]
         reached = [self._apgd("targeted", goal, steps) for goal in goals]
         # Later searches prefer the rivals that came closest. Examples that weren't searched keep their order.
-        ranking = np.argsort([-each.loss for each in reached], axis=0, kind="stable").T
-        self._ranked_rivals[:, : len(goals)] = np.take_along_axis(rivals, ranking, axis=1)
+        self._ranked_rivals[:, : len(goals)] = np.take_along_axis(rivals, _highest_loss_first(reached).T, axis=1)
         return reached
 
     def restarts_stage(self, best_rivals: list[tuple[np.ndarray, np.ndarray]], rounds: int, steps: int) -> None:
@@ -339,7 +344,7 @@ class Cascade:
         Each item of the list holds one class for every example, one-hot, and the points that its search reached.
         """
         points, examples = np.stack([each.points for each in reached]), np.arange(len(rivals))
-        ranking = np.argsort([-each.loss for each in reached], axis=0, kind="stable")[:count]
+        ranking = _highest_loss_first(reached)[:count]
         return [(one_hot(rivals[examples, choice], self.code), points[choice, examples]) for choice in ranking]
 
     def _apgd(

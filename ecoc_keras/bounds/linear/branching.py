@@ -114,6 +114,7 @@ class BranchTree:
             if has_nothing_to_cut or exceeds_budget or self._is_hopeless(budget):
                 return False
             order = np.argsort(self.open.bound, kind="stable")
-            cuts = max(_CUTS_PER_ROUND, len(order) // 16)  # Each round copies all open ones, so it must grow with them.
+            # Each round copies every open subproblem, so a large tree makes more cuts in a round to pay for that.
+            cuts = max(_CUTS_PER_ROUND, len(order) // 16)
             self.open = self.open.take(order[cuts:]) | self._split(self.open.take(order[:cuts]))
         return True
