@@ -49,10 +49,20 @@ def run_standard(cascade: Cascade) -> None:
     else:
         with cascade.only(cascade.survivors_by_closeness()[: math.ceil(_VERY_CLOSEST_SHARE * len(cascade.points))]):
             cascade.long_run()
-    # The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
     if np.count_nonzero(cascade.broken_by == "") <= _FEW_SURVIVORS * len(cascade.points):
-        for _ in range(cascade.effort.restarts):
-            cascade.decoded_stage()
+        _repeat_while_it_helps(cascade)
+
+
+def _repeat_while_it_helps(cascade: Cascade) -> None:
+    """Attack through the decoder from new starts, until `restarts` tries in a row have broken nothing.
+
+    The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
+    """
+    failures = 0
+    while failures < cascade.effort.restarts:
+        survivors_before = len(cascade.survivors)
+        cascade.decoded_stage()
+        failures = failures + 1 if len(cascade.survivors) == survivors_before else 0
 
 
 def _run_within_reach(
