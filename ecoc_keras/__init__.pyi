@@ -39,6 +39,7 @@ from .store.loading import load as load
 from .store.results import Result as Result
 from .store.runs import Run as Run
 from .store.runs import shipped_models as shipped_models
+from .training.code_kinds import CodeKind as CodeKind
 from .training.extend import extend as extend
 from .training.optimizers import Optimizer as Optimizer
 from .training.recipes import Recipe as Recipe

@@ -4,6 +4,7 @@ An attack only searches. Whatever images it returns are clipped to its budget he
 model. So a faulty attack can miss a mistake, but can never report one that doesn't exist.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Self
 
@@ -22,9 +23,9 @@ from ecoc_keras.store.records import Evidence
 from ecoc_keras.store.results import Arrays
 
 # These are the types of fields that several attacks have.
+ClassName = Annotated[str, BeforeValidator(normalised_name)]
 TargetClassSetting = Annotated[
-    Annotated[str, BeforeValidator(normalised_name)] | None,
-    Field(description="Aim at this class, given by its name or number, and not at just any mistake."),
+    ClassName | None, Field(description="Aim at this class, given by its name or number, and not at just any mistake.")
 ]
 StepsSetting = Annotated[Count, Field(description="The number of iterations in each search.")]
 TargetsSetting = Annotated[Count, Field(description="How many of the nearest wrong classes to aim at, one by one.")]
@@ -39,6 +40,15 @@ class Candidates:
 
     images: np.ndarray
     outcomes: Arrays = field(default_factory=dict)
+
+
+def class_name(name_or_number: str, names: Sequence[str]) -> str:
+    """Return the name of the class that a user has given by its name or its number."""
+    if name_or_number in names:
+        return name_or_number
+    if name_or_number.isdecimal() and int(name_or_number) < len(names):
+        return names[int(name_or_number)]
+    raise unknown("class", name_or_number, names)
 
 
 class BaseAttack(Measurement):
@@ -57,6 +67,7 @@ class BaseAttack(Measurement):
     batch_size = 100
     adds_a_column = False
 
+    makes_images: ClassVar[bool] = True  # An attack on the weights makes none, and defines `run` in place of `search`.
     seeks_mistakes: ClassVar[bool] = True  # This is False for random noise, which never looks at the model.
     gives_robust_accuracy: ClassVar[bool] = False  # Only the adaptive attack is strong enough for this.
 
@@ -69,12 +80,8 @@ class BaseAttack(Measurement):
 
     def suited(self, subject: Subject) -> Self:
         """Check the target class, and replace its number by its name so that both find the same stored result."""
-        names, target = list(subject.class_names), getattr(self, "target_class", None)
-        if target is None or target in names:
-            return self
-        if target.isdecimal() and int(target) < len(names):
-            return self.but(target_class=names[int(target)])
-        raise unknown("class", target, names)
+        target = getattr(self, "target_class", None)
+        return self if target is None else self.but(target_class=class_name(target, subject.class_names))
 
     def target_labels(self, batch: Batch) -> np.ndarray | None:
         """Return the class number to aim at for each example, or None if any mistake will do."""
@@ -124,6 +131,7 @@ class BaseAttack(Measurement):
             "clean_correct": batch.classifier.forward(images).correct(labels),
             "correct": decisions.correct(labels),
             "predicted": decisions.judged(labels),
+            "bit_errors": batch.classifier.code.wrong_bits(decisions.logits, labels),
             "linf": norm_of(change, "linf"),
             "l2": norm_of(change, "l2"),
         }

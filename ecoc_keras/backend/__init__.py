@@ -3,7 +3,14 @@
 Importing it doesn't start Keras. Its `keras`, `layers` and `ops` do that when they are first used.
 """
 
-from ecoc_keras.backend.compiling import compile_batched, padded_size, quick_elu, search_loop, with_gradient
+from ecoc_keras.backend.compiling import (
+    compile_batched,
+    compile_plain,
+    padded_size,
+    quick_elu,
+    search_loop,
+    with_gradient,
+)
 from ecoc_keras.backend.devices import (
     environment,
     full_precision,
@@ -30,6 +37,7 @@ __all__ = [
     "Model",
     "Tensor",
     "compile_batched",
+    "compile_plain",
     "environment",
     "full_precision",
     "has_gpu",

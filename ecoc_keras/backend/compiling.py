@@ -28,7 +28,7 @@ def compile_batched(function: Callable[..., Any], model: Model) -> Callable[...,
     Returns:
         A function with the same arguments, which takes and returns NumPy arrays.
     """
-    compiled = _compiled(function, model)
+    compiled = compile_plain(function, model)
 
     def call(*arguments: Any) -> list[np.ndarray]:
         count = len(arguments[0])
@@ -52,8 +52,8 @@ def padded_size(count: int) -> int:
     return 128 * math.ceil(count / 128)
 
 
-def _compiled(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
-    """Compile a function that reads the current weights of `model`, and changes none."""
+def compile_plain(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
+    """Compile a function that reads the current weights of `model`, and changes none. Nothing is padded."""
     return _compiled_by_tensorflow(function) if tensorflow() else _compiled_by_jax(function, model)
 
 
@@ -118,7 +118,7 @@ def search_loop(step: Callable[[Tensor, Arrays, Arrays], Arrays], model: Model) 
         while_loop = import_module("jax").lax.while_loop
         return while_loop(lambda both: goes_on(*both), lambda both: advance(*both), (first, state))
 
-    compiled_burst = _compiled(run_burst, model)
+    compiled_burst = compile_plain(run_burst, model)
 
     def run(state: Arrays, shared: Arrays, steps: int, names: tuple[str, ...]) -> list[np.ndarray]:
         """Run the steps in bursts of a few seconds, and drop finished examples from the batch between bursts."""

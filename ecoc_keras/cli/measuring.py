@@ -21,7 +21,7 @@ from ecoc_keras.report.accuracy_tables import describe, describe_classes
 from ecoc_keras.report.table import render
 
 
-@cloup.command("evaluate", cls=SeamCommand, seam=Measurement)
+@cloup.command("evaluate", cls=SeamCommand, seam=Measurement, takes_lists=True)
 @click.argument("run")
 @cloup.option_group(
     "What to measure",
@@ -101,9 +101,11 @@ def attack_command(run: str, name: str, norm: str, as_json: bool, **settings: An
         "Settings: " + ", ".join(f"{key} {value}" for key, value in result.settings.items()),
         *attack_class.details(result.record),
         *warnings,
-        f"Images: {result.arrays_path}",
     ]
-    document = result.record | {"arrays": str(result.arrays_path.absolute()), "hidden_gradients": warnings}
+    document = result.record | {"hidden_gradients": warnings}
+    if attack_class.makes_images:
+        lines.append(f"Images: {result.arrays_path}")
+        document["arrays"] = str(result.arrays_path.absolute())
     print_result(as_json, document, "\n".join(map(printable, lines)))
 
 

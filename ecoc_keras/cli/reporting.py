@@ -25,6 +25,7 @@ from ecoc_keras.report.table import render, table_rows
 from ecoc_keras.seams import Seam
 from ecoc_keras.settings import without_none
 from ecoc_keras.store.runs import SHIPPED, describe_run, run_folders, shipped_models
+from ecoc_keras.training.code_kinds import CodeKind
 from ecoc_keras.training.recipes import Recipe
 
 _LIST_FOOTNOTES = {
@@ -72,12 +73,14 @@ def demo_command(out: str, as_json: bool) -> None:
 def list_command(as_json: bool) -> None:
     """List the models, recipes, data sets, attacks and runs.
 
-    These are the names that the other commands accept. The list also has the architectures, activations and losses.
+    These are the names that the other commands accept. The list also has the architectures, codes, activations and
+    losses.
     """
     sections = {
         "models": {name: find_model(name).description for name in LISTED_MODELS},
         "recipes": _descriptions(Recipe),
         "architectures": _descriptions(Architecture),
+        "codes": _descriptions(CodeKind),
         "activations": _descriptions(Decoding),
         "losses": _descriptions(Criterion),
         "datasets": {name: dataset.description for name, dataset in DATASETS.items()},

@@ -11,7 +11,7 @@ import cloup
 from ecoc_keras.cli import options
 from ecoc_keras.cli.failures import TRY_AGAIN_STATUS, stop
 from ecoc_keras.cli.options import print_result
-from ecoc_keras.cli.typed_options import NUMBER, NUMBERS, options_of
+from ecoc_keras.cli.typed_options import NUMBER, NUMBERS, SeamCommand, options_of
 from ecoc_keras.deployment.adoption import save_run
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.evaluation.notes import caveats
@@ -27,12 +27,13 @@ from ecoc_keras.report.accuracy_tables import describe, describe_classes
 from ecoc_keras.report.formats import as_text
 from ecoc_keras.settings import without_none
 from ecoc_keras.store.runs import Run
+from ecoc_keras.training.code_kinds import CodeKind
 from ecoc_keras.training.extend import extend
 from ecoc_keras.training.options import DataOptions, TrainOptions
 from ecoc_keras.training.train import train
 
 
-@cloup.command("train")
+@cloup.command("train", cls=SeamCommand, seam=CodeKind)
 @click.argument("dataset")
 @click.argument("model")
 @options_of(TrainOptions)

@@ -146,11 +146,12 @@ class SeamCommand(cloup.Command):
     """A command that also has an option for every setting of some pluggable classes, and whose help lists them.
 
     These options are made each time that the command line is parsed, because `--plugin` may have added classes by then.
+    With `takes_lists`, a setting that is a number may be given several, with commas between them.
     """
 
-    def __init__(self, *args: Any, seam: type[Seam], **kwargs: Any) -> None:
+    def __init__(self, *args: Any, seam: type[Seam], takes_lists: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.seam = seam
+        self.seam, self.takes_lists = seam, takes_lists
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         *own, help_option = super().get_params(ctx)
@@ -169,7 +170,9 @@ class SeamCommand(cloup.Command):
         # Click asks for the parameters several times while it parses, and must get the same objects each time.
         key = f"{__name__}.{self.name}"
         if key not in ctx.meta:
-            ctx.meta[key] = [_setting_option(name, fields) for name, fields in self._fields_by_setting().items()]
+            ctx.meta[key] = [
+                _setting_option(name, fields, self.takes_lists) for name, fields in self._fields_by_setting().items()
+            ]
         return ctx.meta[key]
 
     def _fields_by_setting(self) -> dict[str, dict[str, FieldInfo]]:
@@ -187,12 +190,14 @@ class SeamCommand(cloup.Command):
         return found
 
 
-def _setting_option(name: str, field_by_class: dict[str, FieldInfo]) -> click.Option:
+def _setting_option(name: str, field_by_class: dict[str, FieldInfo], takes_lists: bool) -> click.Option:
     """Return one command-line option for a setting that several pluggable classes, such as attacks, may share."""
     first = next(iter(field_by_class.values()))
     declarations, arguments = _option_arguments(name, first)
     # Two classes may give one name different types. Then each of them has to interpret the value itself.
     if len({tuple(_plain_types(field.annotation)) for field in field_by_class.values()}) > 1:
         arguments["type"] = _AnyValueType()
+    elif takes_lists and all(field.annotation is float for field in field_by_class.values()):
+        arguments["type"] = NUMBERS
     help = f"{first.description or ''} (For {', '.join(field_by_class)}.)".lstrip()
     return click.Option(declarations, **arguments, help=help, metavar=first.title or None)

@@ -17,7 +17,8 @@ class whose codeword agrees best with the outputs. Codewords differ in many bits
 The files are best read in this order:
 
 - `codes`: `Code`, a matrix of codewords together with its activation.
-- `hadamard`: how we choose codewords that lie far apart.
+- `hadamard`: how we choose codewords that lie far apart, as the paper does.
+- `codeword_search`: other ways to choose them.
 - `decodings`: `Decoding`, the rule that turns logits into class scores, such as tanh or softmax.
 - `bit_losses`: the formulas of the paper's three losses.
 - `probabilities`: how scores become calibrated probabilities.

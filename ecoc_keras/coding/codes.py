@@ -1,25 +1,31 @@
 """Output codes: a matrix with one row (codeword) for each class, and one column for each bit."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ecoc_keras import files, limits
 from ecoc_keras.backend import Tensor, ops
-from ecoc_keras.coding import hadamard
+from ecoc_keras.coding import codeword_search, hadamard
 from ecoc_keras.coding.decodings import Decoding, Sigmoid, Tanh
 from ecoc_keras.data.csv_files import number_in_cell, read_rows
 from ecoc_keras.errors import EcocError, first_line, require_whole
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_LABELLED_CLASSES = 30
 _FILE_LAYOUT = "Give one row of 0/1 or -1/+1 for each class, in the order of the classes."
 
 
 class Code:
     """A matrix of codewords, and the activation that turns a network's logits into bits.
 
-    `Code.hadamard` and `Code.identity` make the paper's codes. Call `Code` itself to use a matrix of your own.
+    `Code.hadamard` and `Code.identity` make the paper's codes, and `Code.random`, `Code.optimised` and `Code.learned`
+    make others. Call `Code` itself to use a matrix of your own.
 
     Args:
         matrix: An array of shape (classes, bits) that holds only 0 and 1, or only -1 and +1. All rows must differ.
@@ -31,8 +37,7 @@ class Code:
         matrix: The codewords as the activation outputs them: 0/1 for sigmoid and softmax, and otherwise -1/+1.
         signs: The codewords as -1/+1, whatever the activation.
         decoding: The `Decoding` that `activation` names.
-        min_distance: The number of bits in which the two closest codewords differ. The code corrects any number of
-            flipped bits below half of that.
+        min_distance: The number of bits in which the two closest codewords differ.
 
     >>> Code([[0, 0, 0], [1, 1, 0], [0, 1, 1]])
     <Code: 3 classes, 3 tanh bits, distance 2>
@@ -58,22 +63,66 @@ class Code:
 
     @classmethod
     def hadamard(cls, classes: int, bits: int | None = None) -> Code:
-        """Return a tanh code whose codewords all differ in at least half of their bits.
+        """Return a tanh code that is made from the rows of Hadamard matrices.
 
         Args:
             classes: The number of codewords.
-            bits: The length of a codeword. Round `classes` up to a power of two: `bits` must be a multiple of that.
-                The default is the shortest such length from 16 up.
+            bits: The length of a codeword. Round `classes` up to a power of two: if `bits` is a multiple of that, all
+                codewords differ in at least half of their bits. The default is the shortest such length from 16 up.
 
         >>> Code.hadamard(10)
         <Code: 10 classes, 16 tanh bits, distance 8>
         """
-        require_whole("classes", classes, 2)
-        limits.check_classes(classes)
-        if bits is None:
-            bits = max(16, hadamard.smallest_order(classes))
-        require_whole("bits", bits)
+        bits = _checked_length(classes, bits)
         return cls(hadamard.new_matrix(classes, bits).copy())
+
+    @classmethod
+    def random(cls, classes: int, bits: int | None = None, seed: int = 0) -> Code:
+        """Return a tanh code whose bits are coin tosses, except that all rows differ and no column is constant."""
+        bits = _checked_length(classes, bits)
+        return cls(codeword_search.random_matrix(classes, bits, np.random.default_rng(seed)))
+
+    @classmethod
+    def optimised(cls, classes: int, bits: int | None = None, seed: int = 0) -> Code:
+        """Return a tanh code with the largest distances that a search of a few seconds finds.
+
+        The distance between rows comes first, and then that between columns. The search starts from the Hadamard code
+        of the same length, so its result is never worse than that.
+
+        >>> code = Code.optimised(10, 18)
+        >>> code.min_distance, code.plotkin_bound
+        (10, 10)
+        """
+        rng = np.random.default_rng(seed)
+        return cls(codeword_search.spread_apart(rng.permutation(cls.hadamard(classes, bits).signs), rng))
+
+    @classmethod
+    def learned(
+        cls,
+        similarity: ArrayLike,
+        bits: int | None = None,
+        similar_classes: Literal["near", "distant"] = "near",
+        seed: int = 0,
+    ) -> Code:
+        """Return a tanh code whose distances follow how similar the classes are.
+
+        No two codewords are closer than half of the minimum distance of the Hadamard code of the same length.
+
+        Args:
+            similarity: A symmetric matrix of shape (classes, classes) with values from -1 to 1, such as cosines.
+            bits: The length of a codeword.
+            similar_classes: Whether classes that are similar get "near" or "distant" codewords.
+            seed: The seed of the codewords that the search starts from.
+        """
+        values = np.asarray(similarity, np.float64)
+        if values.ndim != 2 or len(values) != values.shape[1] or not (np.abs(values) <= 1.001).all():
+            raise EcocError("A similarity is a square matrix of values from -1 to 1. Give one row for each class.")
+        if similar_classes not in ("near", "distant"):
+            raise EcocError(f"similar_classes must be 'near' or 'distant'; got {similar_classes!r}.")
+        start = np.random.default_rng(seed).permutation(cls.hadamard(len(values), bits).signs)
+        likeness = (values + values.T) / 2 - values[~np.eye(len(values), dtype=bool)].mean()
+        wanted = start.shape[1] / 2 * (1 - likeness if similar_classes == "near" else 1 + likeness)
+        return cls(codeword_search.fitted_to_distances(start, wanted))
 
     @classmethod
     def identity(cls, classes: int, activation: str | Decoding = "softmax") -> Code:
@@ -139,9 +188,74 @@ class Code:
         """
         return self.decoding.probabilities(as_float32(logits), self)
 
+    def wrong_bits(self, logits: Tensor, labels: np.ndarray) -> np.ndarray:
+        """Return which bits of the logits disagree with the labels' codewords, as booleans of shape (batch, bits)."""
+        return np.asarray(self.decoding.bits_on(logits)) != (self.signs > 0)[labels]
+
     def distances(self) -> np.ndarray:
         """Return the number of bits in which each pair of codewords differs, with the shape (classes, classes)."""
-        return ((self.bits - self.signs @ self.signs.T) / 2).astype(int)
+        return codeword_search.row_distances(self.signs)
+
+    def column_distances(self) -> np.ndarray:
+        """Return the number of classes in which each pair of columns differs, with the shape (bits, bits).
+
+        A column and its negation ask the network the same question, so they count as having a distance of 0.
+        """
+        distances = codeword_search.row_distances(self.signs.T)
+        return np.minimum(distances, self.classes - distances)
+
+    @property
+    def min_column_distance(self) -> int:
+        """The distance between the two closest columns. Close columns tend to be wrong on the same images."""
+        return codeword_search.least_off_diagonal(self.column_distances())
+
+    @property
+    def corrects(self) -> int:
+        """The number of wrong bits that can never change the decoded class, if all bits are equally sure."""
+        return (self.min_distance - 1) // 2
+
+    @property
+    def balance(self) -> np.ndarray:
+        """For each bit, the share of the classes in which it is 1. A bit tells most if that is a half."""
+        return (self.signs > 0).mean(axis=0)
+
+    @property
+    def plotkin_bound(self) -> int:
+        """Plotkin's upper limit on `min_distance` for any code of this size. Short codes often can't reach it."""
+        return codeword_search.plotkin_bound(self.classes, self.bits)
+
+    def describe(self) -> str:
+        """Return a few sentences on the code's distances and balance.
+
+        >>> print(Code.hadamard(10).describe())  # doctest: +ELLIPSIS
+        The code has 16 bits for 10 classes. Its codewords differ in at least 8 bits (Plotkin's limit is 8), so it ...
+        """
+        return (
+            f"The code has {self.bits} bits for {self.classes} classes. Its codewords differ in at least "
+            f"{self.min_distance} bits (Plotkin's limit is {self.plotkin_bound}), so it corrects {self.corrects} wrong "
+            f"bits. Its columns differ in at least {self.min_column_distance} classes, and each is 1 for "
+            f"{self.balance.min():.0%} to {self.balance.max():.0%} of the classes."
+        )
+
+    def draw(self, class_names: Sequence[str] | None = None) -> Figure:
+        """Return a Matplotlib figure of the codewords, with a 1 in black, beside the distances between them."""
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator
+
+        if class_names is not None and len(class_names) != self.classes:
+            raise EcocError(f"The code has {self.classes} classes; got {len(class_names)} class names. Name each once.")
+        figure = Figure(figsize=(9, 3.6), layout="constrained")
+        codewords, distances = figure.subplots(1, 2, width_ratios=(3, 2), sharey=True)
+        codewords.imshow(self.signs, cmap="gray_r", aspect="auto", interpolation="nearest")
+        codewords.set(title="Codewords", xlabel="Bit", ylabel="Class")
+        shown = distances.imshow(np.ma.masked_equal(self.distances(), 0), aspect="auto", interpolation="nearest")
+        distances.set(title=f"Distances (at least {self.min_distance})", xlabel="Class")
+        figure.colorbar(shown, label="Bits that differ", ticks=MaxNLocator(integer=True))
+        for axis in (codewords.xaxis, codewords.yaxis, distances.xaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+        if class_names is not None and self.classes <= _MOST_LABELLED_CLASSES:
+            codewords.set_yticks(range(self.classes), class_names, parse_math=False)
+        return figure
 
     def extended(self, bits: int) -> Code:
         """Return a code of `bits` bits that starts with this one's columns, so that trained members stay useful.
@@ -182,6 +296,20 @@ CodeLike = Code | dict[str, Any] | ArrayLike
 def as_float32(logits: Tensor) -> Tensor:
     """Return logits as a float32 tensor. Decoding is always done in float32, even for a mixed-precision network."""
     return ops.cast(ops.convert_to_tensor(logits), "float32")
+
+
+def _checked_length(classes: int, bits: int | None) -> int:
+    """Return the length of a new code, which by default is that of the shortest whole Hadamard code from 16 bits up."""
+    require_whole("classes", classes, 2)
+    limits.check_classes(classes)
+    if bits is None:
+        return max(16, hadamard.smallest_order(classes))
+    require_whole("bits", bits)
+    limits.check_bits(bits)
+    fewest = (classes - 1).bit_length()
+    if bits < fewest:
+        raise EcocError(f"{bits} bits can't tell {classes} classes apart. Choose at least {fewest}.")
+    return bits
 
 
 def _checked_matrix(matrix: ArrayLike) -> np.ndarray:

@@ -18,6 +18,9 @@ from ecoc_keras.errors import EcocError, require_whole
 
 # The number of random draws for a choice of rows, and for the replacement of a constant column.
 _DRAWS = 64
+# The search for a part of a block takes this many steps. This share of them must exchange a column, even for a worse
+# one, so that the search doesn't stay in the first good place.
+_EXCHANGES, _FORCED_SHARE = 3000, 0.1
 
 
 def smallest_order(classes: int) -> int:
@@ -39,8 +42,44 @@ def sylvester_rows(rows: ArrayLike, order: int) -> np.ndarray:
 
 @lru_cache(maxsize=32, typed=True)  # With few classes, the search for unused columns takes about half a second.
 def new_matrix(classes: int, bits: int) -> np.ndarray:
-    """Return the matrix of a new code. Callers share it, so they must not change it."""
-    return append_columns(np.empty((classes, 0), np.float32), bits)
+    """Return the matrix of a new code. Callers share it, so they must not change it.
+
+    It has as many whole Hadamard blocks as fit, followed by the columns of one more that keep the rows furthest apart.
+    """
+    order, matrix = smallest_order(classes), np.empty((classes, 0), np.float32)
+    if bits >= order:
+        matrix = append_columns(matrix, bits - bits % order)
+    if bits % order:
+        rng = np.random.default_rng([classes, bits])
+        block = sylvester_rows(rng.choice(order, classes, replace=False), order)
+        matrix = np.hstack([matrix, block[:, _best_columns(order, bits % order, rng)]])
+    return matrix
+
+
+def _best_columns(order: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return `count` columns of Sylvester's matrix in which its rows differ as much as a search can find.
+
+    Rows r and s differ in the columns where row r XOR s has -1, so it is enough to count each row's -1s. Each step of
+    the search exchanges one column for the unused one that best serves the rows with the fewest.
+    """
+    is_negative = sylvester_rows(np.arange(1, order), order) < 0
+    # The columns 1, 2, 4 and so on spell each row's number, so a start that has them tells all rows apart.
+    numbers = np.arange(1, order)
+    columns = numbers[np.lexsort((rng.random(order - 1), np.bitwise_count(numbers) > 1))][:count]
+    best, best_distance = columns.copy(), -1
+    shares = np.where(is_negative, 1 / 4, 1.0)
+    for _ in range(_EXCHANGES):
+        distances = is_negative[:, columns].sum(axis=1)
+        if distances.min() > best_distance:
+            best, best_distance = columns.copy(), distances.min()
+        place = rng.integers(count)
+        others = distances - is_negative[:, columns[place]]
+        crowding = 4.0 ** np.maximum(others.min() - others, -10) @ shares
+        crowding[[0, *np.delete(columns, place)]] = np.inf
+        if rng.random() < _FORCED_SHARE and count < order - 1:
+            crowding[columns[place]] = np.inf
+        columns[place] = rng.choice(np.flatnonzero(crowding == crowding.min()))
+    return best
 
 
 def append_columns(matrix: np.ndarray, bits: int) -> np.ndarray:

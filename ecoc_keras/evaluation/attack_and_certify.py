@@ -56,7 +56,8 @@ def attack(
     >>> result.arrays["adversarial"].shape
     (10, 28, 28, 1)
     """
-    request = Request(find_attack(name, options), examples, seed, with_images=True)
+    chosen = find_attack(name, options)
+    request = Request(chosen, examples, seed, with_images=chosen.makes_images)
     placement = Placement(workers=workers, scheduler=scheduler)
     return measure(as_subject(target, images, labels, data_dir), request, placement)
 

@@ -22,6 +22,7 @@ from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.catalog import find_model
 from ecoc_keras.seams import Seam
 from ecoc_keras.settings import Count, explain
+from ecoc_keras.training.code_kinds import code_setting_names, names_a_kind, with_code_settings
 from ecoc_keras.training.optimizers import Optimizer
 from ecoc_keras.training.options import DataOptions, ModelOptions
 from ecoc_keras.training.recipes import Recipe
@@ -34,6 +35,7 @@ _EXTENSION_KEYS = ("extend", "bits", "name", "shrink", "data_dir")
 # The value of these keys may be a path: first those of a run, and then those of a measurement.
 _PATH_KEYS = (
     *("dataset", "data_dir", "labels", "weights", "code", "architecture", "start_from", "extend"),
+    "similarity_from",
     *("from", "source", "ood", "ood_dir"),
 )
 # The value of these keys is the name of a class of this kind.
@@ -167,8 +169,10 @@ def _with_absolute_paths(table: TomlTable, base: Path) -> TomlTable:
 
 
 def _is_a_known_name(key: str, value: str) -> bool:
-    if key == "architecture":
+    if key in ("architecture", "similarity_from"):
         return value in Architecture.known()
+    if key == "code":
+        return names_a_kind(value)
     return key in ("dataset", "ood") and value in DATASETS
 
 
@@ -180,7 +184,7 @@ def _options_validator() -> pydantic.TypeAdapter[_RunOptions]:
 def _checked(table: TomlTable) -> TomlTable:
     """Check one run's settings, and return them with their values converted, such as "8/255" to a number."""
     is_extension = "extend" in table
-    known = _EXTENSION_KEYS if is_extension else (*_OWN_KEYS, *_RunOptions.__annotations__)
+    known = _EXTENSION_KEYS if is_extension else (*_OWN_KEYS, *_RunOptions.__annotations__, *code_setting_names())
     for key in table:
         if key not in known or (key == "bits" and not is_extension):
             raise unknown("setting", key, known)
@@ -202,7 +206,9 @@ def _checked(table: TomlTable) -> TomlTable:
     if architecture and not Path(architecture).suffix:
         Architecture.of(architecture)
 
-    options = {key: value for key, value in table.items() if key not in _OWN_KEYS}
+    with_code_settings(table, {*_OWN_KEYS, *_RunOptions.__annotations__})
+
+    options = {key: value for key, value in table.items() if key in _RunOptions.__annotations__}
     try:
         return table | dict(_options_validator().validate_python(options))
     except pydantic.ValidationError as error:

@@ -12,7 +12,7 @@ from ecoc_keras.evaluation import evaluating
 from ecoc_keras.evaluation.catalog import known_measurements, table_columns
 from ecoc_keras.evaluation.probabilities import Probabilities, other_data_label
 from ecoc_keras.evaluation.rows import summarise
-from ecoc_keras.evaluation.run_results import RunResults
+from ecoc_keras.evaluation.run_results import RunResults, class_of
 from ecoc_keras.measurement.base import Request, Summary
 from ecoc_keras.measurement.benign import Benign, OutOfDistribution
 from ecoc_keras.measurement.protocols import PaperProtocol
@@ -21,6 +21,7 @@ from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.parallel.executors import Placement
 from ecoc_keras.progress import say
 from ecoc_keras.settings import Amount, Count, PathLike, Settings, Whole
+from ecoc_keras.store.results import Result
 
 type TomlTable = dict[str, Any]
 
@@ -128,7 +129,9 @@ class PlannedMeasurement:
         # Every run has a benign column already. Only the released protocol, with its own decoder, adds another.
         if given.protocol != "released":
             del figures[Benign.name]
-        return {column: figure for column, figure in figures.items() if figure}
+        chosen = RunResults(subject, given.protocol).chosen(given.norm, row["eps"])
+        results = {column.key: chosen[kind] for kind, column in table_columns().items()}
+        return {column: _with_row_entries(figure, results.get(column)) for column, figure in figures.items() if figure}
 
     def _single_summary(self, subject: Subject, data_dir: PathLike | None) -> dict[str, Summary]:
         """Return this measurement's stored accuracy by its column. For out-of-distribution data, an AUROC stands in."""
@@ -139,10 +142,16 @@ class PlannedMeasurement:
             return {"auroc": {"accuracy": separation["auroc"], "examples": result.examples}}
         columns = table_columns()
         if results.is_full_cascade(result):
-            return {columns[self.name].key: results.robust_accuracy(result)}
+            return {columns[self.name].key: _with_row_entries(results.robust_accuracy(result), result)}
         # An adaptive attack below its default strength gives no robust accuracy, so it doesn't go under that title.
         has_column = self.name in columns and result.kind != Adaptive.name
-        return {columns[self.name].key if has_column else self.name: result.record}
+        figure = _with_row_entries(class_of(result).figure(result.record), result)
+        return {columns[self.name].key if has_column else self.name: figure}
+
+
+def _with_row_entries(figure: Summary, result: Result | None) -> Summary:
+    """Return a figure together with the further numbers that its result adds to an experiment's rows."""
+    return figure | {"row_entries": class_of(result).row_entries(result) if result else {}}
 
 
 def _title_suffix(table: TomlTable, others: Sequence[TomlTable]) -> str:

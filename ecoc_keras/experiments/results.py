@@ -14,7 +14,9 @@ from ecoc_keras.store.runs import Run
 
 # Runs that differ only in these keys are averaged together.
 _IGNORED_IN_AVERAGES = ("seed", "name", "data_dir")
-_LEGEND = "Figures are in per cent: the mean over seeds ± the standard deviation. --format csv lists each run."
+_LEGEND = (
+    "Each figure is the mean over seeds ± the standard deviation, with shares in per cent. --format csv lists each run."
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class MeasuredRun:
 
     @property
     def row(self) -> dict[str, Any]:
-        """The run as one row of a CSV file: its settings, and each measured accuracy with its sample size."""
+        """The run as one row of a CSV file: its settings, and each figure with its sample size and other numbers."""
         record = self.run.facts
         row: dict[str, Any] = {
             "run": self.run.name,
@@ -42,9 +44,11 @@ class MeasuredRun:
             "seed": record.seed,
             **flat_settings(self.run),
             "parameters": record.parameters,
+            "code_distance": self.run.code.min_distance,
         }
         for column, figure in self.figures.items():
-            row |= {column: figure["accuracy"], f"{column}_n": figure["examples"]}
+            row |= {column: _value(figure), f"{column}_n": figure["examples"]}
+            row |= {f"{column}_{name}": value for name, value in figure.get("row_entries", {}).items()}
         if notes := caveats(self.run):
             row["notes"] = " ".join(notes)
         return row
@@ -112,25 +116,31 @@ class ExperimentResults:
         return GRID_FORMATS[format](lines, [_LEGEND, *notes, *failures])
 
 
+def _value(figure: Summary) -> float:
+    return figure["count"] if "count" in figure else figure["accuracy"]
+
+
 def _means_and_deviations(group: list[MeasuredRun]) -> dict[str, dict[str, Any]]:
-    columns: dict[str, list[float]] = {}
+    """Return the mean and spread over these runs of each figure that any of them has."""
+    columns: dict[str, list[Summary]] = {}
     for run in group:
         for column, figure in run.figures.items():
-            columns.setdefault(column, []).append(figure["accuracy"])
-    return {
-        column: {
-            "mean": statistics.fmean(values),
-            "sd": statistics.stdev(values) if len(values) > 1 else None,
-            "n": len(values),
-        }
-        for column, values in columns.items()
-    }
+            columns.setdefault(column, []).append(figure)
+    summaries: dict[str, dict[str, Any]] = {}
+    for column, figures in columns.items():
+        values = list(map(_value, figures))
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        summaries[column] = {"mean": statistics.fmean(values), "sd": deviation, "n": len(values)}
+        if "count" in figures[0]:
+            summaries[column] |= {"is_count": True, "is_lower_bound": any(each["is_lower_bound"] for each in figures)}
+    return summaries
 
 
 def _cell(figure: dict[str, Any] | None, seeds: int) -> Cell:
-    """Return a figure as "mean ± deviation" in per cent. If some of the seeds lack it, say how many have it."""
+    """Return a figure as "mean ± deviation". If some of the seeds lack it, say how many have it."""
     if figure is None:
         return []
-    deviation = "" if figure["sd"] is None else f" ± {100 * figure['sd']:.2f}"
+    scale, decimals = (1, 0) if figure.get("is_count") else (100, 2)
+    numbers = " ± ".join(f"{scale * figure[key]:.{decimals}f}" for key in ("mean", "sd") if figure[key] is not None)
     count = "" if figure["n"] == seeds else f" ({figure['n']} seeds)"
-    return [f"{100 * figure['mean']:.2f}{deviation}{count}"]
+    return [f"{'over ' if figure.get('is_lower_bound') else ''}{numbers}{count}"]

@@ -21,11 +21,14 @@ from ecoc_keras.progress import say
 from ecoc_keras.settings import Count, PathLike, Positive, check_arguments
 from ecoc_keras.store.model_file import shrink
 from ecoc_keras.store.runs import Run
+from ecoc_keras.training.code_kinds import with_code_settings
 from ecoc_keras.training.extend import prepare_extension
+from ecoc_keras.training.options import TrainOptions
 from ecoc_keras.training.train import PreparedRun, prepare_run, train_runs
 
 # These are runs that are trained side by side.
 type _Group = list[tuple[PlannedRun, PreparedRun]]
+_KEYS_THAT_NAME_RUNS = ("start_from", "extend", "similarity_from", "source")
 _ALWAYS_MEASURED = PlannedMeasurement(Benign.name, "", {})
 
 
@@ -105,7 +108,7 @@ class _ExperimentRunner:
         workers = worker_count(self.placement)
         for planned in self.file.planned_runs:
             is_full = sum(len(prepared.members_to_train) for _, prepared in group) >= workers
-            builds_on_another = "start_from" in planned.options or "extend" in planned.options
+            builds_on_another = any(key in planned.options for key in _KEYS_THAT_NAME_RUNS)
             if group and (is_full or builds_on_another):
                 yield group
                 group = []
@@ -121,6 +124,7 @@ class _ExperimentRunner:
         options |= self._with_run_folders(planned.options)
         if "extend" in options:
             return prepare_extension(options["extend"], options["bits"], options["out"], options["data_dir"])
+        options = with_code_settings(options, {"dataset", "model", *TrainOptions.__annotations__})
         return prepare_run(options["dataset"], options["model"], options, self.read_source)
 
     def _train(self, group: _Group) -> Iterator[tuple[PlannedRun, Dataset, Run]]:
@@ -157,7 +161,7 @@ class _ExperimentRunner:
 
     def _with_run_folders(self, options: dict[str, Any]) -> dict[str, Any]:
         """Where an option names another run of this experiment, put that run's folder in place of the name."""
-        folders = {key: self.file.out / options[key] for key in ("start_from", "extend", "source") if key in options}
+        folders = {key: self.file.out / options[key] for key in _KEYS_THAT_NAME_RUNS if key in options}
         return options | {key: folder for key, folder in folders.items() if folder.exists()}
 
     def _record_failure(self, planned: PlannedRun, error: EcocError) -> None:

@@ -5,9 +5,10 @@ from pydantic import Field
 
 from ecoc_keras import limits
 from ecoc_keras.errors import UnsuitedModelError
-from ecoc_keras.measurement.base import Batch, Measurement
+from ecoc_keras.measurement.base import Batch, Measurement, Summary
+from ecoc_keras.measurement.statistics import share
 from ecoc_keras.models.decisions import Decisions
-from ecoc_keras.settings import Positive
+from ecoc_keras.settings import Positive, Share
 from ecoc_keras.store.results import Arrays
 
 
@@ -34,8 +35,7 @@ class LostMember(Measurement):
             batches = [member(batch.images[start : start + size], training=False) for start in range(0, count, size)]
             member_logits.append(np.concatenate(batches) * (lost != index)[:, None])
         logits = np.asarray(network.layers[-1](member_logits))  # The last layer joins the members' logits.
-        scores = np.asarray(batch.classifier.code.scores(logits))
-        return {"correct": Decisions(logits, scores, scores).correct(batch.labels), "lost": lost}
+        return {"correct": Decisions.of_logits(logits, batch.classifier.code).correct(batch.labels), "lost": lost}
 
 
 class WeightNoise(Measurement):
@@ -59,3 +59,29 @@ class WeightNoise(Measurement):
         finally:
             for kernel, value in kernels:
                 kernel.assign(value)
+
+
+class RandomFlips(Measurement):
+    """The accuracy when the kernels are held in 8 bits, and each of those bits may flip by chance."""
+
+    name = "random-flips"
+    description = "accuracy with 8-bit kernels in which random bits are flipped, drawn anew for each batch"
+    # One draw of the flips can be far worse than the next, so many small batches tell more than a few large ones.
+    batch_size = 25
+
+    rate: Share = Field(
+        default=1e-3, description="The chance that each bit is flipped. With 0, the kernels are only rounded to 8 bits."
+    )
+
+    def run(self, batch: Batch) -> Arrays:
+        from ecoc_keras.graphs.quantised import BITS_PER_WEIGHT, flip_bits
+
+        network = batch.classifier.quantised()
+        levels, bits = network.levels.copy(), BITS_PER_WEIGHT * len(network.levels)
+        flip_bits(levels, batch.rng.choice(bits, batch.rng.binomial(bits, self.rate), replace=False))
+        decisions = Decisions.of_logits(network.logits(levels, batch.images), batch.classifier.code)
+        return {"correct": decisions.correct(batch.labels), "starts_a_draw": np.arange(len(batch.labels)) == 0}
+
+    def summarise(self, outcomes: Arrays) -> Summary:
+        # The images of a batch share their faults, so the interval counts the draws and not the images.
+        return share(outcomes["correct"], outcomes["starts_a_draw"].cumsum() if self.rate else outcomes.get("groups"))

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from ecoc_keras.data.dataset import Split, sample_indices
-from ecoc_keras.measurement.statistics import share_of
+from ecoc_keras.measurement.statistics import mean_error_correlation, share_of
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.seams import Seam
 from ecoc_keras.store.records import Evidence
-from ecoc_keras.store.results import Arrays, ResultKey
+from ecoc_keras.store.results import Arrays, Result, ResultKey
 
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
@@ -36,6 +37,7 @@ class Batch:
         rng: The only source of randomness that keeps a result repeatable.
         extra: These examples' rows of `Selection.extra`, or None.
         report: Call this with a few words to show them beside the progress bar.
+        known: The images that `Selection.known` gives, or None.
     """
 
     classifier: Classifier
@@ -44,6 +46,7 @@ class Batch:
     rng: np.random.Generator
     extra: np.ndarray | None = None
     report: Callable[[str], None] = _report_nothing
+    known: Split | None = None
 
     def take(self, rows: np.ndarray) -> Batch:
         """Return a batch of only these examples, which shares this one's random generator."""
@@ -60,12 +63,14 @@ class Selection:
         settings: What identifies this choice in a stored result, such as the sample's size and seed.
         source: The images to measure, if they are not the test set.
         extra: Further input with a row for each example, such as adversarial images that were read from a file.
+        known: A function that returns other labelled images, which an attacker holds. Every batch gets all of them.
     """
 
     indices: np.ndarray
     settings: dict[str, Any]
     source: Split | None = None
     extra: np.ndarray | None = None
+    known: Callable[[], Split] | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,7 @@ class Measurement(Seam):
     revision: ClassVar[int] = 1  # We raise this when earlier results of one of our algorithms can't be trusted.
     default_examples: ClassVar[int | None] = None  # None stands for the whole test set.
     batch_size: ClassVar[int] = 1000  # This many examples run together, and are saved together for resuming.
+    is_one_batch: ClassVar[bool] = False  # All examples come at once, and an outcome needn't have a row for each.
     draws_by_batch: ClassVar[bool] = True  # An example's random numbers depend on the batch that it is in.
     needs_fixed_answers: ClassVar[bool] = False  # A model that answers at random is refused.
     repeatable: ClassVar[bool] = True  # The same settings always give the same outcomes, so a result can be reused.
@@ -152,11 +158,19 @@ class Measurement(Seam):
     def evaluation_requests(
         cls, subject: Subject, options: dict[str, Any], examples: int | None, seed: int
     ) -> list[Request]:
-        """Return what `evaluate` measures for it. It takes those of the evaluation's options that it has fields for."""
+        """Return what `evaluate` measures for it. It takes those of the evaluation's options that it has fields for.
+
+        If a setting that is one number is given a list, the measurement is made once with each value.
+        """
         if cls.is_slow and examples and cls.default_examples:
             examples = min(examples, cls.default_examples)
-        settings = {name: value for name, value in options.items() if name in cls.model_fields}
-        return [Request(cls(**settings), examples, seed)]
+        choices = {
+            name: value if isinstance(value, list) and cls.model_fields[name].annotation is float else [value]
+            for name, value in options.items()
+            if name in cls.model_fields
+        }
+        each_settings = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
+        return [Request(cls(**settings), examples, seed) for settings in each_settings]
 
     def suited(self, subject: Subject) -> Self:
         """Return a copy in which the defaults that depend on the model and its data are filled in."""
@@ -214,6 +228,20 @@ class Measurement(Seam):
         if decisions.typicality is not None:
             outcomes["typicality"] = decisions.typicality
         return outcomes
+
+    @classmethod
+    def figure(cls, record: Summary) -> Summary:
+        """Return the figure that stands for a stored result in an experiment's table. By default it is the accuracy.
+
+        A figure that isn't a share has a `count` in place of an `accuracy`, and `is_lower_bound` if it may be too low.
+        """
+        return record
+
+    @classmethod
+    def row_entries(cls, result: Result) -> dict[str, Any]:
+        """Return further numbers for an experiment's rows, by their names."""
+        errors = result.outcomes.get("bit_errors")
+        return {} if errors is None else {"bit_error_correlation": mean_error_correlation(errors)}
 
     @classmethod
     def details(cls, record: Summary) -> list[str]:

@@ -67,14 +67,16 @@ class PendingMeasurement:
         """
         selection, measurement, subject = self.selection, self.measurement, self.subject
         total = len(selection.indices)
-        batch_size = limits.fit_batch(measurement.batch_size, subject.working_size)
+        fitting_size = limits.fit_batch(measurement.batch_size, subject.working_size)
+        batch_size = total if measurement.is_one_batch else fitting_size
         if self.request.with_images:
             limits.check_data_size(f"An attack on {total:,} examples", (total, *subject.image_shape), _BYTES_PER_VALUE)
         source = subject.test() if selection.source is None else selection.source
+        known = selection.known() if selection.known else None
 
         def task(function: Callable[..., Any], start: int, end: int, seed: tuple[int, ...]) -> Task:
             extra = None if selection.extra is None else selection.extra[start:end]
-            argument = BatchInput(measurement, source.take(selection.indices[start:end]), extra, seed, report)
+            argument = BatchInput(measurement, source.take(selection.indices[start:end]), extra, known, seed, report)
             return Task(measurement.name, function, subject.model, argument)
 
         stored_batches: dict[int, Arrays] = {}
@@ -175,6 +177,7 @@ class BatchInput:
     measurement: Measurement
     examples: Split
     extra: np.ndarray | None
+    known: Split | None
     seed: tuple[int, ...]
     report: Callable[[str], None] | None
 
@@ -191,7 +194,7 @@ def _run_batch(model: SharedModel, argument: BatchInput) -> tuple[Arrays, dict[s
     with backend.full_precision():
         outcomes = measurement.run(batch)
     for name, values in outcomes.items():
-        if np.shape(values)[:1] != batch.labels.shape:
+        if np.shape(values)[:1] != batch.labels.shape and not measurement.is_one_batch:
             raise EcocError(f"{measurement.title()} must give {name!r} a row for each example of the batch.")
     return outcomes | {"seconds": np.array([time.perf_counter() - started])}, backend.environment()
 
@@ -217,5 +220,6 @@ def _make_batch(model: SharedModel, argument: BatchInput) -> Batch:
                 f"{cause}. Attacks and proofs would overstate its robustness, so none is made. "
                 "Call its layers without training=True, or fix its randomness."
             )
-    batch = Batch(classifier, images, argument.examples.labels, np.random.default_rng(argument.seed), argument.extra)
+    rng = np.random.default_rng(argument.seed)
+    batch = Batch(classifier, images, argument.examples.labels, rng, argument.extra, known=argument.known)
     return replace(batch, report=argument.report) if argument.report else batch

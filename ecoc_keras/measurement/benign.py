@@ -18,10 +18,10 @@ from ecoc_keras.measurement.protocols import (
     TanhSetting,
     apply_protocol,
 )
-from ecoc_keras.measurement.statistics import probability_quality, share_of
+from ecoc_keras.measurement.statistics import QUALITY, probability_quality, share_of
 from ecoc_keras.measurement.subject import Subject
 from ecoc_keras.settings import PathLike
-from ecoc_keras.store.results import Arrays
+from ecoc_keras.store.results import Arrays, Result
 
 _MOST_FOREIGN_EXAMPLES = 10_000
 
@@ -57,13 +57,13 @@ class Benign(Measurement):
 
     def run(self, batch: Batch) -> Arrays:
         """Classify the clean images, and return each one's prediction, probabilities and wrongly predicted bits."""
-        code, decisions = batch.classifier.code, batch.classifier.assess(batch.images)
+        decisions = batch.classifier.assess(batch.images)
         if not np.isfinite(decisions.probabilities).all():
             raise EcocError("The model outputs NaN on test images, so it can't be evaluated. Check its weights.")
         return self.confidences(batch, decisions) | {
             "correct": decisions.correct(batch.labels),
             "predicted": decisions.judged(batch.labels).astype(np.int16),
-            "bit_errors": np.asarray(code.decoding.bits_on(decisions.logits)) != (code.signs > 0)[batch.labels],
+            "bit_errors": batch.classifier.code.wrong_bits(decisions.logits, batch.labels),
             "probabilities": decisions.probabilities,
             "paper_probabilities": decisions.paper_probabilities,
             "labels": batch.labels.astype(np.int16),
@@ -81,6 +81,10 @@ class Benign(Measurement):
         if "own_confidence" in outcomes:  # The model has another decoder than the paper's, so both are reported.
             summary["paper_decoder"] = probability_quality(outcomes["paper_probabilities"], labels, correct)
         return summary
+
+    @classmethod
+    def row_entries(cls, result: Result) -> dict[str, Any]:
+        return super().row_entries(result) | {name: result.record.get(name) for name in QUALITY}
 
 
 class Redecoded(Measurement):

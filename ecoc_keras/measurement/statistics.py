@@ -94,3 +94,9 @@ def error_correlation(errors: np.ndarray) -> np.ndarray:
     """
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.atleast_2d(np.corrcoef(errors, rowvar=False))
+
+
+def mean_error_correlation(errors: np.ndarray) -> float | None:
+    """Return the mean of `error_correlation` over all pairs of bits that have one, or None if no pair has."""
+    pairs = error_correlation(errors)[np.triu_indices(errors.shape[1], 1)] if len(errors) > 1 else np.zeros(0)
+    return float(np.nanmean(pairs)) if np.isfinite(pairs).any() else None

@@ -17,7 +17,7 @@ from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.probabilities import DecoderChoice
 from ecoc_keras.data.arrays.streams import is_stream, read_stream
 from ecoc_keras.data.class_names import normalised_name
-from ecoc_keras.data.dataset import Split
+from ecoc_keras.data.dataset import Dataset, Split
 from ecoc_keras.data.labels import class_indices, flat_labels
 from ecoc_keras.data.pixels import as_array, checked_pixels
 from ecoc_keras.data.profiles import PROFILES, Profile, guess_profile
@@ -94,6 +94,7 @@ class Subject:
         test: A function that returns the test images and their labels.
         decoder: The name of the model's decoder, or None for the paper's.
         working_size: The image size that the network computes at, which limits how many images fit in a batch.
+        train: A function that returns the training images, or None if there are none, as for a model in memory.
         run: The run that the model belongs to, or None for a model in memory.
     """
 
@@ -106,6 +107,7 @@ class Subject:
     test: Callable[[], Split]
     decoder: str | None
     working_size: tuple[int, ...]
+    train: Callable[[], Split] | None = None
     run: Run | None = None
 
     @property
@@ -149,21 +151,21 @@ def _of_run(run: Run, data_dir: PathLike | None) -> Subject:
     """Return a stored run's model and test images for measuring. Both are normally loaded only on first use."""
 
     @cache
-    def test() -> Split:
+    def images() -> Dataset:
         loaded = run.load_data(data_dir)
         if added := loaded.split.get(ADDED_SINCE):
             say(
                 f"{loaded.source} has {added:,} images that {run.name} doesn't use. "
                 "It is measured on its own test images."
             )
-        return loaded.test
+        return loaded
 
     data = run.facts.data
     if data_dir is not None:
         # Check the path at once. Otherwise a stored result could be taken for one on whatever data the path holds.
         locate(run.facts, run.path, data_dir)
         if data.file_name:
-            test()
+            images()
     return Subject(
         store=ResultStore.of(run),
         profile=run.profile,
@@ -171,7 +173,8 @@ def _of_run(run: Run, data_dir: PathLike | None) -> Subject:
         image_shape=data.image_shape,
         test_examples=data.test_examples,
         model=SharedModel.of_run(run),
-        test=test,
+        test=lambda: images().test,
+        train=(lambda: images().train) if data.train_examples else None,
         decoder=run.decoder,
         working_size=run.facts.working_size or data.image_shape,
         run=run,

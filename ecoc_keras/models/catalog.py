@@ -48,8 +48,6 @@ class NamedModel:
             own: A code of the user's own, in place of the Hadamard code.
             activation: An activation in place of the model's.
         """
-        if own is not None and not self.hadamard:
-            raise EcocError(f"{self.family} uses the identity code. Choose tanh or tanhens for a code of your own.")
         if own is None:
             own = Code.hadamard(classes, self.bits) if self.hadamard else Code.identity(classes, self.activation)
         # A user's one-hot matrix comes with a sigmoid, which gives way to the activation of a Hadamard model.

@@ -28,6 +28,7 @@ from ecoc_keras.graphs.inference_mode import inference_by_default
 from ecoc_keras.graphs.inputs import InputAdapter, declared_shape
 from ecoc_keras.graphs.logits import agree, find_logits, outputs_of
 from ecoc_keras.graphs.pixel_values import PixelRange, divides_bytes, likely_pixel_scale, live_range, pixel_ramps
+from ecoc_keras.graphs.quantised import QuantisedNetwork
 from ecoc_keras.models.decisions import Decisions
 from ecoc_keras.models.familiarity import Familiarity
 from ecoc_keras.progress import Progress
@@ -256,6 +257,10 @@ class Classifier:
         enlarged = self.working_size if self.working_size != self.image_shape[:2] else None
         return {"parameters": self.network.count_params(), "working_size": enlarged}
 
+    def quantised(self) -> QuantisedNetwork:
+        """Return the network with its kernels held in 8 bits. The network itself stays as it is."""
+        return self.kept(_quantised)
+
     @cached_property
     def ramps(self) -> list[PixelRange]:
         """The ranges of pixel values within which the network notices a change. Most networks have only [0, 1]."""
@@ -310,6 +315,10 @@ def _compile_forward(classifier: Classifier) -> Callable[[np.ndarray], list[np.n
 def _compile_with_features(classifier: Classifier) -> Callable[[np.ndarray], list[np.ndarray]]:
     run = with_features(classifier.network)
     return backend.compile_batched(lambda images: _outputs(classifier.code, *run(images)), classifier.network)
+
+
+def _quantised(classifier: Classifier) -> QuantisedNetwork:
+    return QuantisedNetwork(classifier.network)
 
 
 def _outputs(code: Code, logits: Tensor, *features: Tensor) -> tuple[Tensor, ...]:

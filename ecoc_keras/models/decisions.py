@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ecoc_keras.coding.codes import Code
+
 
 @dataclass(frozen=True)
 class Decisions:
@@ -28,6 +30,11 @@ class Decisions:
     evidence: Any = None
     features: Any = None
     typicality: np.ndarray | None = None
+
+    @classmethod
+    def of_logits(cls, logits: Any, code: Code) -> Decisions:
+        """Return the decisions that a code makes of some logits, with the paper's probabilities."""
+        return cls(np.asarray(logits), np.asarray(code.scores(logits)), np.asarray(code.probabilities(logits)))
 
     @property
     def predicted(self) -> np.ndarray:

@@ -15,6 +15,7 @@ from ecoc_keras.models.catalog import NamedModel
 from ecoc_keras.seams import Seam
 from ecoc_keras.settings import Amount, Count, Positive, Settings, Share, Whole, without_none
 from ecoc_keras.store.runs import Run
+from ecoc_keras.training.code_kinds import CodeKind
 from ecoc_keras.training.objectives import Objective
 from ecoc_keras.training.optimizers import Optimizer
 from ecoc_keras.training.options import ModelOptions
@@ -44,6 +45,8 @@ class TrainingConfig(Settings):
         loss: The loss that the user or the recipe chose. With None the objective chooses; see `loss_function`.
         balance: How rare classes are made up for: by "sampling" them more often, or in the "loss".
         frozen: Whether only the last layer learns.
+        code_kind: The name of the kind of code that `--code` chose, if it chose one.
+        code_settings: That kind's settings, with a hash of its class if that is a user's own.
     """
 
     model: str
@@ -75,6 +78,9 @@ class TrainingConfig(Settings):
     attack_steps: Whole
     clean_weight: Share
     weight_averaging: Share | None = None
+    weight_clipping: Positive | None = None
+    code_kind: str | None = None
+    code_settings: dict[str, Any] | None = None
 
     _loss_function: Criterion = PrivateAttr()
 
@@ -168,6 +174,7 @@ def resolve_config(
     architecture: Architecture,
     class_counts: np.ndarray,
     image_shape: tuple[int, ...],
+    code_kind: CodeKind | None = None,
     is_papers_data: bool = False,
     defaults: dict[str, Any] | None = None,
 ) -> TrainingConfig:
@@ -241,6 +248,9 @@ def resolve_config(
         attack_steps=given.get("attack_steps", math.ceil(recipe.attack_steps * architecture.attack_share)),
         clean_weight=given.get("clean_weight", recipe.clean_weight),
         weight_averaging=given.get("weight_averaging", recipe.weight_averaging) or None,
+        weight_clipping=given.get("weight_clipping", recipe.weight_clipping),
+        code_kind=code_kind.name if code_kind else None,
+        code_settings=(code_kind.to_json() | code_kind.user_code() or None) if code_kind else None,
     )
     _refuse_conflicts(config, options, asks_for_mixed_precision=given.get("precision") == "mixed")
     return config

@@ -22,6 +22,7 @@ from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.graphs.activation_swaps import quick_elu
 from ecoc_keras.graphs.batch_size import training_parts
 from ecoc_keras.graphs.logits import agree
+from ecoc_keras.graphs.quantised import is_a_kernel
 from ecoc_keras.models.checks import seed_variables
 from ecoc_keras.training.augmentation import augment
 from ecoc_keras.training.checkpoints import TrainingState
@@ -84,6 +85,9 @@ class Trainer:
         if is_robust:
             self._try_the_objective()
 
+        if config.weight_clipping:
+            for kernel in filter(is_a_kernel, self.network.trainable_weights):
+                kernel.constraint = _Clipping(config.weight_clipping, kernel.constraint)
         self.optimizer = self._make_optimizer()
         self.optimizer.build(self.network.trainable_variables)
         self.initial_optimizer = _values(self.optimizer.variables)
@@ -217,6 +221,18 @@ class Trainer:
             variable.assign(np.asarray(value, variable.dtype))
         self.optimizer.set_weights(state.optimizer or self.initial_optimizer)
         return state
+
+
+class _Clipping(keras.constraints.Constraint):
+    """Clips a kernel to a multiple of its root mean square, after applying any constraint that it had already."""
+
+    def __init__(self, factor: float, earlier: Callable[[Tensor], Tensor] | None) -> None:
+        self.factor, self.earlier = factor, earlier
+
+    def __call__(self, kernel: Tensor) -> Tensor:
+        kernel = self.earlier(kernel) if self.earlier else kernel
+        limit = self.factor * ops.sqrt(ops.mean(ops.square(kernel)))
+        return ops.clip(kernel, -limit, limit)
 
 
 def _values(variables: list[keras.Variable]) -> list[np.ndarray]:

@@ -15,12 +15,13 @@ from ecoc_keras.data.read_options import ImageSize, Layout
 from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.settings import Amount, Count, PathLike, PixelChange, Positive, Share, Whole, within
 from ecoc_keras.store.runs import RunLike
+from ecoc_keras.training.code_kinds import CodeKind
 from ecoc_keras.training.optimizers import Optimizer
 from ecoc_keras.training.recipes import Precision, Recipe, Schedule
 
 if TYPE_CHECKING:
     type Network = PathLike | Architecture | Model | Callable[..., Model]
-    type Matrix = PathLike | CodeLike
+    type Matrix = PathLike | CodeLike | CodeKind
 else:
     # Checking against these types would start Keras even for a plain name, so the code that reads them checks them.
     Network = Matrix = Any
@@ -188,9 +189,9 @@ class ModelOptions(TypedDict, total=False):
         Matrix | None,
         Help(
             HelpGroup.MODEL,
-            "Use your own code: a matrix in a .npy or CSV file, with one row for each class. Default: the code that "
-            "MODEL implies.",
-            "FILE",
+            "Use this kind of code, at the length in MODEL's name: hadamard, random, optimised or learned. Or use the "
+            "matrix in a .npy or CSV file, with one row for each class. Default: the code that MODEL implies.",
+            "KIND|FILE",
         ),
     ]
     activation: Annotated[
@@ -224,6 +225,15 @@ class ModelOptions(TypedDict, total=False):
     weight_decay: Annotated[
         Amount | None,
         Help(HelpGroup.TRAINING, "Decay the weights at this rate, separately from the gradient, as AdamW does."),
+    ]
+    weight_clipping: Annotated[
+        Annotated[float, within(1, above=True)] | None,
+        Help(
+            HelpGroup.TRAINING,
+            "After each step, clip each kernel's weights to this multiple of their root mean square, such as 1.5. A "
+            "flipped bit then changes a weight less. Default: no clipping.",
+            "FACTOR",
+        ),
     ]
     schedule: Annotated[
         Schedule | None, Help(HelpGroup.TRAINING, "Choose how the learning rate changes during training.")

@@ -57,6 +57,7 @@ class Recipe(Seam):
         attack_steps: The number of steps in the attack on each training image.
         clean_weight: In certified training, the final weight of the loss on the images, beside that on the bounds.
         weight_averaging: If above 0, a running average of the weights is saved, of which each epoch keeps this share.
+        weight_clipping: If set, each kernel is clipped after every step to this multiple of its root mean square.
 
     >>> class Gentle(Recipe):
     ...     name = "gentle"
@@ -85,6 +86,7 @@ class Recipe(Seam):
     attack_steps: Whole = 0
     clean_weight: Share = 0.0
     weight_averaging: Share = 0.0
+    weight_clipping: Positive | None = None
 
     def own_settings(self) -> dict[str, Any]:
         """Return the fields that the user has set, on this object or in a subclass. No default replaces these."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ecoc_keras import files
+from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.dataset import Dataset, is_named
 from ecoc_keras.data.profiles import Augmentation
 from ecoc_keras.errors import EcocError
@@ -29,6 +30,7 @@ ALWAYS_IN_NAME = (
     *("learning_rate", "batch_size", "optimizer", "weight_decay", "schedule", "loss"),
     *("augment", "noise", "smoothing", "blend", "rotate", "shift", "flip", "erase", "balance", "precision"),
     *("validation", "training_eps", "eps_ramp", "attack_steps", "clean_weight", "weight_averaging"),
+    "weight_clipping",
 )
 # Users' scripts rely on names without these options, so they are added only if that name belongs to another run.
 IN_NAME_IF_TAKEN = ("members", "code", "profile", "image_size", "groups", "eps", "epochs")
@@ -73,16 +75,29 @@ def _identity(record: RunRecord) -> dict[str, Any]:
     settings = record.settings.to_json()
     if "augmentation" in settings:  # This fills in the kinds of augmentation that the record doesn't mention.
         settings["augmentation"] = Augmentation(**settings["augmentation"]).to_json()
+    code = record.code.to_json()
+    if "code_kind" in settings:  # The kind, its settings, the seed and the data decide the matrix.
+        del code["matrix"]
     return settings | {
         "seed": record.seed,
         "image shape": record.data.image_shape,
         "groups": record.data.reading.groups,
         _FINGERPRINT: record.data.fingerprint,
         _CLASS_NAMES: record.class_names,
-        "code": record.code.to_json(),
+        "code": code,
         "parent": [parent.weights for parent in (record.extended_from, record.started_from) if parent],
         _USER_CODE: record.user_code,
     }
+
+
+def kept_code(wanted: Run, *, overwrite: bool) -> Code | None:
+    """Return the code of the stored run that training would resume or keep, or None if it would begin a new one."""
+    for folder in (wanted.path, staging_folder(wanted.path)):
+        if _differences_at(folder, wanted.facts) == {}:
+            stored = read_run(folder)
+            if not (overwrite and stored.facts.finished):
+                return stored.code
+    return None
 
 
 def _has_work(folder: Path) -> bool:
@@ -165,7 +180,7 @@ def _short_hash(value: object) -> str:
 def _folder_names(model: str, options: Mapping[str, Any], record: RunRecord) -> tuple[str, str]:
     """Return the usual name of a run's folder, and a longer one that shows every option and the seed."""
     settings = record.settings.to_json()
-    architecture = settings["architecture_settings"]
+    architecture, kind = settings["architecture_settings"], settings.get("code_kind")
     # These options may be objects or paths, so the name shows what the record has for them.
     shown = dict(options) | {
         "optimizer": settings.get("optimizer"),
@@ -173,14 +188,15 @@ def _folder_names(model: str, options: Mapping[str, Any], record: RunRecord) -> 
         "architecture": Path(architecture.get("source", settings["architecture"])).stem,
         "weights": architecture.get("digest", "")[:_HASH_LENGTH],
         "activation": record.code.activation,
-        "code": _short_hash(record.code.matrix),
+        "code": _short_hash(settings.get("code_settings") if kind else record.code.matrix),
         "start_from": record.started_from and record.started_from.run,
     }
 
     def given_options(names: tuple[str, ...]) -> list[str]:
         return [option_in_name(name, shown[name]) for name in names if options.get(name) is not None]
 
-    usual = "-".join([_short_name(record.data.name, model, record.settings.recipe), *given_options(ALWAYS_IN_NAME)])
+    short = _short_name(record.data.name, model, record.settings.recipe)
+    usual = "-".join([short, *([kind] if kind else []), *given_options(ALWAYS_IN_NAME)])
     return usual, "-".join([usual, *given_options(IN_NAME_IF_TAKEN), option_in_name("seed", record.seed)])
 
 

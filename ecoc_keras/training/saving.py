@@ -105,8 +105,7 @@ def _validation_accuracies(run: Run, members: Sequence[MemberInTraining]) -> lis
             return None
         by_member = [files.read_arrays(path)["logits"] for path in paths]
         logits = np.mean(by_member, axis=0) if run.code.decoding.joint else np.hstack(by_member)
-        scores = np.asarray(run.code.scores(logits))
-        return float(Decisions(logits, scores, scores).correct(validation.labels).mean())
+        return float(Decisions.of_logits(logits, run.code).correct(validation.labels).mean())
 
     return [accuracy(epoch + 1) for epoch in range(max(len(each.state.history) for each in members))]
 

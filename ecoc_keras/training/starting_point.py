@@ -12,7 +12,7 @@ from ecoc_keras.coding.codes import Code, read_code
 from ecoc_keras.coding.decodings import Decoding
 from ecoc_keras.data.dataset import RawData
 from ecoc_keras.data.seen_images import SeenImages
-from ecoc_keras.errors import EcocError
+from ecoc_keras.errors import EcocError, unknown
 from ecoc_keras.models.architecture import Architecture
 from ecoc_keras.models.architectures.own import OwnNetwork
 from ecoc_keras.models.catalog import find_model, member_widths
@@ -21,6 +21,7 @@ from ecoc_keras.settings import PathLike
 from ecoc_keras.store.ancestry import run_of_file, seen_by_model, seen_by_run
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.runs import Run, open_run, read_run, run_folders
+from ecoc_keras.training.code_kinds import CodeKind, names_a_kind
 from ecoc_keras.training.config import stored_architecture
 from ecoc_keras.training.options import TrainOptions
 
@@ -43,6 +44,8 @@ class StartingPoint:
         network: An architecture, or the user's own networks, which become an architecture once the data is known.
         origin: The run that the starting weights come from, if any: the parent, or the run that holds the file that
             `--architecture` names.
+        code_kind: The kind of code that `--code` names, if any. It makes its matrix only once the data is split, so
+            until then the model has the Hadamard code of the same length.
     """
 
     def __init__(self, model: str, options: TrainOptions) -> None:
@@ -55,9 +58,24 @@ class StartingPoint:
             self.network, self.origin = stored_architecture(self.parent), self.parent
         else:
             self.network, self.origin = _open_network(self.model.architecture, options)
-        self._own_code = _read_own_code(options.get("code"))
+        self.code_kind, self._own_code = self._open_code(options.get("code"))
         activation = options.get("activation")
         self._activation = None if activation is None else Decoding.of(activation)
+
+    def _open_code(self, given: Any) -> tuple[CodeKind | None, Code | None]:
+        """Return the kind of code that `--code` names, or else the code that it gives. At least one of them is None."""
+        if given is None:
+            return None, None
+        if not self.model.hadamard:
+            raise EcocError(f"{self.model.family} uses the identity code. Choose tanh or tanhens for another code.")
+        if names_a_kind(given):
+            return CodeKind.of(given).prepared(self.network if isinstance(self.network, Architecture) else None), None
+        if not isinstance(given, str | os.PathLike):
+            return None, Code.of(given)
+        path = Path(given).expanduser()
+        if not path.suffix and not path.exists():
+            raise EcocError(f"{unknown('code', str(given), CodeKind.known())} Or give the path of a .npy or CSV file.")
+        return None, Code.of(read_code(path))
 
     @property
     def default_recipe(self) -> str:
@@ -176,9 +194,3 @@ def _find_kept_copy(file: Path, out: PathLike | None) -> tuple[Architecture, Run
         raise EcocError(f"{file} doesn't exist. Give --architecture a .keras file, or a name from `ecoc-keras list`.")
     say(f"{file} doesn't exist, so the copy of it that a run has kept is used.")
     return copies.popitem()[1]
-
-
-def _read_own_code(given: Any) -> Code | None:
-    if given is None:
-        return None
-    return Code.of(read_code(Path(given).expanduser()) if isinstance(given, str | os.PathLike) else given)

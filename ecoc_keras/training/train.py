@@ -37,6 +37,7 @@ from ecoc_keras.store.runs import Run, open_run
 from ecoc_keras.store.writing import complete_replacement
 from ecoc_keras.training import run_folder
 from ecoc_keras.training.checkpoints import checkpoint_path, load_checkpoint
+from ecoc_keras.training.code_kinds import CodeRequest, taking_code_settings
 from ecoc_keras.training.config import TrainingConfig, resolve_config
 from ecoc_keras.training.inputs import FeatureInputs, TrainingInputs
 from ecoc_keras.training.members import MemberInTraining, train_members
@@ -53,6 +54,7 @@ else:
 type ReadSource = Callable[[str, PathLike | None, ReadOptions], RawData]
 
 
+@taking_code_settings(set(TrainOptions.__annotations__))
 @check_arguments
 def train(dataset: PathLike, model: ModelName, **options: Unpack[TrainOptions]) -> Run:
     """Train a model. If the same call was interrupted earlier, resume it.
@@ -61,8 +63,9 @@ def train(dataset: PathLike, model: ModelName, **options: Unpack[TrainOptions]) 
         dataset: A name such as "mnist", an image folder, an `.npz` file or a CSV file.
         model: A name such as "tanhens16". It chooses the code, the activation and the members.
         **options: The options of `ecoc-keras train`, with underscores. `architecture` may also be a Keras model from
-            images (batch, height, width, channels) to features, or a function that makes one. `code` may be a `Code`
-            or a matrix (classes, bits). `recipe`, `architecture`, `activation`, `loss` and `optimizer` may be objects.
+            images (batch, height, width, channels) to features, or a function that makes one. `code` may be a `Code`,
+            a matrix (classes, bits) or a `CodeKind`. `recipe`, `architecture`, `activation`, `loss` and `optimizer` may
+            be objects.
 
     Returns:
         The finished run, with its `path`, `settings` and `record`.
@@ -127,6 +130,7 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
             architecture=architecture,
             class_counts=data.class_counts,
             image_shape=data.image_shape,
+            code_kind=start.code_kind,
             is_papers_data=is_paper_dataset(source),
             defaults=_parents_defaults(start.parent) | defaults | _given_validation(data),
         )
@@ -152,7 +156,7 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
                 config = config.but(loss=None)
             record = run_folder.new_record(config, data, folder, data_dir, started_from=start.parent)
             if not run_folder.differences(begun.facts, record):
-                return prepared(Run(begun.path, record), data, config)
+                return prepared(Run(begun.path, record.but(code=begun.facts.code)), data, config.but(code=begun.code))
 
     # 3. The data. No image that the starting weights have learnt from is tested on.
     raw = read(source, data_dir, reading)
@@ -177,23 +181,30 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
     record = run_folder.new_record(config, data, folder, data_dir, started_from=start.parent)
     if options.get("out") is None:
         folder = run_folder.default_folder(model, options, record)
+
+    # 6. The codewords, if a kind of code is to choose them. That can be slow, so a run that has them keeps them.
+    if start.code_kind:
+        request = CodeRequest(config.code.classes, config.code.bits, config.seed, data.train)
+        kept_code = run_folder.kept_code(Run(folder, record), overwrite=bool(options.get("overwrite")))
+        config = config.but(code=kept_code or start.code_kind.make(request, like=config.code))
+        record = record.but(code=config.code.get_config())
     return prepared(Run(folder, record), data, config)
 
 
 def train_runs(prepared_runs: Sequence[PreparedRun], placement: Placement) -> list[Run]:
     """Train the unfinished members of all these runs side by side, save the models, and return the finished runs."""
     with ExitStack() as stack:
-        # 6. Lock each run's folder, and load its checkpoints.
+        # 7. Lock each run's folder, and load its checkpoints.
         runs = [stack.enter_context(run_folder.opened(each.run, each.data, each.overwrite)) for each in prepared_runs]
         members = [
             _members_to_train(prepared, run, is_one_of_several=len(runs) > 1)
             for prepared, run in zip(prepared_runs, runs, strict=True)
         ]
 
-        # 7. The training loop.
+        # 8. The training loop.
         train_members([member for of_one_run in members for member in of_one_run], placement)
 
-        # 8. Save each model, and measure its accuracy.
+        # 9. Save each model, and measure its accuracy.
         return [_finish(*each) for each in zip(prepared_runs, runs, members, strict=True)]
 
 
@@ -279,6 +290,8 @@ def _announce(prepared: PreparedRun, inputs: TrainingInputs, *, is_resumed: bool
         f"{len(counts):,} classes: {classes}.{' Rare ones get more weight.' if config.balance else ''}\n"
         f"Profile {config.profile}: augmentation {config.augmentation}; attack budget eps {config.eps:.3g}."
     )
+    if config.code_kind:
+        say(config.code.describe())
     if not data.is_named and data.image_shape[2] == 3 and isinstance(config.architecture, Supplement):
         say("For photographs of your own, --architecture resnet18 or compact learns more in less time.")
 

@@ -37,7 +37,7 @@ def classifier(reference_run):
 
 def test_every_attack_has_a_case():
     ours = {name for name, cls in BaseAttack.known().items() if cls.__module__.startswith("ecoc_keras")}
-    tested_in_files_of_their_own = {"submitted", "function", "transfer", "smallest"}
+    tested_in_files_of_their_own = {"submitted", "function", "transfer", "smallest", "bit-flips"}
     assert {name for name, _, _ in CASES} == ours - tested_in_files_of_their_own
 
 
