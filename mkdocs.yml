@@ -63,6 +63,7 @@ nav:
       - Splits: splits.md
   - Models:
       - Codes and networks: method.md
+      - Choosing a code: codes.md
       - Training: training.md
       - Photographs: photos.md
       - Probabilities: probabilities.md
@@ -73,6 +74,7 @@ nav:
       - Evaluation: evaluation.md
       - Attacks: attacks.md
       - Certification: certification.md
+      - Faults in the weights: weight-faults.md
       - Tables and figures: tables-and-figures.md
       - Differences from the paper: paper-differences.md
   - Larger work:

@@ -41,6 +41,12 @@ def run_python_examples(page):
     return variables
 
 
+def test_the_page_on_codes_puts_similar_classes_nearest():
+    variables = run_python_examples("docs/codes.md")
+    distances = ecoc_keras.Code.learned(variables["similarity"], 12).distances()
+    assert distances[0, 1] < distances[0, 2]
+
+
 def test_the_first_page_corrects_three_wrong_bits():
     variables = run_python_examples("docs/index.md")
     matching_bits = sorted((variables["code"].matrix == variables["output"]).sum(axis=1))
@@ -90,7 +96,9 @@ def test_the_worked_example_for_contributors_runs(run):
     assert "covered-side covered=0.5" in done.stdout
 
 
-@pytest.mark.parametrize(("page", "runs"), [("docs/experiments.md", 15), ("docs/tutorial-research.md", 6)])
+@pytest.mark.parametrize(
+    ("page", "runs"), [("docs/experiments.md", 15), ("docs/codes.md", 30), ("docs/tutorial-research.md", 6)]
+)
 def test_an_experiment_file_has_as_many_runs_as_its_page_says(page, runs):
     [text] = code_blocks(page, "toml")
     Path("grid.toml").write_text(text)

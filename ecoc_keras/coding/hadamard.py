@@ -63,9 +63,11 @@ def _best_columns(order: int, count: int, rng: np.random.Generator) -> np.ndarra
     the search exchanges one column for the unused one that best serves the rows with the fewest.
     """
     is_negative = sylvester_rows(np.arange(1, order), order) < 0
-    # The columns 1, 2, 4 and so on spell each row's number, so a start that has them tells all rows apart.
     numbers = np.arange(1, order)
-    columns = numbers[np.lexsort((rng.random(order - 1), np.bitwise_count(numbers) > 1))][:count]
+    if count >= order // 2:  # In the upper half of the columns, any two rows differ in at least half of the entries.
+        columns = numbers[::-1][:count].copy()
+    else:  # The columns 1, 2, 4 and so on spell each row's number, so a start that has them tells all rows apart.
+        columns = numbers[np.lexsort((rng.random(order - 1), np.bitwise_count(numbers) > 1))][:count]
     best, best_distance = columns.copy(), -1
     shares = np.where(is_negative, 1 / 4, 1.0)
     for _ in range(_EXCHANGES):

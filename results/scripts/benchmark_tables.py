@@ -196,7 +196,23 @@ def memory() -> str:
     return grid(["Images", "Pixels (MB)", "Peak of each process, largest first (MB)"], body)
 
 
+def code_distances() -> str:
+    [record] = benchmark_records("codes")
+    body = [
+        [
+            row["classes"],
+            row["bits"],
+            *("{} ({})".format(*row[kind]) for kind in ("random", "hadamard", "optimised")),
+            row["plotkin_bound"],
+            f"{row['seconds']:.1f} s",
+        ]
+        for row in record["rows"]
+    ]
+    return grid(["Classes", "Bits", "Random", "Hadamard", "Optimised", "Plotkin's bound", "Time of the search"], body)
+
+
 TABLES = (
+    code_distances,
     recipe_speed,
     autoattack,
     effort,

@@ -64,7 +64,9 @@ def test_a_code_can_have_any_length_that_tells_the_classes_apart(classes, spare_
 
 # These are the largest distances that any code of these sizes has, by the published tables of A(n, d).
 @pytest.mark.slow
-@pytest.mark.parametrize(("classes", "bits", "distance"), [(12, 11, 6), (16, 7, 3), (10, 18, 10), (100, 16, 6)])
+@pytest.mark.parametrize(
+    ("classes", "bits", "distance"), [(12, 11, 6), (16, 7, 3), (10, 18, 10), (100, 16, 6), (100, 64, 32)]
+)
 def test_the_optimised_code_has_the_best_known_distance(classes, bits, distance):
     assert counted_distance(Code.optimised(classes, bits).matrix) == distance
 
