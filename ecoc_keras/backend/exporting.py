@@ -1,15 +1,24 @@
-"""Writing a model as a TensorFlow SavedModel or a TFLite file, and running those to check what was written."""
+"""Writing a model as a TensorFlow SavedModel, a TFLite file or an ONNX file, and running what was written."""
 
 import contextlib
 import io
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ecoc_keras.backend.starting import Model, Tensor, keras, tensorflow, without_messages
+from ecoc_keras.backend.starting import Arrays, Model, Tensor, keras, tensorflow, without_messages
+
+# A SavedModel keeps the files that it doesn't read itself in this folder.
+ASSETS = "assets.extra"
+_ONNX_OPSET = 17
+# A runner takes float32 images, and returns "probabilities" and any other outputs.
+type Runner = Callable[[np.ndarray], Arrays]
 
 
 @contextlib.contextmanager
@@ -18,7 +27,33 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def write_saved_model(model: Model, class_names: Sequence[str], folder: Path) -> None:
+@dataclass(frozen=True)
+class Program:
+    """What is to be exported.
+
+    Attributes:
+        model: The Keras model that holds the weights, and says what shape the images have.
+        serve: A function of float32 images in [0, 1]. It returns the probabilities, or a dictionary of named outputs.
+        class_names: The name of each class.
+        texts: Text files to put inside the export, by their names.
+    """
+
+    model: Model
+    serve: Callable[[Tensor], Tensor | dict[str, Tensor]]
+    class_names: Sequence[str]
+    texts: dict[str, str]
+
+    def input_spec(self) -> Any:
+        return tensorflow().TensorSpec((None, *self.model.input_shape[1:]), name="images")
+
+
+def _by_name(outputs: Any) -> Arrays:
+    """Return an export's outputs as arrays by name. A single output is the probabilities, whatever it is called."""
+    named = outputs if isinstance(outputs, dict) else {"": outputs}
+    return {name if len(named) > 1 else "probabilities": np.asarray(each) for name, each in named.items()}
+
+
+def write_saved_model(program: Program, folder: Path) -> None:
     """Write a SavedModel with three endpoints.
 
     - `serve` takes float32 images of the model's own shape, in [0, 1].
@@ -26,43 +61,74 @@ def write_saved_model(model: Model, class_names: Sequence[str], folder: Path) ->
     - `class_names` takes nothing, and returns the names.
     """
     tf = tensorflow()
-    height, width, channels = model.input_shape[1:]
+    height, width, channels = program.model.input_shape[1:]
 
-    def serve(images: Tensor) -> Tensor:
-        return model(images, training=False)
-
-    def photos(images: Tensor) -> Tensor:
+    def photos(images: Tensor) -> Any:
         # The pixels are rounded after each step, since the training images were bytes after each step too.
         resized = tf.round(tf.image.resize(images, (height, width), antialias=True))
-        return serve((tf.round(tf.image.rgb_to_grayscale(resized)) if channels == 1 else resized) / 255)
+        return program.serve((tf.round(tf.image.rgb_to_grayscale(resized)) if channels == 1 else resized) / 255)
 
+    names = tf.function(lambda: tf.constant(program.class_names), input_signature=[])
     with _quietly():
         archive = keras.export.ExportArchive()
-        archive.track(model)
-        archive.add_endpoint("serve", serve, [tf.TensorSpec((None, height, width, channels), name="images")])
+        archive.track(program.model)
+        archive.add_endpoint("serve", program.serve, [program.input_spec()])
         archive.add_endpoint("photos", photos, [tf.TensorSpec((None, None, None, 3), tf.uint8, "images")])
-        archive.add_endpoint("class_names", tf.function(lambda: tf.constant(class_names), input_signature=[]), [])
+        archive.add_endpoint("class_names", names, [])
         archive.write_out(str(folder), verbose=False)
+    (folder / ASSETS).mkdir()
+    for name, text in program.texts.items():
+        (folder / ASSETS / name).write_text(text, encoding="utf-8")
 
 
-def run_saved_model(folder: Path, images: np.ndarray) -> np.ndarray:
-    """Return the outputs of a SavedModel's `serve` endpoint for float32 images."""
+def open_saved_model(folder: Path) -> Runner:
+    """Return a function that runs a SavedModel's `serve` endpoint."""
     with _quietly():
-        # The loaded object needs a variable: its weights are freed as soon as nothing refers to it.
         loaded = tensorflow().saved_model.load(str(folder))
-        return loaded.serve(images).numpy()
+    return lambda images: _by_name(loaded.serve(images))
 
 
-def write_tflite(model: Model, class_names: Sequence[str], path: Path) -> None:
+def write_tflite(program: Program, path: Path) -> None:
     """Write a TFLite file that computes in float32, and uses only operations that every TFLite runtime has."""
     with tempfile.TemporaryDirectory() as folder:
-        write_saved_model(model, class_names, Path(folder))
+        write_saved_model(program, Path(folder))
         with _quietly():
             path.write_bytes(tensorflow().lite.TFLiteConverter.from_saved_model(folder, ["serving_default"]).convert())
+    # TFLite's own tools also attach label files as a zip archive at the end of the model.
+    with zipfile.ZipFile(path, "a") as archive:
+        for name, text in program.texts.items():
+            archive.writestr(name, text)
 
 
-def run_tflite(path: Path, images: np.ndarray) -> np.ndarray:
-    """Return the outputs of a TFLite file for float32 images, which it runs one at a time."""
+def open_tflite(path: Path) -> Runner:
+    """Return a function that runs a TFLite file."""
     with _quietly():
         run = tensorflow().lite.Interpreter(model_content=path.read_bytes()).get_signature_runner()
-        return np.concatenate([next(iter(run(images=image[None]).values())) for image in images])
+    return lambda images: _by_name(run(images=images))
+
+
+def write_onnx(program: Program, path: Path) -> None:
+    """Write an ONNX file, whose outputs have their names. The texts go into its metadata."""
+    import onnx
+
+    def serve(images: Tensor) -> dict[str, Tensor]:
+        outputs = program.serve(images)
+        return outputs if isinstance(outputs, dict) else {"probabilities": outputs}
+
+    with _quietly():
+        from tf2onnx.convert import from_function
+
+        function = tensorflow().function(serve, autograph=False)
+        converted, _ = from_function(function, [program.input_spec()], opset=_ONNX_OPSET)
+    onnx.helper.set_model_props(converted, program.texts)
+    onnx.save(converted, path, format="protobuf")
+
+
+def open_onnx(path: Path) -> Runner:
+    """Return a function that runs an ONNX file with ONNX Runtime."""
+    import onnxruntime
+
+    with _quietly():
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda images: _by_name(dict(zip(names, session.run(names, {"images": images}), strict=True)))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ecoc_keras.calibration.temperature import fit_temperature
 from ecoc_keras.calibration.unfamiliar_images import fit_familiarity
+from ecoc_keras.coding.probabilities import Threshold
 from ecoc_keras.data.dataset import Split, sample_indices
 from ecoc_keras.data.groups import independent_count
 from ecoc_keras.errors import EcocError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
 _MAX_HELD_OUT = 10_000
+_THRESHOLDS = 50
 # About this many training images describe the classes. With many classes, each still gets the second number.
 _TRAINING_SAMPLE, _MIN_PER_CLASS = 3000, 20
 
@@ -33,6 +35,8 @@ def calibrate_classifier(classifier: Classifier, held_out: Split, training: Spli
     groups = np.arange(len(held_out)) if held_out.groups is None else held_out.groups
     outputs = _outputs_with_features(classifier, held_out, "Calibrating on held-out images")
     calibration = fit_temperature(outputs.evidence, held_out.labels, independent_count(len(held_out), groups))
+    confidence = calibration.probabilities(outputs.evidence, np).max(axis=1)
+    calibration = calibration.but(thresholds=answer_thresholds(confidence, outputs.correct(held_out.labels), groups))
 
     # The `reference` images show how unfamiliar an ordinary image seems. They must not be those that describe the
     # classes, since an image lies too close to a class mean that was made from it.
@@ -50,6 +54,22 @@ def calibrate_classifier(classifier: Classifier, held_out: Split, training: Spli
         features, labels, outputs.features[reference], outputs.evidence[reference], independent
     )
     return classifier.with_decoder(calibration, familiarity)
+
+
+def answer_thresholds(confidence: np.ndarray, correct: np.ndarray, groups: np.ndarray) -> tuple[Threshold, ...]:
+    """Return how accurate the answers are above each of some thresholds. The labels play no part in choosing those."""
+    levels = np.unique(confidence.astype(np.float64).round(4))
+    # Halfway between two rounded values, a threshold isn't at the very probability that many sure answers share.
+    between = (levels[1:] + levels[:-1]) / 2
+    quantiles = np.quantile(confidence, np.arange(1, _THRESHOLDS) / _THRESHOLDS)
+    chosen = np.union1d(np.append(0, between)[np.searchsorted(between, quantiles)], [0])
+    found = []
+    for least in chosen[::-1].round(5).tolist():
+        answered = confidence >= least
+        if answered.any():
+            independent = independent_count(int(answered.sum()), groups[answered])
+            found.append(Threshold(least, float(answered.mean()), independent, float(correct[answered].mean())))
+    return tuple(found)
 
 
 def _outputs_with_features(classifier: Classifier, examples: Split, label: str) -> Decisions:

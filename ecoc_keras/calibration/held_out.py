@@ -6,7 +6,7 @@ import numpy as np
 
 from ecoc_keras.data.dataset import RawData, Side, Split
 from ecoc_keras.data.groups import find_groups
-from ecoc_keras.data.seen_images import SeenImages, Use
+from ecoc_keras.data.seen_images import FITTED, SeenImages, Use
 from ecoc_keras.data.splitting import say_what_was_grouped
 from ecoc_keras.errors import EcocError, listed
 from ecoc_keras.progress import say
@@ -25,6 +25,7 @@ def unused_images(
     groups: str | None,
     source: str,
     offered: np.ndarray | bool = True,
+    purpose: str = "calibrate",
 ) -> Split:
     """Return the images that the model hasn't used, with their groups, and tell the user how many were left out.
 
@@ -38,21 +39,20 @@ def unused_images(
         groups: How to tell which images are related, as for `load_dataset`.
         source: What to call the images in messages.
         offered: Whether each image may be returned. The others only help to find which images are related.
+        purpose: The verb for what the images are to do to the model, for messages.
     """
     grouping = find_groups(RawData(given, np.full(len(given), Side.TRAIN, np.uint8), class_names), groups, seen)
     say_what_was_grouped(grouping, source)
     uses = grouping.earlier_uses & barred
-    trained = offered & (uses & Use.TRAINED > 0)
+    trained = offered & (uses & FITTED > 0)
     tested = offered & (uses == Use.TESTED)
     unused = offered & (uses == 0)
     if not unused.any():
         kind = "the run's test images" if tested.any() and not trained.any() else "images that the model has used"
-        raise EcocError(f"These are {kind}, or are related to them, and so can't calibrate it. {ASK_FOR_NEW_IMAGES}")
+        raise EcocError(f"These are {kind}, or are related to them, and so can't {purpose} it. {ASK_FOR_NEW_IMAGES}")
     if trained.any() or tested.any():
-        say(
-            f"Left out {trained.sum():,} images that the model learnt from, and {tested.sum():,} of its test images, "
-            "counting those that are related to them."
-        )
+        also = f", and {tested.sum():,} of its test images" if barred & Use.TESTED else ""
+        say(f"Left out {trained.sum():,} images that the model learnt from{also}, counting those related to them.")
     return replace(given, groups=grouping.groups).take(np.flatnonzero(unused))
 
 

@@ -11,6 +11,7 @@ from ecoc_keras.cli import options
 from ecoc_keras.cli.options import print_result
 from ecoc_keras.cli.typed_options import NUMBER, click_type
 from ecoc_keras.coding.probabilities import Calibration
+from ecoc_keras.data.csv_files import as_csv
 from ecoc_keras.deployment.calibration import calibrate
 from ecoc_keras.deployment.exporting import Format, export
 from ecoc_keras.deployment.prediction import Prediction, predict
@@ -23,7 +24,8 @@ from ecoc_keras.measurement.benign import Benign
 from ecoc_keras.measurement.running import measure
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.progress import printable, say
-from ecoc_keras.report.formats import as_csv, as_text
+from ecoc_keras.report.accuracy_tables import describe
+from ecoc_keras.report.formats import as_text
 from ecoc_keras.report.probability_tables import quality_table
 
 
@@ -31,13 +33,8 @@ from ecoc_keras.report.probability_tables import quality_table
 @click.argument("run")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--top", metavar="K", type=options.COUNT, help="Also list the K most likely classes of each image.")
-@click.option(
-    "--abstain",
-    metavar="RATE",
-    type=NUMBER,
-    help="Decline to classify images that look unfamiliar. The threshold is set so that about this share of ordinary "
-    "images is declined too, such as 0.05.",
-)
+@options.abstain
+@options.accuracy
 @click.option(
     "--smoothing",
     metavar="SIGMA",
@@ -146,22 +143,29 @@ def calibrate_command(run: str, dataset: str | None, as_json: bool, **settings: 
 @click.option(
     "--format",
     type=click_type(Format),
-    help="Write the model in this format. Default: tflite if --out ends in .tflite or .lite, otherwise savedmodel.",
+    help="Write the model in this format. Default: the one that the ending of --out stands for, otherwise savedmodel.",
 )
 @click.option("--out", metavar="PATH", help="Write to this file or folder. Default: a new one under exports/.")
+@options.abstain
+@options.accuracy
 @click.option(
     "--overwrite", is_flag=True, help="Replace an earlier export at that path. Your own files in its folder are kept."
 )
 @options.as_json
 def export_command(run: str, as_json: bool, **settings: Any) -> None:
-    """Write a run's model as a SavedModel or a TFLite file.
+    """Write a run's model as a SavedModel, TFLite or ONNX file.
 
-    The export includes the decoder and the class names. It is kept only if it gives the same probabilities as RUN.
+    The export includes the decoder and the class names. It is kept only if it decides as RUN does. With --abstain or
+    --accuracy, it has a second output that says which images it declines.
     """
     exported = export(run, **settings)
     text = (
-        f"Wrote {printable(str(exported.path))}. On {exported.examples} images its probabilities are within "
-        f"{exported.largest_difference:.1e} of the run's.\nIts input: {exported.description['input']}"
+        f"Wrote {printable(str(exported.path))}: {exported.size / 1e6:.3g} MB, and "
+        f"{1000 * exported.seconds_per_image:.3g} ms for each image on this machine.\n"
+        f"It agrees with the run on {exported.agreement:.1%} of {exported.examples} images, and its probabilities are "
+        f"within {exported.largest_difference:.1e} of the run's.\n"
+        f"Its test accuracy: {describe(exported.test)}\n"
+        f"Its input: {exported.description['input']}\nIts output: {exported.description['output']}"
     )
     print_result(as_json, asdict(exported) | {"path": str(exported.path)}, text)
 

@@ -23,6 +23,7 @@ from ecoc_keras.report.table import render
 
 @cloup.command("evaluate", cls=SeamCommand, seam=Measurement, takes_lists=True)
 @click.argument("run")
+@click.argument("folder", required=False)
 @cloup.option_group(
     "What to measure",
     click.option(
@@ -61,17 +62,54 @@ from ecoc_keras.report.table import render
     ),
     options.protocol,
 )
+@cloup.option_group(
+    "With a FOLDER of new images",
+    options.abstain,
+    options.accuracy,
+    click.option("--labels", metavar="FILE", help="Read FOLDER's labels from this CSV of file names and labels."),
+    click.option(
+        "--groups",
+        metavar="PATTERN|COLUMN|folders|none",
+        help="Say which images are related, as `train --help` explains. Default: the same as in training.",
+    ),
+    click.option(
+        "--out",
+        metavar="DIR",
+        help="Save the list and the picture of the mistakes in this folder. Default: one under RUN/evaluations.",
+    ),
+)
 @options.parallel_work
 @options.data_dir
 @options.as_json
-def evaluate_command(run: str, as_json: bool, **settings: Any) -> None:
+def evaluate_command(run: str, folder: str | None, as_json: bool, **settings: Any) -> None:
     """Measure a run's accuracy, robustness and probability quality.
 
     This fills RUN's row of the table: the accuracy on clean images, the robust accuracy against the strongest attacks,
     the certified accuracy, and the paper's own measures. Results are stored in the run and are not measured twice.
+
+    With a FOLDER of new labelled images, it tests RUN on those instead, without attacks. It lists the files that RUN
+    gets wrong, and draws them with the most confident mistakes first.
     """
-    row = evaluate(run, **settings)
-    print_result(as_json, row, f"{render([row], quality=True)}\n\n{describe_classes(row)}".rstrip())
+    row = evaluate(run, folder, **settings)
+    text = _describe_new_images(row) if folder else f"{render([row], quality=True)}\n\n{describe_classes(row)}"
+    print_result(as_json, row, text.rstrip())
+
+
+def _describe_new_images(found: dict[str, Any]) -> str:
+    """Return the lines that `evaluate RUN FOLDER` prints."""
+    lines = [
+        f"Accuracy on {found['dataset']}: {describe(found)}",
+        f"Calibration error {found['calibration_error']:.1%}, log loss {found['log_loss']:.3f}",
+    ]
+    if abstention := found["abstention"]:
+        given = {"abstain": abstention["abstain"], "accuracy": abstention["wanted_accuracy"]}
+        rule = " ".join(f"--{name} {value:g}" for name, value in given.items() if value) or "--abstain 0"
+        lines.append(
+            f"With {rule} it answers {abstention['answered']:.1%} of the images. "
+            f"Accuracy on those: {describe(abstention['answers'])}"
+        )
+    lines.append(f"Its {len(found['mistakes']):,} mistakes are in {found['list']} and {found['contact_sheet']}.")
+    return "\n".join(map(printable, lines))
 
 
 @cloup.command("attack", cls=SeamCommand, seam=BaseAttack)

@@ -55,6 +55,20 @@ table_format = click.option(
     default="text",
     help="Print the table in this format. Default: text.",
 )
+abstain = click.option(
+    "--abstain",
+    metavar="RATE",
+    type=NUMBER,
+    help="Decline to classify images that look unfamiliar. The threshold is set so that about this share of ordinary "
+    "images is declined too, such as 0.05.",
+)
+accuracy = click.option(
+    "--accuracy",
+    metavar="SHARE",
+    type=NUMBER,
+    help="Decline the images that the model is least sure of, so that at least this share of its answers is right, "
+    "such as 0.95. The threshold comes from the held-out images, and holds with 90% confidence.",
+)
 parallel_work = options_of(PlaceOptions)
 
 

@@ -131,6 +131,12 @@ def _print_new_run(run: Run, as_json: bool) -> None:
     document = {"run": str(run.path), "settings": run.settings, "min_distance": run.code.min_distance}
     document |= {key: record[key] for key in ("accuracy", "interval", "examples", "groups") if key in record}
     paragraphs = [describe_classes(classes), f"Test accuracy: {describe(record)}", *map(printable, warnings)]
+    if comparison := run.facts.started_from and run.facts.started_from.comparison:
+        document["comparison"] = comparison
+        paragraphs.append(
+            "On the test images of the earlier run's classes, which neither model has learnt from:\n"
+            f"The earlier run: {describe(comparison['parent'])}\nThis run: {describe(comparison['own'])}"
+        )
     next_step = f"Next: ecoc-keras evaluate {printable(shlex.quote(str(run.path)))}"
     text = "\n\n".join(filter(None, paragraphs)) + f"\n{next_step}"
     print_result(as_json, document | classes | {"notes": warnings}, text)

@@ -273,6 +273,24 @@ class Code:
             )
         return longer
 
+    def with_classes(self, classes: int, old_places: Sequence[int]) -> Code:
+        """Return a code for more classes, in which our own keep their codewords, and the new ones get distant ones.
+
+        Class k of this code becomes class `old_places[k]`. A one-hot code gains a bit for each new class.
+
+        >>> Code.hadamard(10).with_classes(11, range(10))
+        <Code: 11 classes, 16 tanh bits, distance 8>
+        """
+        if not self.decoding.signed:
+            return self if classes == self.classes else Code.identity(classes, self.decoding)
+        signs, rng = self.signs, np.random.default_rng(0)
+        for _ in range(classes - self.classes):
+            signs = np.vstack([signs, codeword_search.farthest_codeword(signs, rng)])
+        if codeword_search.least_off_diagonal(codeword_search.row_distances(signs)) == 0:
+            raise EcocError(f"A code of {self.bits} bits has no room for {classes} classes. Train a longer one anew.")
+        places = np.concatenate([old_places, np.setdiff1d(np.arange(classes), old_places)])
+        return Code(signs[np.argsort(places)] > 0, self.decoding)
+
     def get_config(self) -> dict[str, Any]:
         """Return the code as plain lists and strings, which `Code.of` turns back into a code."""
         config = {"matrix": self.matrix.astype(int).tolist(), "activation": self.activation}

@@ -12,6 +12,7 @@ _WORK, _MOST_STEPS = 1e10, 4000
 _WEIGHTS = np.append(4.0 ** np.arange(8, -1, -1), 0)
 # Close columns weigh less than close rows, because only the rows decide how many errors a code corrects.
 _COLUMN_WEIGHT = 1 / 16
+_NEW_CODEWORD_STARTS = 200
 
 
 def row_distances(signs: np.ndarray) -> np.ndarray:
@@ -119,3 +120,22 @@ def fitted_to_distances(start: np.ndarray, wanted: np.ndarray) -> np.ndarray:
                 signs[row, change.argmin()] *= -1
                 has_changed = True
     return signs
+
+
+def farthest_codeword(signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a new codeword whose nearest row of `signs` is as far away as a search from several starts can find.
+
+    Each start flips whichever bit most relieves the nearest rows, for as long as that helps.
+    """
+    bits = signs.shape[1]
+    found = []
+    for word in rng.choice([-1.0, 1.0], (_NEW_CODEWORD_STARTS, bits)):
+        while True:
+            distances = ((bits - signs @ word) / 2).astype(int)
+            weights = _WEIGHTS.take(distances - distances.min(), mode="clip")
+            change = 9 / 8 * weights.sum() - 15 / 8 * word * (weights @ signs)
+            if change.min() >= 0:
+                break
+            word[change.argmin()] *= -1
+        found.append((int(distances.min()), -weights.sum(), word))
+    return max(found, key=lambda each: each[:2])[2]

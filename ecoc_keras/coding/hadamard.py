@@ -73,7 +73,7 @@ def _best_columns(order: int, count: int, rng: np.random.Generator) -> np.ndarra
     for _ in range(_EXCHANGES):
         distances = is_negative[:, columns].sum(axis=1)
         if distances.min() > best_distance:
-            best, best_distance = columns.copy(), distances.min()
+            best, best_distance = columns.copy(), int(distances.min())
         place = rng.integers(count)
         others = distances - is_negative[:, columns[place]]
         crowding = 4.0 ** np.maximum(others.min() - others, -10) @ shares

@@ -8,7 +8,9 @@ that formula, and `ecoc_keras.calibration` fits its parameters.
 import hashlib
 import json
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
 
 from ecoc_keras.backend import Tensor, ops
 from ecoc_keras.coding.codes import Code, as_float32
@@ -18,6 +20,15 @@ from ecoc_keras.settings import Positive, Settings, Share, Whole, described
 
 # The default temperature gives a perfect codeword these log-odds, which are about a thousand to one.
 _PERFECT_LOG_ODDS = 7.0
+
+
+class Threshold(NamedTuple):
+    """What happened on the held-out images when only those with at least this top probability were answered."""
+
+    least_probability: float
+    answered: float  # This share of the images was answered.
+    independent: float  # Those are worth this many unrelated images.
+    accuracy: float  # This share of them was right.
 
 
 class Calibration(Settings):
@@ -34,6 +45,7 @@ class Calibration(Settings):
         power: Below 1, classes that trail far behind keep more probability than a softmax would leave them.
         floor: The share of the probability that is spread evenly over all classes.
         examples: The number of images that the parameters were fitted on.
+        thresholds: How accurate the surest answers on those images were, from the highest threshold down to 0.
 
     >>> import numpy as np
     >>> Calibration(temperature=np.log(3)).probabilities(np.array([[1.0, 0.0]]), np).round(2).tolist()
@@ -44,6 +56,7 @@ class Calibration(Settings):
     power: Positive = 1.0
     floor: Share = 0.0
     examples: Whole = 0
+    thresholds: tuple[Threshold, ...] | None = Field(default=None, repr=False)
 
     def probabilities(self, evidence: Tensor, xp: Any = ops) -> Tensor:
         """Return probabilities in the shape of `evidence`, (batch, classes). Pass NumPy as `xp` to work on arrays."""

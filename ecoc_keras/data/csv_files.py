@@ -1,12 +1,14 @@
 """Reading CSV files as spreadsheets save them: with any usual separator, quotes, padding, empty rows and a title.
 
 Every CSV file that the package reads, whether it holds labels, pixels, class names or a code, goes through `read_rows`.
+Every one that it writes comes from `as_csv`.
 """
 
 import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -97,3 +99,21 @@ def label_text(cell: str) -> str:
 def is_missing(cell: str) -> bool:
     """Return whether a cell is empty, or holds a mark for a missing value such as "NA" or a spreadsheet's "#REF!"."""
     return cell.lower() in ("", "na", "n/a", "nan", "null") or re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", cell) is not None
+
+
+def as_csv(rows: Sequence[Sequence[object]]) -> str:
+    """Write rows of plain values as CSV. A text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    lines = []
+    for row in rows:
+        # The writer quotes both CR and LF only with its default line ending, so that ending is cut off afterwards.
+        line = io.StringIO()
+        csv.writer(line).writerow(f"'{value}" if _is_formula(value) else value for value in row)
+        lines.append(line.getvalue().removesuffix("\r\n"))
+    return "\n".join(lines)
+
+
+def _is_formula(value: object) -> bool:
+    """Return whether a spreadsheet could take a value for a formula. A negative whole number is harmless."""
+    if not isinstance(value, str) or re.fullmatch(r"-\d+", value):
+        return False
+    return re.match(r"\s*[=+\-@]|[\t\r]", value) is not None

@@ -4,10 +4,12 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ecoc_keras.data import csv_files
 from ecoc_keras.data.arrays.npz_files import read_npz
 from ecoc_keras.data.arrays.pixel_rows import read_pixel_rows
+from ecoc_keras.data.arrays.streams import is_stream, saved_stream
 from ecoc_keras.data.dataset import Dataset, RawData, Side
 from ecoc_keras.data.folders.reading import read_folder
 from ecoc_keras.data.named.catalog import DATASETS, SAMPLE, SAMPLE_PATH
@@ -17,8 +19,9 @@ from ecoc_keras.data.read_options import ImageSize, Layout, ReadOptions
 from ecoc_keras.data.seen_images import SeenImages
 from ecoc_keras.data.splitting import choose_sides
 from ecoc_keras.errors import EcocError
-from ecoc_keras.settings import PathLike, Positive, Whole, check_arguments
+from ecoc_keras.settings import PathLike, Positive, Whole, check_arguments, described
 
+DatasetLike = Any  # This is a name, a path or a `tf.data.Dataset`. `stored_dataset` checks it.
 # A name in tensorflow-datasets may have a configuration and a version, as in emnist/letters:3.0.0.
 _TFDS_NAME = re.compile(r"\w+(/[\w.-]+)?(:[\d.*]+)?")
 
@@ -71,6 +74,15 @@ def load_dataset(
     )
     name, source = identify_source(dataset)
     return split_dataset(name, source, read_source(source, data_dir, options), options)
+
+
+def stored_dataset(dataset: object, beside: Path) -> PathLike:
+    """Return the name or path of a DATASET argument. A `tf.data.Dataset` is first saved in the folder `beside`."""
+    if is_stream(dataset):
+        return saved_stream(dataset, beside)
+    if not isinstance(dataset, str | os.PathLike):
+        raise EcocError(f"dataset must be a name, a path or a tf.data.Dataset; got {described(dataset)}.")
+    return dataset
 
 
 def identify_source(dataset: PathLike) -> tuple[str, str]:

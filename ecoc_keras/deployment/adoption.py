@@ -11,7 +11,14 @@ import numpy as np
 from ecoc_keras import backend, files
 from ecoc_keras.data.class_names import match_classes, read_class_names
 from ecoc_keras.data.dataset import Dataset, RawData, Side, is_named, sample_indices
-from ecoc_keras.data.loading import identify_source, labels_file, read_source, split_dataset
+from ecoc_keras.data.loading import (
+    DatasetLike,
+    identify_source,
+    labels_file,
+    read_source,
+    split_dataset,
+    stored_dataset,
+)
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.data.profiles import PROFILES
 from ecoc_keras.data.read_options import ImageSize, Layout, ReadOptions
@@ -38,7 +45,7 @@ _ONNX_CHECK_EXAMPLES = 32
 @check_arguments
 def save_run(
     model: Target,
-    dataset: PathLike,
+    dataset: DatasetLike,
     out: PathLike,
     *,
     pixel_scale: Positive | None = None,
@@ -59,7 +66,8 @@ def save_run(
 
     Args:
         model: A `Classifier`, a Keras classifier, a `.keras` file or an `.onnx` file.
-        dataset: The data set's name, folder or file, as for `load_dataset`.
+        dataset: The data set's name, folder or file, as for `load_dataset`. Or a `tf.data.Dataset` of images and
+            labels, which is read once and saved beside the run.
         out: The new run's folder.
         pixel_scale: The pixel value that the model takes for white, such as 255. By default it is 1.
         mean: What the model needs subtracted from each pixel, after `pixel_scale`: one number, or one for each of red,
@@ -96,6 +104,7 @@ def save_run(
     origin = given.origin
 
     # Read the images at the size that the model takes.
+    dataset = stored_dataset(dataset, beside=folder.parent)
     name, source = identify_source(dataset)
     table = None if labels is None else labels_file(labels, dataset)
     reading = ReadOptions(pixel_max=pixel_max, labels=table, layout=layout, groups=groups, all_test=all_test)

@@ -15,12 +15,10 @@ from ecoc_keras.calibration.held_out import (
     require_enough_classes,
     unused_images,
 )
-from ecoc_keras.data.class_names import normalised_name
-from ecoc_keras.data.dataset import Dataset, RawData, Side, Split, digests_of, is_named
-from ecoc_keras.data.loading import identify_source, labels_file, read_source
+from ecoc_keras.data.dataset import Dataset, Side, Split, digests_of
 from ecoc_keras.data.seen_images import Use
 from ecoc_keras.deployment.sharing import share
-from ecoc_keras.errors import EcocError, listed
+from ecoc_keras.errors import EcocError
 from ecoc_keras.measurement.subject import Examples, Subject, as_subject
 from ecoc_keras.progress import say
 from ecoc_keras.settings import PathLike, check_arguments
@@ -28,6 +26,7 @@ from ecoc_keras.store.ancestry import remember, seen_by_model
 from ecoc_keras.store.image_records import add_seen, images_used, read_seen, write_seen
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.model_file import with_new_decoder
+from ecoc_keras.store.new_images import read_new_images
 from ecoc_keras.store.runs import RUNS, Run, open_run
 from ecoc_keras.store.writing import locked
 
@@ -157,37 +156,17 @@ def _read_new_images(
     data_dir: PathLike | None,
 ) -> Split:
     """Read `dataset` as the run's images were read, and return those that the run has neither learnt nor tested on."""
-    name, source = identify_source(dataset)
-    run_data = run.facts.data  # This is the record of how the run's own images were read.
-    groups = groups or ("none" if is_named(source) else run_data.reading.groups)
-    reading = run_data.reading.but(
-        labels=labels and labels_file(labels, dataset), all_test=True, layout="auto", groups=groups
-    )
-    raw = read_source(source, data_dir or run_data.data_dir, reading)
-    examples = replace(raw.examples, labels=_model_labels(run, name, raw)[raw.examples.labels])
-    examples = replace(examples, known_digests=examples.digests)  # Hash the pixels now, before their channels change.
+    new = read_new_images(run, dataset, labels, groups, data_dir)
     held_out = unused_images(
-        examples,
+        new.examples,
         run.facts.data_class_names,
         images_used(own_data) if own_data else read_seen(run.images_folder)[0],
         barred=Use.TRAINED | Use.TESTED,
-        groups=groups,
-        source=source,
-        offered=raw.sides != Side.TEST,  # If `dataset` has a test set, that stays free for testing.
+        groups=new.groups,
+        source=new.source,
+        offered=new.sides != Side.TEST,  # If `dataset` has a test set, that stays free for testing.
     )
-    return held_out.with_channels(run_data.image_shape[2]).in_canonical_order()
-
-
-def _model_labels(run: Run, data_name: str, raw: RawData) -> np.ndarray:
-    """Return the model's number for each class of the data. Classes are matched by name, or else by their numbers."""
-    names = list(map(normalised_name, raw.class_names))
-    is_numbered = raw.ordered and not set(names) & set(run.class_names)
-    numbers = list(map(str, range(len(run.class_names)))) if is_numbered else []
-    for order in (run.class_names, run.facts.data_class_names, numbers):
-        if set(names) <= set(order):
-            return np.array([order.index(each) for each in names])
-    unknown = listed(each for each in names if each not in run.class_names)
-    raise EcocError(f"{data_name} has classes that {run.path} lacks: {unknown}. Its own are {listed(run.class_names)}.")
+    return held_out.with_channels(run.facts.data.image_shape[2]).in_canonical_order()
 
 
 def _destination(run: Run, out: PathLike | None) -> Run:

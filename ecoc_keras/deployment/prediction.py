@@ -1,26 +1,26 @@
 """Classifying image files with a run."""
 
 import os
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from pydantic import SkipValidation
 
 from ecoc_keras import limits
-from ecoc_keras.coding.probabilities import Calibration
+from ecoc_keras.data.arrays.streams import is_stream, read_stream_images
 from ecoc_keras.data.folders.listing import FolderLister
 from ecoc_keras.data.images.image_files import ImageReader
-from ecoc_keras.data.pixels import as_floats
-from ecoc_keras.data.resizing import with_channels
+from ecoc_keras.data.pixels import as_bytes, as_floats, channels_last, whites_of
+from ecoc_keras.data.resizing import resized, with_channels
 from ecoc_keras.errors import EcocError
+from ecoc_keras.models.abstention import Abstention, Rate, WantedAccuracy
 from ecoc_keras.models.smoothing import ABSTAINED, Smoothing
-from ecoc_keras.progress import Progress
-from ecoc_keras.settings import Count, PathLike, Positive, check_arguments, described, within
+from ecoc_keras.progress import Progress, say
+from ecoc_keras.settings import Count, PathLike, Positive, check_arguments, described
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.runs import Run, RunLike, open_run
 
@@ -72,7 +72,8 @@ def predict(
     paths: SkipValidation[PathLike | Iterable[PathLike]],
     *,
     top: Count | None = None,
-    abstain: Annotated[float, within(0, 1, why=", such as 0.05 for 5%")] | None = None,
+    abstain: Rate | None = None,
+    accuracy: WantedAccuracy | None = None,
     smoothing: Positive | None = None,
     pixel_max: Positive | None = None,
 ) -> list[Prediction]:
@@ -80,10 +81,13 @@ def predict(
 
     Args:
         run: A finished run.
-        paths: Image files, or folders that have images at any depth.
+        paths: Image files, or folders that have images at any depth. Or a `tf.data.Dataset` of images, whose
+            predictions have their place in it as their `path`.
         top: How many of the likeliest classes to list for each image.
         abstain: The share of ordinary images to decline, such as 0.05. The model declines the images that it finds
             least typical, so that unfamiliar images are declined far more often. The run must be calibrated.
+        accuracy: The share of the answers that should be right, such as 0.95. The model declines the images that it is
+            too unsure of for that, by a threshold from its held-out images that holds with 90% confidence.
         smoothing: The standard deviation of Gaussian noise. Noisy copies of each image then vote on its class, and a
             close vote is declined. The noise is drawn anew on every call.
         pixel_max: The pixel value that means white, if it is not the same as in the training images.
@@ -96,13 +100,18 @@ def predict(
     '7'
     """
     opened = open_run(run)
-    image_files = _image_files(paths)
-    if abstain and smoothing:
-        raise EcocError("Smoothing declines by its own votes. Drop --abstain.")
-    if abstain and not isinstance(opened.calibration, Calibration):
-        command = f"ecoc-keras calibrate {shlex.quote(opened.name if opened.shipped else str(opened.path))}"
-        raise EcocError(f"{opened.path} has no threshold to abstain by. `{command}` finds one.")
-    return predict_with(load(opened), opened, image_files, top, abstain, smoothing, pixel_max)
+    image_files = [] if is_stream(paths) else _image_files(paths)
+    if (abstain or accuracy) and smoothing:
+        raise EcocError(f"Smoothing declines by its own votes. Drop --{'abstain' if abstain else 'accuracy'}.")
+    classifier = load(opened)
+    abstention = Abstention.of(classifier, abstain, accuracy, opened.command("calibrate"))
+    if abstention and accuracy:
+        say(abstention.describe())
+    if is_stream(paths):
+        pixels = _stream_pixels(paths, classifier.image_shape, pixel_max or opened.facts.data.reading.pixel_max)
+        answers = _vote(classifier, pixels, smoothing) if smoothing else _decide(classifier, pixels, abstention)
+        return [_prediction(place, answer, opened.class_names, top) for place, answer in enumerate(answers)]
+    return predict_with(classifier, opened, image_files, top, abstention, smoothing, pixel_max)
 
 
 def predict_with(
@@ -110,7 +119,7 @@ def predict_with(
     opened: Run,
     image_files: Sequence[Path],
     top: int | None = None,
-    abstain: float | None = None,
+    abstention: Abstention | None = None,
     smoothing: float | None = None,
     pixel_max: float | None = None,
 ) -> list[Prediction]:
@@ -123,13 +132,20 @@ def predict_with(
         images = (with_channels(image, channels) for image in progress.counting(reader.read_all(image_files)))
         for batch in batched(images, limits.fit_batch(_BATCH_SIZE, shape), strict=False):
             pixels = np.stack(batch)
-            answers = _vote(classifier, pixels, smoothing) if smoothing else _decide(classifier, pixels, abstain)
+            answers = _vote(classifier, pixels, smoothing) if smoothing else _decide(classifier, pixels, abstention)
             for answer in answers:
                 path = image_files[len(predictions)]
                 predictions.append(_prediction(path, answer, opened.class_names, top))
     # This refuses 16-bit files whose scale seems wrong, which can be judged only once all of them have been read.
     reader.white()
     return predictions
+
+
+def _stream_pixels(stream: object, shape: tuple[int, ...], pixel_max: float | None) -> np.ndarray:
+    """Return the images of a `tf.data.Dataset` as bytes of this shape, prepared as an array of training images is."""
+    images = channels_last("The dataset", read_stream_images(stream))
+    [white] = whites_of("The dataset", [images], pixel_max)
+    return with_channels(resized("The dataset", as_bytes(images, white), (shape[0], shape[1])), shape[2])
 
 
 def _image_files(paths: object) -> list[Path]:
@@ -150,12 +166,12 @@ def _image_files(paths: object) -> list[Path]:
     return found
 
 
-def _decide(classifier: Classifier, images: np.ndarray, abstain: float | None) -> list[_Answer]:
-    """Classify the images, and decline the least typical. `abstain` is the share of ordinary images to decline."""
-    decisions = classifier.assess(images) if abstain else classifier.forward(images)
-    declined = np.zeros(len(images), bool)
-    if abstain and decisions.typicality is not None:
-        declined = ~(decisions.typicality >= abstain)  # Unlike `<`, this also declines a typicality that is NaN.
+def _decide(classifier: Classifier, images: np.ndarray, abstention: Abstention | None) -> list[_Answer]:
+    """Classify the images, and decline some if there is a rule for that."""
+    if abstention:
+        decisions, declined = abstention.decide(classifier, images)
+    else:
+        decisions, declined = classifier.forward(images), np.zeros(len(images), bool)
     return [_Answer(*each) for each in zip(decisions.correlations, decisions.probabilities, declined, strict=True)]
 
 
@@ -169,7 +185,7 @@ def _vote(classifier: Classifier, images: np.ndarray, sigma: float) -> list[_Ans
     ]
 
 
-def _prediction(path: Path, answer: _Answer, class_names: Sequence[str], top: int | None) -> Prediction:
+def _prediction(path: Path | int, answer: _Answer, class_names: Sequence[str], top: int | None) -> Prediction:
     """Return one file's `Prediction`, with its `top` likeliest classes, and with no class if the model declined."""
     likeliest = np.argsort(-answer.scores, kind="stable")[: top or 1]
     guesses = tuple(Guess(class_names[label], float(answer.probabilities[label])) for label in likeliest)

@@ -1,5 +1,6 @@
 """`evaluate`, which makes all the measurements of a model's row in a table, or those that the user picks."""
 
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,7 +11,8 @@ from ecoc_keras.attacks.paper import Pgd
 from ecoc_keras.attacks.region import Norm
 from ecoc_keras.errors import EcocError, UnsuitedModelError, first_line, unknown
 from ecoc_keras.evaluation.catalog import default_measurements, measurement_named
-from ecoc_keras.evaluation.rows import TableRow, summarise
+from ecoc_keras.evaluation.new_images import evaluate_new_images
+from ecoc_keras.evaluation.rows import summarise
 from ecoc_keras.measurement.base import Measurement, Request
 from ecoc_keras.measurement.benign import Benign, OutOfDistribution
 from ecoc_keras.measurement.protocols import PaperProtocol
@@ -50,15 +52,20 @@ def evaluate(
     workers: Count | None = None,
     scheduler: str | None = None,
     **options: Any,
-) -> TableRow:
+) -> Any:
     """Make the measurements that aren't stored yet, and return the model's row of the results table.
 
     A default measurement that can't be made on this model is left out, and a note in the row says why.
 
+    `evaluate(run, folder)` does something else: it tests the run on new labelled images, without attacks. It takes
+    `labels` and `groups` as `load_dataset` does, `abstain` and `accuracy` as `predict` does, and a folder `out` for its
+    files. It returns the `accuracy`, the `calibration_error`, the figures of the `abstention`, and the `mistakes` with
+    the most confident first. `list` and `contact_sheet` are the paths of a CSV file and a picture of those.
+
     Args:
         target: A run, which stores the results; or a `Classifier` or Keras model, with `images` and `labels`.
         images: Test images of shape (count, height, width, channels), in [0, 1] or from 0 to 255; or a
-            `tf.data.Dataset` of images and labels.
+            `tf.data.Dataset` of images and labels. For a run, the path or the name of new labelled images.
         labels: Class numbers or class names, of shape (count,).
         examples: How many test images each attack gets. The slow attacks (cw, bsa and confident) never get more than
             their own default.
@@ -88,7 +95,15 @@ def evaluate(
     >>> row["robust"]["accuracy"]
     0.9236
     """
-    chosen, options = chosen_measurements(only, skip, norm), without_none(options)
+    options = without_none(options)
+    if isinstance(images, str | os.PathLike):
+        attack_options = (examples, eps, seed, only, skip, sweep, ood, ood_dir, scheduler)
+        if any(attack_options) or (norm, effort, protocol) != ("linf", "standard", "supplement"):
+            raise EcocError("New images are all classified, and none is attacked. Drop the options for attacks.")
+        return evaluate_new_images(target, images, labels, data_dir=data_dir, **options)  # type: ignore[arg-type]
+    if labels is not None and images is None:
+        raise EcocError("--labels describes a FOLDER of new images. Name that folder after the run.")
+    chosen = chosen_measurements(only, skip, norm)
     swept = [each for each in SWEPT_ATTACKS if each in chosen]
     is_unused = {
         "sweep": sweep and not swept,

@@ -17,6 +17,7 @@ from ecoc_keras.backend import Tensor
 from ecoc_keras.coding.codes import Code, CodeLike
 from ecoc_keras.coding.layers import Decoder
 from ecoc_keras.coding.probabilities import DecoderChoice, decoder_name, effective_calibration
+from ecoc_keras.data.arrays.streams import is_stream, read_stream_images
 from ecoc_keras.data.class_names import normalised_name
 from ecoc_keras.data.pixels import as_floats, checked_pixels
 from ecoc_keras.errors import EcocError
@@ -150,7 +151,8 @@ class Classifier:
         """Return all that the model makes of each image.
 
         Args:
-            images: An array of shape (count, height, width, channels), with pixels in [0, 1] or from 0 to 255.
+            images: An array of shape (count, height, width, channels), with pixels in [0, 1] or from 0 to 255; or a
+                `tf.data.Dataset` of such images, with or without labels.
 
         Returns:
             The `logits`, `correlations`, `probabilities`, `predicted` class and `confidence` of each image. A
@@ -159,7 +161,7 @@ class Classifier:
         return self.assess(self._checked_images(images))
 
     def _checked_images(self, images: ArrayLike) -> np.ndarray:
-        pixels = checked_pixels(images)
+        pixels = checked_pixels(read_stream_images(images) if is_stream(images) else images)
         if pixels.shape[1:] != self.image_shape:
             raise EcocError(f"The model takes one or more images of shape {self.image_shape}; got {pixels.shape}.")
         return pixels
@@ -188,11 +190,11 @@ class Classifier:
             probabilities = calibration.probabilities(evidence, np) if calibration else paper_probabilities
         return Decisions(logits, scores, probabilities, paper_probabilities, evidence, *rest)
 
-    def assess(self, images: np.ndarray) -> Decisions:
+    def assess(self, images: np.ndarray, progress: Progress | None = None) -> Decisions:
         """Run the model on checked images. A calibrated model adds how typical each is of those that it learnt from."""
         if self.familiarity is None:
-            return self.forward(images)
-        decisions = self.forward(images, features=True)
+            return self.forward(images, progress=progress)
+        decisions = self.forward(images, features=True, progress=progress)
         if decisions.features.shape[1] != self.familiarity.centres.shape[1]:
             raise EcocError("The model's decoder was calibrated for another network. Calibrate it again.")
         return replace(decisions, typicality=self.familiarity.typicality(decisions.features, decisions.evidence))
@@ -232,10 +234,16 @@ class Classifier:
         other.calibration, other.familiarity = calibration, familiarity
         return other
 
+    def recompiled(self) -> Classifier:
+        """Return a copy that shares none of this one's compiled functions."""
+        other = copy.copy(self)
+        other._cache = {}
+        return other
+
     def decoded_by(self, code: Code) -> Classifier:
         """Return a copy that decodes with another code, by the paper's formula. Extra rows become nameless classes."""
-        other = self.with_decoder("paper")
-        other.code, other._cache = code, {}
+        other = self.with_decoder("paper").recompiled()
+        other.code = code
         other.class_names = [*self.class_names, *[""] * (code.classes - self.code.classes)]
         return other
 

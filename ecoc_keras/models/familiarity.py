@@ -4,9 +4,13 @@
 one image, so a calibrated model can be shared without its private images.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+from ecoc_keras.backend import Tensor
 
 # In an image's doubt, its distance from the classes weighs this many times as much as the model's evidence.
 _DISTANCE_WEIGHT = 2.0
@@ -47,27 +51,42 @@ class Familiarity:
         # Beyond the most doubtful held-out image, the share goes on falling towards zero.
         return (shares * np.exp(-np.maximum(doubt - self.doubts[-1], 0))).astype(np.float32)
 
-    def doubt(self, features: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-        """Return how unfamiliar each image is: high if it is unusually far from every class, or has little evidence."""
-        measures = np.array([self.log_distance(features), evidence.max(axis=1)])
-        means, deviations = self.usual[::2, None], self.usual[1::2, None]
-        distance, top_evidence = (measures - means) / deviations
-        return _DISTANCE_WEIGHT * distance - top_evidence
+    def doubt_at(self, typicality: float) -> float:
+        """Return the doubt of an image with this typicality, which must be above 0. It is the inverse of the above."""
+        count = len(self.doubts)
+        if typicality > count / (count + 1):
+            return -math.inf
+        within_those_seen = np.interp(typicality, np.arange(1, count + 1) / (count + 1), self.doubts[::-1])
+        return float(within_those_seen + max(0, -math.log(typicality * (count + 1))))
 
-    def log_distance(self, features: np.ndarray) -> np.ndarray:
+    def doubt(self, features: Tensor, evidence: Tensor, xp: Any = np) -> Tensor:
+        """Return how unfamiliar each image is: high if it is unusually far from every class, or has little evidence.
+
+        Pass Keras's `ops` as `xp` to work on tensors.
+        """
+        usual_distance, distance_spread, usual_evidence, evidence_spread = self.usual.tolist()
+        distance = (self.log_distance(features, xp) - usual_distance) / distance_spread
+        return _DISTANCE_WEIGHT * distance - (xp.max(evidence, axis=1) - usual_evidence) / evidence_spread
+
+    def log_distance(self, features: Tensor, xp: Any = np) -> Tensor:
         """Return the logarithm of each image's squared distance to the nearest class."""
-        points, centres = unit_length(features), self.centres.astype(float)
+        dtype = np.float64 if xp is np else np.float32
+        points, centres = unit_length(features, xp), self.centres.astype(dtype)
         # Images vary more along the main directions, so part of the Euclidean distance along those is taken off again.
         discounted_share = np.maximum(1 - self.variances[-1] / self.variances[:-1], 0)
-        discount = self.directions.astype(float).T * np.sqrt(discounted_share)
-        squares = _squared_distances(points, centres) - _squared_distances(points @ discount, centres @ discount)
-        return np.log(np.maximum(squares.min(axis=1), 0) + 1e-6)
+        discount = (self.directions.astype(float).T * np.sqrt(discounted_share)).astype(dtype)
+        squares = _squared_distances(points, centres, xp)
+        if discount.size:
+            squares -= _squared_distances(xp.matmul(points, discount), centres @ discount, xp)
+        return xp.log(xp.maximum(xp.min(squares, axis=1), 0) + 1e-6)
 
 
-def unit_length(features: np.ndarray) -> np.ndarray:
-    """Return each row scaled to length one, in float64."""
-    return features / (np.linalg.norm(features.astype(np.float64), axis=1, keepdims=True) + 1e-30)
+def unit_length(features: Tensor, xp: Any = np) -> Tensor:
+    """Return each row scaled to length one. An array is converted to float64."""
+    rows = features.astype(np.float64) if xp is np else features
+    return rows / (xp.sqrt(xp.sum(rows * rows, axis=1, keepdims=True)) + 1e-30)
 
 
-def _squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return (points**2).sum(axis=1, keepdims=True) - 2 * points @ centres.T + (centres**2).sum(axis=1)
+def _squared_distances(points: Tensor, centres: np.ndarray, xp: Any) -> Tensor:
+    products = xp.matmul(points, centres.T.copy())
+    return xp.sum(points * points, axis=1, keepdims=True) - 2 * products + (centres**2).sum(axis=1)

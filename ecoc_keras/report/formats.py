@@ -3,14 +3,13 @@
 Tables contain names that users chose, so each format escapes whatever it would otherwise take for markup or a command.
 """
 
-import csv
-import io
 import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 
+from ecoc_keras.data.csv_files import as_csv
 from ecoc_keras.progress import printable
 
 # A cell is a few short lines, such as an accuracy, its interval and its sample size.
@@ -101,24 +100,6 @@ def _latex_alignment(column: Sequence[Cell]) -> str:
 
 def _escape_latex(text: str) -> str:
     return "".join(_LATEX_ESCAPES.get(character, character) for character in printable(text))
-
-
-def as_csv(rows: Sequence[Sequence[object]]) -> str:
-    """Write rows of plain values as CSV. A text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    lines = []
-    for row in rows:
-        # The writer quotes both CR and LF only with its default line ending, so that ending is cut off afterwards.
-        line = io.StringIO()
-        csv.writer(line).writerow(f"'{value}" if _is_formula(value) else value for value in row)
-        lines.append(line.getvalue().removesuffix("\r\n"))
-    return "\n".join(lines)
-
-
-def _is_formula(value: object) -> bool:
-    """Return whether a spreadsheet could take a value for a formula. A negative whole number is harmless."""
-    if not isinstance(value, str) or re.fullmatch(r"-\d+", value):
-        return False
-    return re.match(r"\s*[=+\-@]|[\t\r]", value) is not None
 
 
 def as_tidy_csv(rows: Sequence[Mapping[str, object]]) -> str:

@@ -129,8 +129,8 @@ def _relative(folder: Path) -> str:
 def _drawn(name: str, data: PlotData) -> str | None:
     """Return a figure as a data URI, or None if it has nothing to show."""
     # These import Matplotlib, which would slow down the start of every other command.
+    from ecoc_keras.drawing import figure_style
     from ecoc_keras.report.figures.catalog import FIGURES
-    from ecoc_keras.report.figures.style import figure_style
 
     with figure_style():
         figure: Any = FIGURES[name].draw([data])

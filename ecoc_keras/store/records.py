@@ -107,11 +107,16 @@ class MemberHistory(Record):
 
 
 class Parent(Record):
-    """The run that another was made from: its name, a hash of its weights, and its bits if it was extended."""
+    """The run that another was made from: its name, a hash of its weights, and its bits if it was extended.
+
+    `comparison` has the accuracy of the "parent" and the new run's "own", on the new run's test images of the parent's
+    classes.
+    """
 
     run: str
     weights: str
     bits: int | None = None
+    comparison: dict[str, Any] | None = None
 
 
 class Retired(Record):

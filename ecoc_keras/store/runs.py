@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import zipfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -123,6 +124,10 @@ class Run:
     def decoder(self) -> str | None:
         """The name that tables give to that way of turning logits into probabilities."""
         return decoder_name(self.calibration, signed=-1 in map(min, self.facts.code.matrix))
+
+    def command(self, name: str) -> str:
+        """Return the command line that applies the command `name` to this run, to show in a message."""
+        return f"ecoc-keras {name} {shlex.quote(self.name if self.shipped else str(self.path))}"
 
     def snapshots(self) -> list[Run]:
         """Return the models that were kept during training, as runs, with the earliest first."""

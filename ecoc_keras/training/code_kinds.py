@@ -162,7 +162,7 @@ class Learned(CodeKind):
             network = self.source.build(Member(request.train.images.shape[1:], bits=2, index=0, seed=0))
             classifier = classifier_from_logits(network, Code.identity(2))
         else:
-            classifier = load(self.source)
+            classifier = load(self.source or self.similarity_from)
         rows = [np.flatnonzero(request.train.labels == label)[:_IMAGES_PER_CLASS] for label in range(request.classes)]
         sample = request.train.take(np.concatenate(rows))
         height, width, channels = classifier.image_shape

@@ -173,7 +173,10 @@ class ModelOptions(TypedDict, total=False):
     start_from: Annotated[
         RunLike | None,
         Help(
-            HelpGroup.MODEL, "Start from the weights of this finished run, and keep its code and architecture.", "RUN"
+            HelpGroup.MODEL,
+            "Start from the weights of this finished run, and keep its code and architecture. DATASET may have gained "
+            "images and classes.",
+            "RUN",
         ),
     ]
     members: Annotated[

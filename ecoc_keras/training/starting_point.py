@@ -1,6 +1,7 @@
 """What training starts from: an architecture's new weights, a network of the user's own, or a finished run."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,11 @@ import numpy as np
 from ecoc_keras import backend
 from ecoc_keras.coding.codes import Code, read_code
 from ecoc_keras.coding.decodings import Decoding
-from ecoc_keras.data.dataset import RawData
+from ecoc_keras.data.dataset import Dataset, RawData
 from ecoc_keras.data.seen_images import SeenImages
-from ecoc_keras.errors import EcocError, unknown
-from ecoc_keras.models.architecture import Architecture
+from ecoc_keras.errors import EcocError, listed, unknown
+from ecoc_keras.measurement.statistics import share
+from ecoc_keras.models.architecture import Architecture, Member
 from ecoc_keras.models.architectures.own import OwnNetwork
 from ecoc_keras.models.catalog import find_model, member_widths
 from ecoc_keras.progress import say
@@ -22,7 +24,7 @@ from ecoc_keras.store.ancestry import run_of_file, seen_by_model, seen_by_run
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.runs import Run, open_run, read_run, run_folders
 from ecoc_keras.training.code_kinds import CodeKind, names_a_kind
-from ecoc_keras.training.config import stored_architecture
+from ecoc_keras.training.config import TrainingConfig, stored_architecture
 from ecoc_keras.training.options import TrainOptions
 
 if TYPE_CHECKING:
@@ -94,7 +96,10 @@ class StartingPoint:
         """Return the code, the number of bits in each member, and the architecture, for these classes and images."""
         if self.parent:
             self._require_the_parents_model(self.parent, raw, data_name)
-            code, member_bits = self.parent.code, list(self.parent.facts.settings.member_bits)
+            code = self.parent.code.with_classes(len(raw.class_names), _old_places(self.parent, raw.class_names))
+            member_bits = list(self.parent.facts.settings.member_bits)
+            if code.bits != self.parent.code.bits:
+                member_bits = member_widths(code, len(member_bits), ensemble=self.model.ensemble)
         else:
             code = self.model.code(len(raw.class_names), self._own_code, self._activation)
             member_bits = member_widths(code, self._options.get("members"), ensemble=self.model.ensemble)
@@ -104,12 +109,20 @@ class StartingPoint:
         return code, member_bits, self.network.architecture(image_shape, len(member_bits), pixel_scale)
 
     def _require_the_parents_model(self, parent: Run, raw: RawData, data_name: str) -> None:
-        """Refuse a --start-from run whose classes, image shape or model differ from those that are to be trained."""
-        image_shape = raw.examples.images.shape[1:]
-        if list(raw.class_names) != parent.class_names or image_shape != parent.facts.data.image_shape:
+        """Refuse a --start-from run that doesn't suit the images, the classes or the model that are to be trained."""
+        if raw.examples.images.shape[1:] != parent.facts.data.image_shape:
+            raise EcocError(f"{parent.path} has another image shape than {data_name}. Name its own data.")
+        if missing := [name for name in parent.class_names if name not in raw.class_names]:
             raise EcocError(
-                f"{parent.path} has other classes or another image shape than {data_name}. Name its own data."
+                f"{parent.path} has other classes than {data_name}, which lacks {listed(missing)}. "
+                "Name its own data, which may have gained images and classes."
             )
+        has_a_bit_for_each_class = not parent.code.decoding.signed
+        is_in_order = sorted(_old_places(parent, raw.class_names)) == _old_places(parent, raw.class_names)
+        splits_its_classes = parent.facts.settings.member_bits[0] < parent.code.bits
+        is_changed = list(raw.class_names) != parent.class_names
+        if has_a_bit_for_each_class and is_changed and (splits_its_classes or not is_in_order):
+            raise EcocError(f"{parent.path} can't take the other classes of {data_name}. Train without --start-from.")
         name = parent.facts.settings.model
         if self.model.name(parent.code) != name or self.model.bits not in (None, parent.code.bits):
             raise EcocError(f"{parent.path} is a {name}. Name that model.")
@@ -125,11 +138,50 @@ class StartingPoint:
             return None
         return sum((seen_by_model(model, *places) for model in self.network.models), SeenImages())
 
-    def parents_weights(self) -> dict[int, list[np.ndarray]]:
-        """Return the weights of each of the parent's members, by its index. Without a parent there are none."""
+    def parents_weights(self, config: TrainingConfig, data: Dataset) -> dict[int, list[np.ndarray]]:
+        """Return the weights of each of the parent's members, by its index. Without a parent there are none.
+
+        If the model has gained outputs for new classes, those start from zeros.
+        """
         if self.parent is None:
             return {}
-        return {index: member.get_weights() for index, member in enumerate(load_members(self.parent))}
+        weights = {index: member.get_weights() for index, member in enumerate(load_members(self.parent))}
+        if config.code.bits == self.parent.code.bits:
+            return weights
+        places = _old_places(self.parent, data.class_names)
+        wider = config.architecture.build(Member(data.image_shape, config.code.bits, 0, config.seed))
+        shapes = [each.shape for each in wider.get_weights()]
+
+        def widened(old: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+            if old.shape == shape:
+                return old
+            if old.shape != (*shape[:-1], len(places)):
+                raise EcocError(f"{config.architecture.title()} can't gain outputs. Train without --start-from.")
+            new = np.zeros(shape, old.dtype)
+            new[..., places] = old
+            return new
+
+        return {index: list(map(widened, own, shapes, strict=True)) for index, own in weights.items()}
+
+
+def _old_places(parent: Run, class_names: Sequence[str]) -> list[int]:
+    """Return the number that each of the parent's classes has among these names."""
+    return [list(class_names).index(name) for name in parent.class_names]
+
+
+def compared_with_parent(parent: Run, data: Dataset, correct: np.ndarray) -> dict[str, Any] | None:
+    """Return the parent's accuracy and the new model's, on the test images of the classes that the parent has.
+
+    `correct` says which test images the new model gets right. Neither model has learnt from any of them.
+    """
+    parents_labels = np.full(len(data.class_names), -1)
+    parents_labels[_old_places(parent, data.class_names)] = np.arange(len(parent.class_names))
+    rows = np.flatnonzero(parents_labels[data.test.labels] >= 0)
+    if not len(rows):
+        return None
+    test = data.test.take(rows)
+    parents_correct = load(parent).forward(test.images).correct(parents_labels[test.labels])
+    return {"parent": share(parents_correct, test.groups), "own": share(correct[rows], test.groups)}
 
 
 def load_members(run: Run) -> list[backend.Model]:

@@ -16,7 +16,14 @@ from ecoc_keras import limits
 from ecoc_keras.backend import Model
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.data.dataset import Dataset, RawData, is_named
-from ecoc_keras.data.loading import identify_source, labels_file, read_source, split_dataset
+from ecoc_keras.data.loading import (
+    DatasetLike,
+    identify_source,
+    labels_file,
+    read_source,
+    split_dataset,
+    stored_dataset,
+)
 from ecoc_keras.data.named.catalog import is_paper_dataset
 from ecoc_keras.data.profiles import find_profile
 from ecoc_keras.data.read_options import ReadOptions
@@ -33,7 +40,7 @@ from ecoc_keras.progress import say
 from ecoc_keras.settings import PathLike, check_arguments
 from ecoc_keras.store import migrations
 from ecoc_keras.store.run_data import ADDED_SINCE, own_images
-from ecoc_keras.store.runs import Run, open_run
+from ecoc_keras.store.runs import RUNS, Run, open_run
 from ecoc_keras.store.writing import complete_replacement
 from ecoc_keras.training import run_folder
 from ecoc_keras.training.checkpoints import checkpoint_path, load_checkpoint
@@ -44,7 +51,7 @@ from ecoc_keras.training.members import MemberInTraining, train_members
 from ecoc_keras.training.options import TrainOptions
 from ecoc_keras.training.recipes import Recipe
 from ecoc_keras.training.saving import save_trained_model
-from ecoc_keras.training.starting_point import StartingPoint
+from ecoc_keras.training.starting_point import StartingPoint, compared_with_parent
 
 if TYPE_CHECKING:
     ModelName = str
@@ -56,11 +63,12 @@ type ReadSource = Callable[[str, PathLike | None, ReadOptions], RawData]
 
 @taking_code_settings(set(TrainOptions.__annotations__))
 @check_arguments
-def train(dataset: PathLike, model: ModelName, **options: Unpack[TrainOptions]) -> Run:
+def train(dataset: DatasetLike, model: ModelName, **options: Unpack[TrainOptions]) -> Run:
     """Train a model. If the same call was interrupted earlier, resume it.
 
     Args:
-        dataset: A name such as "mnist", an image folder, an `.npz` file or a CSV file.
+        dataset: A name such as "mnist", an image folder, an `.npz` file or a CSV file. Or a `tf.data.Dataset` of
+            images and labels, which is read once and saved beside the run.
         model: A name such as "tanhens16". It chooses the code, the activation and the members.
         **options: The options of `ecoc-keras train`, with underscores. `architecture` may also be a Keras model from
             images (batch, height, width, channels) to features, or a function that makes one. `code` may be a `Code`,
@@ -74,7 +82,8 @@ def train(dataset: PathLike, model: ModelName, **options: Unpack[TrainOptions]) 
     'mnist-sample-tanh16-quick-lr0.002'
     """
     placement = Placement(workers=options.get("workers"), scheduler=options.get("scheduler"))
-    [run] = train_runs([prepare_run(dataset, model, options)], placement)
+    source = stored_dataset(dataset, beside=Path(out).expanduser().parent if (out := options.get("out")) else RUNS)
+    [run] = train_runs([prepare_run(source, model, options)], placement)
     return run
 
 
@@ -90,6 +99,7 @@ class PreparedRun:
         snapshots: If set, the model of every so many epochs is kept too.
         initial_weights: The weights that members start from, by their index. Other members get new weights.
         kept_members: The first members, if they are taken from another run and aren't trained.
+        parent: The run that `--start-from` names, if any.
     """
 
     run: Run
@@ -99,6 +109,7 @@ class PreparedRun:
     snapshots: int | None = None
     initial_weights: dict[int, list[np.ndarray]] = field(default_factory=dict)
     kept_members: Sequence[Model] = ()
+    parent: Run | None = None
 
     @property
     def members_to_train(self) -> range:
@@ -137,7 +148,8 @@ def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: Read
 
     def prepared(run: Run, data: Dataset, config: TrainingConfig) -> PreparedRun:
         overwrite = bool(options.get("overwrite"))
-        return PreparedRun(run, data, config, overwrite, options.get("snapshots"), start.parents_weights())
+        weights = start.parents_weights(config, data)
+        return PreparedRun(run, data, config, overwrite, options.get("snapshots"), weights, parent=start.parent)
 
     # 2. If these arguments began a run earlier, it goes on with the split and the defaults that it had then.
     reading = _read_options(dataset, start, options)
@@ -305,5 +317,10 @@ def _finish(prepared: PreparedRun, run: Run, members: list[MemberInTraining]) ->
     # The model and the test images are in memory already, so they needn't be read again.
     subject = as_subject(prepared.run.path)
     subject.model.holding(classifier)
-    measure(replace(subject, test=lambda: prepared.data.test), Request(Benign()), Placement(workers=1))
-    return open_run(prepared.run.path)
+    benign = measure(replace(subject, test=lambda: prepared.data.test), Request(Benign()), Placement(workers=1))
+    finished = open_run(prepared.run.path)
+    if prepared.parent:
+        comparison = compared_with_parent(prepared.parent, prepared.data, benign.outcomes["correct"])
+        finished = finished.but(started_from=prepared.parent.as_parent().but(comparison=comparison))
+        finished.save()
+    return finished

@@ -22,7 +22,7 @@ BAD_USAGE = {
 BAD_INPUT = {
     "train mnist tanhh16": "Did you mean tanh16",
     "train mnist tanh99999": "4,096",
-    "train mnist-sample tanh8": "16, 32",
+    "train mnist-sample tanh3": "at least 4",
     "train mnist tanh16 --image-size 9000": "512",
     "train mnist tanh16 --workers 2 --scheduler x": "one of them",
     "train no/such/folder tanh16": "doesn't exist",

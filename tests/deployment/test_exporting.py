@@ -1,16 +1,19 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
+import keras
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
 import ecoc_keras
 from ecoc_keras import EcocError
 from ecoc_keras.backend import exporting
-from support import bar_images, needs_tensorflow, python, save_folder
+from support import bar_images, needs_tensorflow, noise_images, python, save_folder
 
 pytestmark = [needs_tensorflow, pytest.mark.slow]
 NAMES = ["a, b", "naïve", "猫"]
@@ -54,7 +57,9 @@ def test_only_an_earlier_export_is_replaced_and_only_by_one_that_passes_the_chec
 
     # The converter is handed a model with another decoder, so the export differs from the run.
     write, other = exporting.write_tflite, ecoc_keras.load(run).with_decoder("paper").model
-    monkeypatch.setattr(exporting, "write_tflite", lambda _, *rest: write(other, *rest))
+    monkeypatch.setattr(
+        exporting, "write_tflite", lambda program, path: write(replace(program, model=other, serve=other), path)
+    )
     with pytest.raises(EcocError, match="differ from the run's"):
         ecoc_keras.export(run, "tflite", overwrite=True)
     assert [path.read_bytes() for path in Path("exports").iterdir()] == [Path("kept").read_bytes()]
@@ -63,8 +68,7 @@ def test_only_an_earlier_export_is_replaced_and_only_by_one_that_passes_the_chec
 @pytest.mark.parametrize(
     ("format", "out", "words"),
     [
-        (None, "p.onnx", "doesn't write ONNX"),
-        ("tflite", "p.ONNX", "doesn't write ONNX"),
+        ("tflite", "p.ONNX", "stands for onnx"),
         (None, "p.keras", "already has a model.keras"),
         ("savedmodel", "p.h5", r"doesn't write \.h5"),
         (None, "saved_model.pb", r"doesn't write \.pb"),
@@ -91,4 +95,36 @@ def test_overwriting_keeps_the_users_files_at_any_depth(run):
     assert {path.read_text() for path in theirs} == {"mine"}
     images = bar_images(3)[0].astype(np.float32) / 255
     expected = ecoc_keras.load(run).decide(images).probabilities
-    np.testing.assert_allclose(exporting.run_saved_model(folder, images), expected, atol=1e-5)
+    np.testing.assert_allclose(exporting.open_saved_model(folder)(images)["probabilities"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("out", ["model.onnx", "model.tflite"])
+def test_an_export_of_a_mixed_precision_classifier_declines_what_the_classifier_does(out):
+    import tensorflow as tf
+
+    layers = [keras.layers.Conv2D(4, 3, dtype="mixed_bfloat16"), keras.layers.Flatten(), keras.layers.Dense(3)]
+    network, (images, labels) = keras.Sequential([keras.Input((8, 8, 1)), *layers]), bar_images(300)
+    layers[0].set_weights([np.random.default_rng(0).normal(size=(3, 3, 1, 4)), np.zeros(4)])
+    features = np.asarray(layers[0](images / 255), float).reshape(300, -1)
+    layers[2].set_weights([np.linalg.lstsq(features, np.eye(3)[labels], rcond=0.1)[0], np.zeros(3)])
+    classifier = ecoc_keras.calibrate(ecoc_keras.Classifier(network), *bar_images(120, 1))
+    exported = ecoc_keras.export(classifier, out=out, abstain=0.2)
+
+    ordinary, strange = bar_images(60, 2)[0], noise_images(20)[0]
+    given = np.concatenate([ordinary, strange]).astype(np.float32) / 255
+    if exported.format == "onnx":
+        probabilities, declined = onnxruntime.InferenceSession(out).run(
+            ["probabilities", "declined"], {"images": given}
+        )
+    else:
+        outputs = tf.lite.Interpreter(out).get_signature_runner()(images=given)
+        probabilities, declined = outputs["probabilities"], outputs["declined"]
+    decisions = classifier.decide(given)
+    assert layers[0].compute_dtype == "bfloat16"
+    assert probabilities.dtype == np.float32
+    assert (probabilities[:60].argmax(axis=1) == decisions.predicted[:60]).all()
+    assert np.mean(declined == (decisions.typicality < 0.2)) > 0.95
+    assert 0 < declined[:60].mean() < 0.4
+    assert declined[60:].all()
+    with pytest.raises(EcocError, match="--overwrite"):
+        ecoc_keras.export(classifier, out=out)

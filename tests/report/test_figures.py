@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ecoc_keras.drawing import figure_style
 from ecoc_keras.measurement.statistics import error_correlation
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report.figures import curves
 from ecoc_keras.report.figures.examples import CONFIDENCE_RANGES, adversarial_examples, pick_examples
 from ecoc_keras.report.figures.mistakes import mean_correlations
 from ecoc_keras.report.figures.plot_data import PlotData
-from ecoc_keras.report.figures.style import figure_style, save
+from ecoc_keras.report.figures.style import save
 
 # Matplotlib must not take these for formulas.
 NAMES = [r"$\broken{$", "=a_b%", "c", "d"]

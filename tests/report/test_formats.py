@@ -4,7 +4,8 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ecoc_keras.report.formats import as_csv, as_latex, as_markdown, as_text
+from ecoc_keras.data.csv_files import as_csv
+from ecoc_keras.report.formats import as_latex, as_markdown, as_text
 
 
 def test_markup_and_formulas_in_a_name_are_escaped():

@@ -1,11 +1,16 @@
 """Reading labelled images from a `tf.data.Dataset`, which is called a stream here to tell it from our `Dataset`."""
 
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ecoc_keras import limits
+from ecoc_keras import files, limits
+from ecoc_keras.data.dataset import digests_of
 from ecoc_keras.errors import EcocError
+from ecoc_keras.progress import say
 
 _INFINITE_CARDINALITY = -1
 
@@ -15,13 +20,22 @@ def is_stream(given: object) -> bool:
     return hasattr(given, "element_spec") and hasattr(given, "as_numpy_iterator")
 
 
+def read_stream_images(stream: Any) -> np.ndarray:
+    """Return only the images of a `tf.data.Dataset`, which needn't have labels."""
+    return _read(stream, _images_only)[0]
+
+
 def read_stream(stream: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the images and the labels from one pass over a `tf.data.Dataset`, which may be batched or not."""
+    return _read(stream, _as_batch)
+
+
+def _read(stream: Any, as_batch: Callable[[Any], tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
     if int(stream.cardinality()) == _INFINITE_CARDINALITY:
         raise EcocError("The dataset repeats for ever. Pass it without .repeat(), or end it with .take(n).")
     image_batches, label_batches, total_bytes = [], [], 0
     for element in stream.as_numpy_iterator():
-        images, labels = _as_batch(element)
+        images, labels = as_batch(element)
         total_bytes += images.nbytes
         limits.check_data_size("The dataset", (total_bytes,))
         image_batches.append(images)
@@ -44,3 +58,28 @@ def _as_batch(element: Any) -> tuple[np.ndarray, np.ndarray]:
     # An array with three axes is either one image with its channels, or a batch of grey images with a label for each.
     grey_batch = images.ndim == 3 and images.shape[2] > 4 and labels.shape[:1] == images.shape[:1]
     return (images, labels) if images.ndim == 4 or grey_batch else (images[None], labels[None])
+
+
+def _images_only(element: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the images in one element as a batch, with zeros for labels. Any labels of its own are ignored."""
+    if isinstance(element, dict | tuple):
+        element = element.get("image") if isinstance(element, dict) else element[0]
+    return _as_batch((element, np.zeros(np.shape(element)[:1])))
+
+
+def saved_stream(stream: Any, folder: Path) -> Path:
+    """Save a `tf.data.Dataset` as an `.npz` file in a folder, so that a run can read its images again. Return the file.
+
+    The file's name is a hash of the examples, whatever their order. A shuffled dataset thus resumes its run.
+    """
+    images, labels = read_stream(stream)
+    digests = digests_of(images) ^ digests_of(labels)
+    arrays = {"images": images, "labels": labels}
+    if (names := getattr(stream, "class_names", None)) is not None:
+        arrays["class_names"] = np.array(names)
+    identity = np.sort(digests).tobytes() + repr((images.shape, names)).encode()
+    path = folder / f"dataset-{hashlib.sha256(identity).hexdigest()[:8]}.npz"
+    if not path.exists():
+        files.write_arrays(path, arrays, compress=False)
+        say(f"The dataset's {len(labels):,} images are saved as {path}. Keep that file, since the run reads it again.")
+    return path

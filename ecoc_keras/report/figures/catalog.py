@@ -7,11 +7,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from ecoc_keras.drawing import figure_style
 from ecoc_keras.evaluation.figure_needs import Need
 from ecoc_keras.progress import Progress
 from ecoc_keras.report.figures import curves, examples, mistakes, probabilities
 from ecoc_keras.report.figures.plot_data import PlotData
-from ecoc_keras.report.figures.style import figure_style, save
+from ecoc_keras.report.figures.style import save
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
+from ecoc_keras.drawing import wrapped
 from ecoc_keras.errors import listed
-from ecoc_keras.report.figures.style import add_caption, letter, wrapped
+from ecoc_keras.report.figures.style import add_caption, letter
 from ecoc_keras.store.results import Result
 
 _COLUMNS = 5

@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ecoc_keras.drawing import wrapped
 from ecoc_keras.measurement.statistics import error_correlation
 from ecoc_keras.report.figures.plot_data import PlotData
-from ecoc_keras.report.figures.style import RED, add_caption, letter, side_by_side, wrapped
+from ecoc_keras.report.figures.style import RED, add_caption, letter, side_by_side
 
 # Beyond these numbers, labels and dividing lines would run into each other, so they are left out.
 _MOST_CLASSES_IN_MATRIX = 12

@@ -1,68 +1,29 @@
-"""The look and the layouts that all figures share, and saving a figure."""
+"""The colours and the layouts that all figures share, and saving a figure."""
 
 import math
 import string
-import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ecoc_keras import files
-from ecoc_keras.progress import printable, say
+from ecoc_keras.drawing import wrapped
+from ecoc_keras.progress import say
 from ecoc_keras.report.figures.plot_data import PlotData
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 BLUE, RED, GREEN, PINK, ORANGE, LIGHT_BLUE, BLACK, GREY = COLOURS
-# A class name may be in a script that Matplotlib's own font lacks. Any of these fonts that is installed fills in.
-_FALLBACK_FONTS = (
-    "Noto Sans",
-    "Droid Sans Fallback",
-    "WenQuanYi",
-    "PingFang",
-    "Arial Unicode",
-    "Microsoft YaHei",
-    "Nirmala",
-)
-
-
-@contextmanager
-def figure_style() -> Iterator[None]:
-    """Apply our Matplotlib settings. A figure must be both drawn and saved inside this context."""
-    installed = {font.name for font in font_manager.fontManager.ttflist if font.name.startswith(_FALLBACK_FONTS)}
-    settings = {
-        "font.family": ["DejaVu Sans", *sorted(installed)],
-        "font.size": 8,
-        "axes.titlesize": 8,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-        "legend.fontsize": 7,
-        "pdf.fonttype": 42,  # This embeds TrueType fonts, which publishers ask for.
-        # Without these, a "$" in a class name would start a formula.
-        "text.parse_math": False,
-        "text.usetex": False,
-        "axes.formatter.use_mathtext": False,
-    }
-    with matplotlib.rc_context(settings):  # type: ignore[arg-type]
-        yield
 
 
 def letter(index: int) -> str:
     """Return a panel's letter: "a" to "z", and then "aa", "ab" and so on."""
     return (letter(index // 26 - 1) if index >= 26 else "") + string.ascii_lowercase[index % 26]
-
-
-def wrapped(text: str, width: int) -> str:
-    return textwrap.fill(printable(text), width)
 
 
 def add_caption(figure: Figure, text: str) -> None:
