@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 import ecoc_keras
 from ecoc_keras.attacks.adaptive import Adaptive
 from ecoc_keras.attacks.adaptive.cascade import Effort
-from support import ROOT, save_bars
+from support import REFERENCE, ROOT, save_bars
 
 PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
@@ -69,7 +69,7 @@ def bars(tmp_path_factory):
 def reference_run(bars, tmp_path_factory):
     """The folder of a small ensemble that was trained on `bars` without interruption. Tests must not write to it."""
     out = tmp_path_factory.mktemp("runs") / "bars"
-    return ecoc_keras.train(bars, "tanhens16", recipe="quick", epochs=2, members=2, out=out, workers=1).path
+    return ecoc_keras.train(bars, "tanhens16", **REFERENCE, out=out, workers=1).path
 
 
 @pytest.fixture

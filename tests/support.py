@@ -15,8 +15,8 @@ import ecoc_keras
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "ecoc_keras"]
 # The `reference_run` fixture is trained with these settings, given here for Python and for the command.
-REFERENCE = {"recipe": "quick", "epochs": 2, "members": 2}
-REFERENCE_OPTIONS = ["tanhens16", "--recipe", "quick", "--epochs", "2", "--members", "2"]
+REFERENCE = {"recipe": "quick", "epochs": 2, "members": 2, "architecture": "shallow"}
+REFERENCE_OPTIONS = ["tanhens16", "--recipe", "quick", "--epochs", "2", "--members", "2", "--architecture", "shallow"]
 needs_tensorflow = pytest.mark.skipif(os.environ.get("KERAS_BACKEND") == "jax", reason="needs TensorFlow")
 
 

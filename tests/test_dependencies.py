@@ -9,7 +9,7 @@ from support import ROOT
 
 # These libraries are installed under another name than they are imported by.
 DISTRIBUTIONS = {"PIL": "pillow", "distributed": "dask", "google": "protobuf"}
-TENSORFLOW_ONLY = {"tensorflow", "tensorflow-datasets", "importlib-resources", "cleverhans", "setuptools"}
+TENSORFLOW_ONLY = {"tensorflow", "tensorflow-datasets", "importlib-resources", "cleverhans", "setuptools", "tf2onnx"}
 
 
 def names_in(requirements):

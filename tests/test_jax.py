@@ -22,6 +22,7 @@ SELECTIONS = {
     "training/test_fast.py": "muon",
     "training/test_batches.py": "uneven_parts and adamw",
     "training/test_released.py": "side_path",
+    "attacks/test_bit_flips.py": "saturated_tanh",
 }
 
 

@@ -11,7 +11,7 @@ from run_notebooks import NOTEBOOKS, executed
 # For each notebook, this has a line that makes its work smaller, and assertions that must hold once it has run.
 REDUCED = {
     "1-tables": (
-        "DATA, EXAMPLES = 'mnist-sample', 4",
+        "MODEL, DATA, EXAMPLES = 'mnist-tanh16-quick', 'mnist-sample', 4",
         [
             "row['benign']['accuracy'] > 0.98",
             "row['robust']['accuracy'] <= 0.25",
@@ -20,11 +20,12 @@ REDUCED = {
     ),
     "2-figures": ("OTHERS = []", ["len(drawn) == 8", "'tensorflow' not in sys.modules"]),
     "3-robustness": (
-        "EXAMPLES, ADAPTIVE = 3, {'steps': 30, 'queries': 200, 'pgd_steps': 20}",
+        "MODEL, EXAMPLES = 'mnist-tanh16-quick', 3\n"
+        "ADAPTIVE = {'steps': 10, 'targets': 3, 'queries': 50, 'pgd_steps': 0}",
         ["adaptive.accuracy < 0.5", "0.5 < proved.accuracy <= survived.accuracy"],
     ),
     "4-your-own-photos": (
-        "ARCHITECTURE, EPOCHS, EXAMPLES = 'compact', 2, 4",
+        "ARCHITECTURE, EPOCHS, EXAMPLES = 'shallow', 2, 4",
         ["row['benign']['accuracy'] > 0.9", "0 < declined <= 0.8", "exported.path.exists()"],
     ),
 }

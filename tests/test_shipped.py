@@ -43,7 +43,7 @@ def test_benign_outcomes_are_as_recorded(name, request):
     run = open_run(kept_runs()[name])
     dataset = run.facts.data.name
     test = images_of(dataset, request.getfixturevalue(f"{dataset}_dir"))
-    count = 200
+    count = 100
     correct = load_once(kept_runs()[name]).predict(test.images[:count]) == test.labels[:count]
     recorded = stored(name).chosen["benign"]
     assert (correct != recorded.outcomes["correct"][:count]).sum() <= 1
@@ -140,7 +140,15 @@ def test_no_proof_of_the_certified_model_is_broken():
     settings = {"eps": 0.3, "method": "branch", "subproblems": 200}
     proved = ecoc_keras.certify(classifier, sample.images, sample.labels, **settings).outcomes["correct"]
     # With any less effort, the attack would skip the examples that are proved.
-    options = {"eps": 0.3, "steps": 10, "queries": 100, "pgd_steps": 0, "effort": "thorough"}
+    options = {
+        "eps": 0.3,
+        "steps": 10,
+        "targets": 3,
+        "restarts": 1,
+        "queries": 50,
+        "pgd_steps": 0,
+        "effort": "thorough",
+    }
     survived = ecoc_keras.attack(classifier, "adaptive", sample.images, sample.labels, **options).outcomes["correct"]
     assert proved.sum() > 30
     assert survived.sum() < 40

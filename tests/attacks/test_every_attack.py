@@ -121,7 +121,6 @@ def test_cw_finds_the_distance_to_a_linear_boundary():
 
 @pytest.mark.slow
 def test_cw_in_a_batch_finds_what_cleverhans_finds_one_at_a_time(classifier):
-    import keras
 
     from ecoc_keras.attacks.paper.cleverhans3 import carlini_wagner, carlini_wagner_alone
 
@@ -136,8 +135,17 @@ def test_cw_in_a_batch_finds_what_cleverhans_finds_one_at_a_time(classifier):
     assert 2 <= alone["correct"].sum() < 6
     np.testing.assert_array_equal(together["correct"], alone["correct"])
     np.testing.assert_allclose(together["l2"], alone["l2"], rtol=0.01)
-    # The attack swaps in a quicker ELU while it builds its graph, and must put the real one back.
-    assert classifier.network.layers[1].layers[2].activation is keras.activations.elu
+
+
+@pytest.mark.slow
+@needs_tensorflow
+def test_an_attack_that_swaps_in_a_quicker_elu_puts_the_real_one_back():
+    import keras
+
+    hidden = keras.layers.Dense(4, "elu")
+    network = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten(), hidden, keras.layers.Dense(3)])
+    ecoc_keras.attack(network, "cw", *bar_images(2), steps=1, search_steps=1)
+    assert hidden.activation is keras.activations.elu
 
 
 def test_images_outside_the_budget_or_with_nan_are_clipped_before_they_are_judged():

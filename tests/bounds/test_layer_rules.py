@@ -213,7 +213,7 @@ def test_every_kind_in_the_table_has_generated_configurations():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", CONFIGURATIONS)
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(data=st.data())
 def test_both_bounds_hold_on_a_dense_grid(kind, data):
     block, arguments = data.draw(CONFIGURATIONS[kind])

@@ -105,7 +105,7 @@ def perceptron(seed):
     return Classifier(model, pixel_scale=1), weights, rng.uniform(0.3, 0.7, (30, 2, 2, 1)).astype("f")
 
 
-def exact_lead(weights, image, label, eps, big=100):
+def exact_lead(weights, image, label, eps, big=30):
     """Return the true class's least lead within eps, by mixed-integer programming.
 
     The variables are the 4 pixels, the outputs of the 16 ReLUs, and 16 switches that say which ReLUs are on.
@@ -224,7 +224,7 @@ def test_a_model_that_linear_bounds_refuse_still_gets_interval_bounds():
 @pytest.mark.slow
 def test_the_table_shows_the_strongest_proof_and_counts_the_mistakes_that_certifying_found(run, cli):
     # The two methods get samples of one size, since among small samples a table prefers the larger.
-    eps = 0.005
+    eps = 0.08
     loose = ecoc_keras.certify(run, eps=eps, method="interval", examples=2)
     printed = cli("certify", run, "--eps", eps, "--examples", 2).out
     [row] = json.loads(cli("table", run, "--eps", eps, "--json").out)

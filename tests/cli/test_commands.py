@@ -99,7 +99,21 @@ def test_predict_prepares_files_as_training_did(cli, tmp_path):
 def test_predict_reads_12_bit_files_as_training_did(cli, tmp_path):
     images, labels = bar_images(30)
     folder = save_folder(tmp_path / "scans", images.astype(np.uint16) * 16, labels)
-    printed = cli("train", folder, "tanh", "--recipe", "quick", "--epochs", 2, "--pixel-max", 4095, "--out", "run").err
+    printed = cli(
+        "train",
+        folder,
+        "tanh",
+        "--recipe",
+        "quick",
+        "--architecture",
+        "shallow",
+        "--epochs",
+        2,
+        "--pixel-max",
+        4095,
+        "--out",
+        "run",
+    ).err
     a, b, c = np.bincount(ecoc_keras.load_dataset(folder, pixel_max=4095).train.labels)
     assert f"3 classes: a ({a}), b ({b}), c ({c})." in printed
     assert all(each.class_name == Path(each.path).parent.name for each in ecoc_keras.predict("run", folder))

@@ -39,7 +39,7 @@ def pair_run(sample, tmp_path_factory):
     """A calibrated run that knows only the digits in `PAIR`."""
     folder, train, test = tmp_path_factory.mktemp("pair"), digits(sample.train, PAIR), digits(sample.test, PAIR)
     np.savez(folder / "pair.npz", x_train=train.images, y_train=train.labels, x_test=test.images, y_test=test.labels)
-    return ecoc_keras.train(folder / "pair.npz", "tanh", recipe="quick", epochs=5, out=folder / "run").path
+    return ecoc_keras.train(folder / "pair.npz", "tanh", architecture="shallow", epochs=5, out=folder / "run").path
 
 
 def test_two_classes_decline_other_digits_and_few_of_their_own(pair_run, sample, cli):

@@ -81,7 +81,7 @@ def test_runs_build_on_each_other_and_a_failure_stops_no_other(write, cli):
         epochs = 1
         train = [
           { name = "short", model = "tanh4", architecture = "tiny.keras", learning_rate = 0.03, shrink = true },
-          { name = "broken", model = "tanh3" },
+          { name = "broken", model = "tanh1" },
           { name = "long", extend = "short", bits = 8, measure = [{ name = "transfer", source = "short", eps = 0.9 }] },
           { name = "further", model = "tanh4", start_from = "short", measure = [{ name = "adaptive", eps = 0.9 }] },
         ]

@@ -84,7 +84,7 @@ def test_the_quick_figures_and_a_notice_come_before_the_first_attack(run, monkey
 @pytest.mark.slow
 @needs_tensorflow
 def test_by_default_every_figure_is_drawn_and_its_curves_are_measured(bars, capsys):
-    run = ecoc_keras.train(bars, "tanh", recipe="quick", epochs=2, eps=0.6, validation=0.2, snapshots=1)
+    run = ecoc_keras.train(bars, "tanh", architecture="shallow", epochs=2, eps=0.6, validation=0.2, snapshots=1)
     paths = ecoc_keras.figures(examples=3)
     stems = WITHOUT_ATTACKS | {f"{run.name}-s3", f"{run.name}-s4", "top-probability"}
     stems |= {"accuracy-against-eps", "accuracy-against-epoch"}

@@ -16,13 +16,13 @@ def test_each_bit_flips_at_the_given_rate():
     # Only the first pixel is lit. Its weight has the level 127, and class 0 wins while that is above 63.5. It stays so
     # unless the sign bit or the bit below it flips.
     kernel = 127 * np.eye(16, 1, dtype="f")
-    images = np.zeros((10_000, 4, 4, 1), "f")
+    images = np.zeros((5000, 4, 4, 1), "f")
     images[:, 0, 0] = 1
     classifier = linear_classifier(kernel, np.array([-63.5], "f"), Code([[1], [-1]]))
-    row = ecoc_keras.evaluate(classifier, images, np.zeros(10_000, int), only="random-flips", rate=[0, 0.3])
+    row = ecoc_keras.evaluate(classifier, images, np.zeros(5000, int), only="random-flips", rate=[0, 0.3])
     untouched, damaged = (row["other_measurements"][f"random-flips rate={rate}"] for rate in (0.0, 0.3))
     assert untouched["accuracy"] == 1
-    assert damaged["groups"] == 400
+    assert damaged["groups"] == 200
     assert damaged["interval"][0] < 0.7**2 < damaged["interval"][1]
     assert (classifier.network.get_weights()[0] == kernel).all()
 

@@ -105,7 +105,7 @@ def test_ctrl_c_waits_until_a_task_has_been_handed_over(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_no_process_outlives_the_command(bars, stop):
-    command = [*COMMAND, "train", bars, *REFERENCE_OPTIONS, "--epochs", "500", "--workers", "2", "--out", "run"]
+    command = [*COMMAND, "train", bars, *REFERENCE_OPTIONS, "--epochs", "5000", "--workers", "2", "--out", "run"]
     with (
         open("errors", "w") as errors,
         subprocess.Popen(

@@ -78,6 +78,8 @@ def test_an_earlier_certificate_of_an_adopted_model_is_measured_again(method, re
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "smoothing"])
 def test_an_earlier_certificate_of_a_built_in_network_stays_valid(method, run, cli):
+    record = run / "run.json"
+    record.write_text(record.read_text().replace('"shallow"', '"supplement"'))  # The earlier release had no `shallow`.
     certify_as_the_earlier_release(run, method)
     assert not marks_as_outdated(run, cli)
     assert ecoc_keras.certify(run, method=method, eps=0, examples=3, workers=1).record["seconds"] == -1

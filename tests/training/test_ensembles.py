@@ -31,8 +31,8 @@ def test_a_softmax_averages_members_that_each_learnt_every_class(bars):
     assert np.abs(logits[0] - logits[1]).max() > 0.01
     expected = softmax((logits[0] + logits[1]) / 2, axis=1)
     np.testing.assert_allclose(classifier.decide(test.images).probabilities, expected, atol=1e-6)
-    assert ecoc_keras.certify(run).accuracy > 0.5
-    assert "bit-errors.png" in [path.name for path in ecoc_keras.figures(run, examples=2, sweep=False)]
+    assert ecoc_keras.certify(run, method="interval").accuracy > 0.5
+    assert "bit-errors.png" in [path.name for path in ecoc_keras.figures(run, only="bit-errors")]
 
 
 @pytest.mark.slow
@@ -74,7 +74,7 @@ def test_weight_noise_flips_a_linear_model_as_often_as_the_normal_law_says():
 @pytest.mark.slow
 def test_an_experiment_measures_damage_and_names_the_run_that_has_no_member_to_lose(bars):
     Path("damage.toml").write_text(
-        f"dataset = '{bars}'\nmodel = 'tanhramp4'\nrecipe = 'quick'\nepochs = 1\nwidth = 0.25\nmembers = [1, 2]\n"
+        f"dataset = '{bars}'\nmodel = 'tanh4'\narchitecture = 'shallow'\nepochs = 1\nmembers = [1, 2]\n"
         "measure = ['lost-member', { name = 'weight-noise', noise = [0.01, 100] }]"
     )
     outcome = ecoc_keras.experiment("damage.toml", workers=1)

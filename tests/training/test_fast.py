@@ -55,7 +55,7 @@ def test_compact_fits_any_image_and_its_first_layer_whitens(shape):
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["tanhens4", "softmax"])
 def test_compact_learns_with_the_fast_recipe_by_default(model):
-    options = {"architecture": Compact(widths=(8, 8, 8)), "epochs": 1, "members": 2 if "ens" in model else None}
+    options = {"architecture": Compact(widths=(8, 8)), "epochs": 1, "members": 2 if "ens" in model else None}
     run = ecoc_keras.train(save_bars("colour.npz", channels=3), model, **options)
     images, labels = bar_images(30, 1, channels=3)
     assert run.settings["recipe"] == "fast"

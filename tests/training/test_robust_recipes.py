@@ -15,7 +15,9 @@ EPS = 0.3
 
 @pytest.mark.slow
 def test_adversarial_members_beat_plain_ones(bars, run):
-    robust = ecoc_keras.train(bars, "tanhens16", recipe="adversarial", members=2, epochs=4, eps=EPS, attack_steps=3)
+    robust = ecoc_keras.train(
+        bars, "tanhens16", recipe="adversarial", architecture="shallow", members=2, epochs=4, eps=EPS, attack_steps=3
+    )
     plain, hardened = (
         ecoc_keras.attack(r, "adaptive", eps=EPS, steps=20, queries=50, pgd_steps=0) for r in (run, robust)
     )
@@ -90,7 +92,7 @@ def test_madry_is_trained_adversarially_by_default(bars):
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "members"), [("tanhsteps16", 2), ("softmaxsteps", 1)])
 def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, members):
-    run = ecoc_keras.train(bars, model, members=members, epochs=3, eps=EPS)
+    run = ecoc_keras.train(bars, model, members=members, width=0.5, epochs=3, eps=EPS)
     assert ecoc_keras.certify(run).accuracy > 0.8
     # The largest budget that still has proofs is the hardest test of them.
     for eps in (0.42, 0.39, 0.36, 0.33, EPS):
@@ -132,4 +134,4 @@ def test_a_collapse_stops_training_and_keeps_the_best_epoch(bars, monkeypatch, c
 @pytest.mark.slow
 def test_an_impossible_budget_is_explained(bars):
     with pytest.raises(EcocError, match=r"collapsed.*ignores the image.*smaller --eps"):
-        ecoc_keras.train(bars, "softmaxsteps", epochs=8, eps=1)
+        ecoc_keras.train(bars, "softmaxsteps", width=0.25, epochs=8, eps=1)

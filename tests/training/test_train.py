@@ -189,9 +189,22 @@ def test_a_long_paper_run_points_to_quick_and_its_estimate_leaves_out_starting_u
 @pytest.mark.slow
 def test_a_code_can_be_read_from_a_spreadsheets_csv(bars, cli):
     Path("code.csv").write_text("\ufeff0;0;1\r\n1;1;1\r\n\r\n0;1;0\r\n", encoding="utf-8")
-    printed = cli("train", bars, "tanh", "--recipe", "quick", "--epochs", 1, "--code", "code.csv", "--json").out
+    printed = cli(
+        "train",
+        bars,
+        "tanh",
+        "--recipe",
+        "quick",
+        "--epochs",
+        1,
+        "--architecture",
+        "shallow",
+        "--code",
+        "code.csv",
+        "--json",
+    ).out
     assert json.loads(printed)["min_distance"] == 2
-    assert ecoc_keras.load("runs/bars-tanh-quick").code.matrix.tolist() == [[-1, -1, 1], [1, 1, 1], [-1, 1, -1]]
+    assert ecoc_keras.load("runs/bars-tanh-quick-shallow").code.matrix.tolist() == [[-1, -1, 1], [1, 1, 1], [-1, 1, -1]]
 
 
 @pytest.mark.slow
