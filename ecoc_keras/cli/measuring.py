@@ -109,7 +109,7 @@ def _describe_new_images(found: dict[str, Any]) -> str:
             f"Accuracy on those: {describe(abstention['answers'])}"
         )
     lines.append(f"Its {len(found['mistakes']):,} mistakes are in {found['list']} and {found['contact_sheet']}.")
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, [*lines, *found["notes"]]))
 
 
 @cloup.command("attack", cls=SeamCommand, seam=BaseAttack)

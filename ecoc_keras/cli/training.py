@@ -134,7 +134,7 @@ def _print_new_run(run: Run, as_json: bool) -> None:
     if comparison := run.facts.started_from and run.facts.started_from.comparison:
         document["comparison"] = comparison
         paragraphs.append(
-            "On the test images of the earlier run's classes, which neither model has learnt from:\n"
+            "On the test images of the earlier run's classes:\n"
             f"The earlier run: {describe(comparison['parent'])}\nThis run: {describe(comparison['own'])}"
         )
     next_step = f"Next: ecoc-keras evaluate {printable(shlex.quote(str(run.path)))}"

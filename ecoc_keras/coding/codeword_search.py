@@ -90,8 +90,8 @@ def _pair_weights(excess: np.ndarray) -> np.ndarray:
 def _change_by_flip(rows: np.ndarray, weights: np.ndarray, signed_weights: np.ndarray) -> np.ndarray:
     """Return how the sum of the pairs' weights would change if each entry of `rows` were flipped.
 
-    A flip that parts a pair divides its weight by 4, and one that joins it multiplies it by 4. The change is therefore
-    9/8 -/+ 15/8 of the weight. `signed_weights` is negative for pairs that are too nearly opposite, and not too alike.
+    Moving a pair one bit apart changes its weight by -3/4 of itself, and moving it closer by +3. These equal 9/8 - 15/8
+    and 9/8 + 15/8. `signed_weights` is negative for pairs that are too nearly opposite, and not too alike.
     """
     return 9 / 8 * weights.sum(axis=1, keepdims=True) - 15 / 8 * rows * (signed_weights @ rows)
 

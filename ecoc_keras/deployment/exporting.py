@@ -52,8 +52,6 @@ _OTHER_ENDINGS |= {".zip", ".tar", ".gz", ".tgz"}
 _MADE_UP_IMAGES, _TEST_IMAGES = 32, 200
 # It is kept only if none of its probabilities differs from the model's by more than this.
 _TOLERANCE = 2e-3
-# Rounding can move an image across a threshold, so the two may disagree about declining this share of the images.
-_DECLINING_TOLERANCE = 0.04
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Export:
         format: "savedmodel", "tflite" or "onnx".
         description: The class names, and what the model takes and returns. The export holds this as JSON too.
         examples: The number of images on which the export was compared with the model.
-        largest_difference: The largest difference between their probabilities on those images.
+        largest_difference: The largest difference between their probabilities on those images, in float32.
         agreement: The share of those images that both give the same class, or both decline.
         test: The export's `accuracy` on the test images among them, with its `interval` and the number of `examples`.
             Declined images count by their likeliest class. It is None if there were no test images.
@@ -124,6 +122,9 @@ def export(
     classifier = load(opened) if opened else _as_classifier(run)
     abstention = Abstention.of(classifier, abstain, accuracy, opened.command("calibrate") if opened else "calibrate")
     description = _describe(classifier, abstention, accuracy)
+    test, made_up = _test_images(opened) if opened else None, _made_up_images(classifier)
+    images = as_floats(made_up if test is None else np.concatenate([test.images[:], made_up]))
+    decisions, should_decline = (abstention or Abstention()).decide(classifier, images)
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         _in_float32(classifier) as exact,
@@ -131,10 +132,14 @@ def export(
     ):
         staging = Path(folder, "export")
         runner = _convert(_program(exact, abstention, description), format, staging)
-        figures = _check(runner, exact, abstention, _test_images(opened) if opened else None)
+        probabilities, declined, seconds = _run_one_by_one(runner, images)
+        difference = _require_same(probabilities, declined, exact, abstention or Abstention(), images)
         size = sum(each.stat().st_size for each in Path(folder).rglob("*") if each.is_file())
         _put_in_place(staging, path)
-    return Export(path, format, description, size=size, **figures)
+    predicted = probabilities.argmax(axis=1)
+    agreement = np.mean(np.where(declined, -1, predicted) == np.where(should_decline, -1, decisions.predicted))
+    on_test = None if test is None else share(predicted[: len(test)] == test.labels, test.groups)
+    return Export(path, format, description, len(images), difference, float(agreement), on_test, size, seconds)
 
 
 def _as_classifier(given: object) -> Classifier:
@@ -214,12 +219,8 @@ def _convert(program: exporting.Program, format: Format, path: Path) -> exportin
         raise EcocError(f"This model can't be converted to {format} ({first_line(error)}). {remedy}") from error
 
 
-def _check(
-    runner: exporting.Runner, classifier: Classifier, abstention: Abstention | None, test: Split | None
-) -> dict[str, Any]:
-    """Compare the export with the model, and refuse one that differs. Return the figures for an `Export`."""
-    images = _made_up_images(classifier)
-    images = as_floats(images if test is None else np.concatenate([test.images[:], images]))
+def _run_one_by_one(runner: exporting.Runner, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return an export's probabilities, whether it declines each image, and the median seconds that an image took."""
     outputs, seconds = [], []
     with Progress("Checking the export", len(images)) as progress:
         for image in progress.counting(images):
@@ -227,24 +228,26 @@ def _check(
             outputs.append(runner(image[None]))
             seconds.append(time.perf_counter() - started)
     probabilities = np.concatenate([each["probabilities"] for each in outputs])
-    declined = np.concatenate([each.get("declined", [False]) for each in outputs])
-    decisions, should_decline = (abstention or Abstention()).decide(classifier, images)
+    return probabilities, np.concatenate([each.get("declined", [False]) for each in outputs]), float(np.median(seconds))
 
+
+def _require_same(
+    probabilities: np.ndarray, declined: np.ndarray, classifier: Classifier, abstention: Abstention, images: np.ndarray
+) -> float:
+    """Refuse an export whose outputs differ from the model's by more than rounding. Return the largest difference."""
+    decisions, _ = abstention.decide(classifier, images)
     difference = float(np.abs(probabilities - decisions.probabilities).max())
+    # An image that lies on a threshold may fall to either side.
+    must_decline, may_decline = (
+        abstention.declined(decisions.probabilities, decisions.evidence, decisions.features, np, slack)
+        for slack in (_TOLERANCE, -_TOLERANCE)
+    )
     if not difference <= _TOLERANCE:  # Unlike `>`, this also refuses NaN.
         fault = f"The export's probabilities differ from the run's by up to {difference:.2g}"
-    elif np.mean(declined != should_decline) > _DECLINING_TOLERANCE:
+    elif (must_decline & ~declined).any() or (declined & ~may_decline).any():
         fault = "The export declines other images than the model does"
     else:
-        predicted = probabilities.argmax(axis=1)
-        agrees = np.where(declined, -1, predicted) == np.where(should_decline, -1, decisions.predicted)
-        return {
-            "examples": len(images),
-            "largest_difference": difference,
-            "agreement": float(agrees.mean()),
-            "test": None if test is None else share(predicted[: len(test)] == test.labels, test.groups),
-            "seconds_per_image": float(np.median(seconds)),
-        }
+        return difference
     raise EcocError(
         f"{fault}, so it is not kept. A layer may be random, or may not survive conversion. Use the model with Keras."
     )

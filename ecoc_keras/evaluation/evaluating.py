@@ -29,6 +29,7 @@ Names = str | Sequence[str] | set[str]
 SWEPT_ATTACKS = (Adaptive, Pgd)
 SWEEP_FRACTIONS = (1 / 3, 2 / 3, 4 / 3)
 SWEEP_EXAMPLES = 100
+_FOLDER_OPTIONS = ("labels", "abstain", "accuracy", "groups", "out")
 
 
 @check_arguments
@@ -101,9 +102,10 @@ def evaluate(
         if any(attack_options) or (norm, effort, protocol) != ("linf", "standard", "supplement"):
             raise EcocError("New images are all classified, and none is attacked. Drop the options for attacks.")
         return evaluate_new_images(target, images, labels, data_dir=data_dir, **options)  # type: ignore[arg-type]
-    if labels is not None and images is None:
-        raise EcocError("--labels describes a FOLDER of new images. Name that folder after the run.")
     chosen = chosen_measurements(only, skip, norm)
+    for name in (*options, *(["labels"] if labels is not None and images is None else [])):
+        if name in _FOLDER_OPTIONS and not any(name in each.model_fields for each in chosen):
+            raise EcocError(f"--{name} is for a FOLDER of new images. Name that folder after the run.")
     swept = [each for each in SWEPT_ATTACKS if each in chosen]
     is_unused = {
         "sweep": sweep and not swept,

@@ -1,7 +1,10 @@
 """`evaluate RUN FOLDER`: how a run does on new labelled images, and which of them it gets wrong."""
 
+import json
 import math
+from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +24,11 @@ from ecoc_keras.settings import PathLike, check_arguments
 from ecoc_keras.store.ancestry import seen_by_run
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.new_images import read_new_images
-from ecoc_keras.store.runs import RunLike, open_run
+from ecoc_keras.store.runs import Run, RunLike, open_run
 
 _DEFAULT_RATE = 0.05
 _SHEET_COLUMNS, _MOST_ON_THE_SHEET = 6, 48
-# The last of these files marks a folder as ours, so that the other two may be replaced.
+_UNKNOWN_HISTORY = "There is no record of some images that the model has learnt from. If any are here, it is flattered."
 _LIST, _SHEET, _SUMMARY = "mistakes.csv", "mistakes.png", "evaluation.json"
 _COLUMNS = ("file", "label", "predicted", "probability", "declined")
 
@@ -48,9 +51,9 @@ def evaluate_new_images(
     """
     opened = open_run(run)
     new = read_new_images(opened, dataset, labels, groups, data_dir)
-    folder = Path(out).expanduser() if out else opened.workspace / "evaluations" / new.name
-    if not (folder / _SUMMARY).exists() and any((folder / name).exists() for name in (_LIST, _SHEET)):
-        raise EcocError(f"{folder} has a {_LIST} or a {_SHEET} of your own. Choose another --out.")
+    folder = Path(out).expanduser() if out else _default_folder(opened, new.name, new.source)
+    if any((folder / name).exists() for name in (_LIST, _SHEET, _SUMMARY)) and _evaluated_source(folder) is None:
+        raise EcocError(f"{folder} has a {_LIST}, {_SHEET} or {_SUMMARY} of your own. Choose another --out.")
     classifier = load(opened)
     if abstain is None and accuracy is None and classifier.familiarity is not None:
         abstain = _DEFAULT_RATE
@@ -81,7 +84,10 @@ def evaluate_new_images(
     mistakes = [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
     summary = {
         "run": opened.name,
+        "weights": opened.weights_hash,
         "dataset": new.name,
+        "evaluated_source": new.source,
+        "notes": [] if seen.is_complete else [_UNKNOWN_HISTORY],
         **share(correct, examples.groups),
         **probability_quality(decisions.probabilities, examples.labels, correct),
         "left_out": len(given) - len(examples),
@@ -93,6 +99,19 @@ def evaluate_new_images(
         temporary.write_text(f"{as_csv([_COLUMNS, *rows])}\n", encoding="utf-8")
     _draw_contact_sheet(examples.take(wrong[:_MOST_ON_THE_SHEET]).images[:], mistakes, folder / _SHEET)
     return summary | {"list": str(folder / _LIST), "contact_sheet": str(folder / _SHEET)}
+
+
+def _evaluated_source(folder: Path) -> str | None:
+    """Return the source of the images whose evaluation is in this folder, or None if it holds none of ours."""
+    with suppress(*files.UNREADABLE, EcocError, TypeError, KeyError):
+        return json.loads(files.read_text(folder / _SUMMARY))["evaluated_source"]
+    return None
+
+
+def _default_folder(run: Run, name: str, source: str) -> Path:
+    """Return a folder of the run that is named after the images, with a number if other images have that name too."""
+    folders = (run.workspace / "evaluations" / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(folder for folder in folders if _evaluated_source(folder) in (None, source))
 
 
 def _abstention_figures(
@@ -117,7 +136,7 @@ def _draw_contact_sheet(images: np.ndarray, mistakes: list[dict[str, Any]], path
     rows = math.ceil(len(images) / _SHEET_COLUMNS)
     with figure_style(), files.replacing(path) as temporary:
         figure = Figure((10, 2.05 * rows + 0.5))
-        title = f"{len(images)} of {len(mistakes):,} mistakes, the most confident first. Those are often wrong labels."
+        title = f"{len(images)} of {len(mistakes):,} mistakes, the most confident first. Their labels may be wrong."
         figure.suptitle(title if mistakes else "The model made no mistakes.", y=1 - 0.1 / figure.get_figheight())
         cell_height = 2.05 / figure.get_figheight()
         for index, (image, mistake) in enumerate(zip(images, mistakes, strict=False)):

@@ -4,6 +4,7 @@ The network's own weights are never changed. Keras is only told to use other val
 """
 
 import math
+from itertools import product
 from typing import Any
 
 import keras
@@ -31,10 +32,11 @@ class QuantisedNetwork:
         levels: The int8 level of each weight before any bit is flipped.
         steps: The step of each weight's kernel.
         graph: The steps that the network runs.
+        batch_size: The most images that pass through it at once.
     """
 
-    def __init__(self, network: keras.Model) -> None:
-        self.network = network
+    def __init__(self, network: keras.Model, batch_size: int) -> None:
+        self.network, self.batch_size = network, batch_size
         self.kernels = [weight for weight in network.weights if is_a_kernel(weight)]
         if not self.kernels:
             raise UnsuitedModelError("The model has no kernels, so there are no weights to flip bits in.")
@@ -51,11 +53,16 @@ class QuantisedNetwork:
 
     def logits(self, levels: np.ndarray, images: np.ndarray) -> np.ndarray:
         """Return the logits of float32 images, with the kernels at these levels."""
-        return np.asarray(self._compiled_logits(levels * self.steps, images))
+        weights = levels * self.steps
+        return np.concatenate([self._compiled_logits(weights, batch) for batch in self.in_batches(images)])
 
     def gradient(self, levels: np.ndarray, images: np.ndarray, by_logit: np.ndarray) -> np.ndarray:
         """Return a loss's gradient with respect to each level, given its gradient with respect to each logit."""
-        return np.asarray(self._compiled_gradient(levels * self.steps, images, by_logit)) * self.steps
+        weights, batches = levels * self.steps, zip(self.in_batches(images), self.in_batches(by_logit), strict=True)
+        return self.steps * sum(np.asarray(self._compiled_gradient(weights, *batch)) for batch in batches)
+
+    def in_batches(self, rows: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(rows, math.ceil(len(rows) / self.batch_size))
 
     def kernel_values(self, levels: np.ndarray, kernel: int) -> Tensor:
         """Return the kernel with this index as a tensor, given the levels of all kernels."""
@@ -140,7 +147,8 @@ class IncrementalPass:
     def __init__(self, network: QuantisedNetwork, images: np.ndarray, memory: float) -> None:
         self.network, self.graph = network, network.graph
         self.kernel_values = [network.kernel_values(network.levels, index) for index in range(len(network.kernels))]
-        self.known: dict[Value, Tensor] = {self.graph.input: ops.convert_to_tensor(images)}
+        # Each batch of the images has a dictionary of the values that are known for it.
+        self.batches = [{self.graph.input: ops.convert_to_tensor(batch)} for batch in network.in_batches(images)]
         self.worth_keeping = {self.graph.output}
         sizes = {
             value: 4 * len(images) * math.prod(side or 1 for side in value.shape)
@@ -155,22 +163,22 @@ class IncrementalPass:
     def change(self, levels: np.ndarray, kernel: int) -> None:
         """From now on, compute with this kernel's values in `levels`."""
         self.kernel_values[kernel] = self.network.kernel_values(levels, kernel)
-        for value in self.network.values_after(kernel):
-            self.known.pop(value, None)
+        for known, value in product(self.batches, self.network.values_after(kernel)):
+            known.pop(value, None)
 
     def logits(self) -> Tensor:
         """Return the logits, with all changes so far."""
-        return self._run(self.kernel_values, set())
+        return ops.concatenate([self._run(known, self.kernel_values, set()) for known in self.batches])
 
     def logits_if_changed(self, levels: np.ndarray, kernel: int) -> Tensor:
         """Return what `logits` would after `change(levels, kernel)`, without making that change."""
         trial = list(self.kernel_values)
         trial[kernel] = self.network.kernel_values(levels, kernel)
-        return self._run(trial, self.network.values_after(kernel))
+        return ops.concatenate([self._run(known, trial, self.network.values_after(kernel)) for known in self.batches])
 
-    def _run(self, kernel_values: list[Tensor], on_trial: set[Value]) -> Tensor:
-        """Run the steps whose outputs aren't known. The values `on_trial` are computed afresh, and aren't kept."""
-        values = {value: tensor for value, tensor in self.known.items() if value not in on_trial}
+    def _run(self, known: dict[Value, Tensor], kernel_values: list[Tensor], on_trial: set[Value]) -> Tensor:
+        """Run the steps whose outputs aren't `known` for a batch. Those `on_trial` are run afresh, and aren't kept."""
+        values = {value: tensor for value, tensor in known.items() if value not in on_trial}
         missing, steps = {self.graph.output} - values.keys(), []
         for step in reversed(self.graph.steps):
             if missing.intersection(step.outputs):
@@ -180,5 +188,5 @@ class IncrementalPass:
             for step in reversed(steps):
                 outputs = call_operation(step, *step.filled(values.__getitem__))
                 values.update(zip(step.outputs, tree.flatten(outputs), strict=True))
-        self.known |= {value: values[value] for value in (self.worth_keeping - on_trial) & values.keys()}
+        known |= {value: values[value] for value in (self.worth_keeping - on_trial) & values.keys()}
         return ops.cast(values[self.graph.output], "float32")

@@ -21,7 +21,8 @@ Rate = Annotated[float, within(0, 1, why=", such as 0.05 for 5%")]
 WantedAccuracy = Annotated[float, within(0, 0.9999, above=True, why=", such as 0.95 for 95%")]
 # With this confidence, the answers that a threshold lets through are at least as accurate as was asked for.
 CONFIDENCE = 0.9
-# The search for a threshold starts at these multiples of the fewest images that could show the accuracy.
+# The search is made twice: from the first threshold with enough answers to prove the accuracy, and from the first with
+# three times as many.
 _STARTS = (1, 3)
 
 
@@ -70,12 +71,16 @@ class Abstention:
         decisions = classifier.assess(images, progress) if self.rate else classifier.forward(images, progress=progress)
         return decisions, self.declined(decisions.probabilities, decisions.evidence, decisions.features, np)
 
-    def declined(self, probabilities: Tensor, evidence: Tensor, features: Tensor, xp: Any) -> Tensor:
-        """Return whether each image is declined. `xp` is NumPy for arrays, or Keras's `ops` for tensors."""
-        answered = xp.max(probabilities, axis=1) >= (self.threshold.least_probability if self.threshold else 0)
+    def declined(self, probabilities: Tensor, evidence: Tensor, features: Tensor, xp: Any, slack: float = 0) -> Tensor:
+        """Return whether each image is declined. `xp` is NumPy for arrays, or Keras's `ops` for tensors.
+
+        A positive `slack` lowers the probability that is needed by that much, and allows ten times as much more doubt.
+        """
+        least_probability = self.threshold.least_probability if self.threshold else 0
+        answered = xp.max(probabilities, axis=1) >= least_probability - slack
         if self.familiarity is not None:
             doubt = self.familiarity.doubt(features, evidence, xp)
-            answered = xp.logical_and(answered, doubt <= self.familiarity.doubt_at(self.rate))
+            answered = xp.logical_and(answered, doubt <= self.familiarity.doubt_at(self.rate) + 10 * slack)
         return xp.logical_not(answered)  # A comparison with NaN is false, so an image that gives NaN is declined.
 
 

@@ -326,7 +326,7 @@ def _compile_with_features(classifier: Classifier) -> Callable[[np.ndarray], lis
 
 
 def _quantised(classifier: Classifier) -> QuantisedNetwork:
-    return QuantisedNetwork(classifier.network)
+    return QuantisedNetwork(classifier.network, limits.fit_batch(256, classifier.working_size))
 
 
 def _outputs(code: Code, logits: Tensor, *features: Tensor) -> tuple[Tensor, ...]:

@@ -11,7 +11,7 @@ import filelock
 from ecoc_keras import files
 from ecoc_keras.errors import EcocError
 
-_OUR_FOLDERS = ("checkpoints", "architecture", "results")
+_OUR_FOLDERS = ("checkpoints", "architecture", "results", "evaluations")
 # These are the paths in a run's folder that belong to its weights, apart from the model and its record. Any other file
 # there is the user's, and is never deleted.
 _CHECKPOINT = r"checkpoints/(member|snapshot|validation)-[\d-]+\.npz"
@@ -19,6 +19,7 @@ _RESULT = r"results/[^/]+-[0-9a-f]{12}\.(json|npz|images\.npz|shown\.npz|partial
 _OUR_FILES = (
     rf"{_CHECKPOINT}|{_RESULT}|architecture/(\d+\.keras|pretrained\.npz)|split\.npz|seen-images\.npz"
     rf"|snapshots/epoch-\d+/({_RESULT}|model\.keras|run\.json|\.lock)"
+    r"|evaluations/[^/]+/(mistakes\.csv|mistakes\.png|evaluation\.json)"
 )
 
 
@@ -93,7 +94,11 @@ def clear_checkpoints(folder: Path) -> None:
 
 def _matching_files(folder: Path, pattern: str) -> list[Path]:
     """Return the files whose path inside a run's folder matches a regular expression."""
-    paths = {path for inner in ("*", "*/*", "results/*/*", "snapshots/**/*") for path in folder.glob(inner)}
+    paths = {
+        path
+        for inner in ("*", "*/*", "results/*/*", "evaluations/*/*", "snapshots/**/*")
+        for path in folder.glob(inner)
+    }
     return sorted(
         path for path in paths if re.fullmatch(pattern, path.relative_to(folder).as_posix()) and path.is_file()
     )

@@ -139,7 +139,13 @@ class Learned(CodeKind):
             return self.but(similarity_from=run.name, source=run, digest=run.weights_hash)
         # The architecture that is to be trained may hold weights that were given as a file, so it is preferred.
         if architecture is None or architecture.name != name:
-            architecture = Architecture.of(name).prepared(None, size_is_given=False)
+            try:
+                architecture = Architecture.of(name).prepared(None, size_is_given=False)
+            except EcocError as error:
+                raise EcocError(
+                    f"A learned code compares the classes with {name}, whose weights can't be fetched. "
+                    "Connect and try again, or give --similarity-from a finished run."
+                ) from error
         if not architecture.members_share_a_start:
             raise EcocError(f"{name} isn't pretrained. Give --similarity-from a finished run, or resnet18.")
         return self.but(source=architecture, digest=hashlib.sha256(repr(architecture).encode()).hexdigest()[:16])

@@ -288,6 +288,8 @@ def _refuse_conflicts(config: TrainingConfig, options: ModelOptions, *, asks_for
             raise EcocError(f"{recipe} keeps the epoch that validates best. Give --validation above 0.")
     if options.get("decoder") == "calibrated" and not config.validation:
         raise EcocError("A decoder is calibrated on held-out images. Give --validation above 0.")
+    if config.frozen and config.weight_clipping:
+        raise EcocError(f"{recipe} trains only the last layer, and can't clip the others. Use --recipe fine-tune.")
     only_flips = config.augmentation == Augmentation(flip=config.augmentation.flip)
     if config.frozen and (config.objective.robust or not only_flips):
         raise EcocError(

@@ -170,6 +170,10 @@ class FeatureInputs(TrainingInputs):
     """The inputs for training only the last layer: the examples are features, and a member is one dense layer.
 
     The layers before the last, which are called the trunk, give an image the same features in every epoch.
+
+    Attributes:
+        initial_weights: The last layer of the weights that were given, as it acts on standardised features. Without
+            such weights it is empty, and the layer starts from zeros.
     """
 
     def __init__(self, images: TrainingInputs, index: int, weights: list[np.ndarray]) -> None:
@@ -178,7 +182,7 @@ class FeatureInputs(TrainingInputs):
         They come from all but the last layer of member `index`, with these `weights`, or its initial ones if empty.
         """
         self.images, self.weights = images, weights
-        trunk, _ = _trunk_and_last_layer(self._whole_member(index))
+        trunk, last_layer = _trunk_and_last_layer(self._whole_member(index))
         mirrorings = [False, True] if images.config.augmentation.flip else [False]
         views = [(images.train, mirrored) for mirrored in mirrorings]
         held_out = [] if images.validation is None else [(images.validation, False)]
@@ -186,6 +190,8 @@ class FeatureInputs(TrainingInputs):
 
         features = np.concatenate(computed[: len(views)])
         self.mean, self.spread = features.mean(axis=0), float(np.sqrt(features.var(axis=0).mean())) or 1.0
+        kernel, bias = last_layer.get_weights()
+        self.initial_weights = [kernel * self.spread, bias + self.mean @ kernel] if weights else []
         train = Split((features - self.mean) / self.spread, np.tile(images.labels, len(views)))
         validation = None
         if images.validation is not None:

@@ -279,7 +279,8 @@ def _members_to_train(prepared: PreparedRun, run: Run, *, is_one_of_several: boo
             # same weights reuse the first member's features.
             shares_features = members and config.architecture.members_share_a_start and not weights
             its_inputs = members[0].inputs if shares_features else FeatureInputs(inputs, index, weights)
-        elif not state.step:
+            weights = its_inputs.initial_weights if isinstance(its_inputs, FeatureInputs) and weights else []
+        if not state.step:
             state = replace(state, weights=weights)
         label = f"{prepared.run.name}, member {index}" if is_one_of_several else f"member {index}"
         members.append(MemberInTraining(its_inputs, index, state, run.path, label, prepared.snapshots))

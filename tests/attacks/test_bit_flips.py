@@ -86,19 +86,22 @@ def test_running_only_the_changed_steps_gives_the_logits_of_a_whole_pass():
     images = keras.Input((8, 8, 1))
     trunk = keras.layers.Conv2D(3, 3, padding="same", trainable=False)(images)
     branch = keras.layers.BatchNormalization()(keras.layers.DepthwiseConv2D(3, padding="same")(trunk))
-    network = QuantisedNetwork(keras.Model(images, keras.layers.Dense(4)(keras.layers.Flatten()(trunk + branch))))
+    model = keras.Model(images, keras.layers.Dense(4)(keras.layers.Flatten()(trunk + branch)))
+    network, at_once = QuantisedNetwork(model, batch_size=2), QuantisedNetwork(model, batch_size=5)
     pixels, levels = np.random.default_rng(0).random((5, 8, 8, 1), "f"), network.levels.copy()
     passes = [IncrementalPass(network, pixels, memory) for memory in (0, 5000, 10**6)]
     assert len(network.kernels) == 3
     for kernel in (1, 2, 0, 1):
         flip_bits(levels, 8 * network.spans[kernel].start + 7)
-        expected = network.logits(levels, pixels)
+        expected = at_once.logits(levels, pixels)
         for each in passes:
             before = each.logits()
             np.testing.assert_allclose(each.logits_if_changed(levels, kernel), expected, atol=1e-5)
             np.testing.assert_array_equal(each.logits(), before)
             each.change(levels, kernel)
             np.testing.assert_allclose(each.logits(), expected, atol=1e-5)
+    gradients = [each.gradient(levels, pixels, expected) for each in (network, at_once)]
+    np.testing.assert_allclose(*gradients, atol=1e-5)
 
 
 def test_the_command_picks_its_flips_without_the_test_images_and_leaves_the_run_as_it_is(cli, run):

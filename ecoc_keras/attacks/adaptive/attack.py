@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from ecoc_keras.attacks.adaptive.cascade import Cascade, Effort
@@ -76,9 +77,21 @@ class Adaptive(Attack):
                 run_standard(cascade)
             else:
                 cascade.run_thorough()
+        outcomes = {"broken_by": cascade.broken_by, "gradient_free": self._needed_square(batch, cascade)}
+        return Candidates(cascade.points, outcomes)
+
+    def _needed_square(self, batch: Batch, cascade: Cascade) -> np.ndarray:
+        """Return which examples the Square attack helped to break, where gradients alone can't."""
         # "polish" follows gradients like any restart, so it counts only where Square had got further than they had.
-        gradient_free = (cascade.broken_by == "square") | ((cascade.broken_by == "polish") & cascade.square_led)
-        return Candidates(cascade.points, {"broken_by": cascade.broken_by, "gradient_free": gradient_free})
+        needed = (cascade.broken_by == "square") | ((cascade.broken_by == "polish") & cascade.square_led)
+        # The standard effort tries Square before the full gradient search. If that broke enough examples for a warning,
+        # the gradients get their full chance at those.
+        if self.effort == "standard" and needed.mean() > _NOTABLE_SQUARE_SHARE:
+            suspects = batch.take(np.flatnonzero(needed))
+            by_gradients = Cascade(suspects, self.region(suspects), self.full_effort, self.target_labels(suspects))
+            by_gradients.gradient_stages()
+            needed[needed] = by_gradients.broken_by == ""
+        return needed
 
     def inspect(self, batch: Batch) -> Summary:
         """Check the gradients, and count the examples that survive the gradient stages when any image is allowed."""

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from ecoc_keras import limits
 from ecoc_keras.attacks.base import BaseAttack, ClassName, TargetClassSetting, class_name
 from ecoc_keras.data.dataset import Split, sample_indices
 from ecoc_keras.data.pixels import as_floats
@@ -114,20 +113,16 @@ class BitFlips(BaseAttack):
         assert batch.known is not None
         self._require_both_sides(batch, batch.known.labels, "the attacker's images", "Add training images.")
         self._require_both_sides(batch, batch.labels, "the test images that were drawn", "Raise --examples.")
-        size = limits.fit_batch(250, batch.classifier.working_size)
-        parts = np.array_split(batch.images, math.ceil(len(batch.images) / size))
-        passes = [IncrementalPass(network, part, _MEMORY_BYTES / len(parts)) for part in parts]
+        scoring = IncrementalPass(network, batch.images, _MEMORY_BYTES)
 
         def predictions() -> np.ndarray:
-            logits = np.concatenate([np.asarray(each.logits()) for each in passes])
-            return Decisions.of_logits(logits, code).judged(batch.labels).astype(np.int16)
+            return Decisions.of_logits(scoring.logits(), code).judged(batch.labels).astype(np.int16)
 
         levels, predicted, flipped, succeeded = network.levels.copy(), [predictions()], [], False
         search = self._fastest_search(batch)
         for kernel, bit in self._flips_of(search):
             flip_bits(levels, bit)
-            for each in passes:
-                each.change(levels, kernel)
+            scoring.change(levels, kernel)
             predicted.append(predictions())
             flipped.append(network.describe(kernel, bit))
             batch.report(f"{len(flipped)} flips, accuracy {np.mean(predicted[-1] == batch.labels):.1%}")
@@ -254,7 +249,7 @@ class BitFlips(BaseAttack):
 
     @classmethod
     def details(cls, record: Summary) -> list[str]:
-        lines = [f"The search with the {record['loss']} loss was the fastest on the attacker's images. Its flips are:"]
+        lines = [f"The search with the {record['loss']} loss did best on the attacker's images. Its flips are:"]
         for number, flip in enumerate(record["flipped_bits"], 1):
             place = f"kernel {flip['kernel']} ({flip['name']}), weight {flip['weight']}, bit {flip['bit']}"
             line = f"{number}. {place}: accuracy {flip['accuracy']:.1%}"

@@ -18,8 +18,8 @@ from ecoc_keras.backend import Tensor, ops
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.graphs.quantised import BITS_PER_WEIGHT, IncrementalPass, QuantisedNetwork, flip_bits
 
-# A round makes one flip, and one more for every so many that have been made already. A model that withstands that many
-# flips is changed so little by each that one gradient serves for several.
+# A round flips 1 + (flips so far // 50) bits. A model that withstands so many flips is changed so little by each that
+# one gradient serves for several.
 _FLIPS_PER_LARGER_ROUND = 50
 # If those flips don't help, the search tries a single one, and then these multiples of their number.
 _LARGER_GROUPS = (2, 4, 8, 16)
@@ -27,8 +27,8 @@ _LARGER_GROUPS = (2, 4, 8, 16)
 _WEIGHTS_CONSIDERED = 256
 # A layer's flip isn't tried if another has really gained this many times what the gradient promises for it.
 _HOPELESS = 2
-# To halve the accuracy, the search works on only the images with the smallest lead. They are the first share of all
-# images, or else those that have no lead any more and the second share besides.
+# To halve the accuracy, the search works on the 60% of the images that are nearest to a mistake, or on those that are
+# wrong already and another 20%, whichever is more.
 _EASIEST_SHARE, _NEXT_SHARE = 0.6, 0.2
 # The best wrong class's score is taken as a smooth maximum, which is this sharp.
 _SHARPNESS = 4
