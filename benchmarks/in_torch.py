@@ -65,6 +65,8 @@ def _operation(step: GraphStep) -> Callable[[Any], Any]:
         "ZeroPadding2D": lambda x: functional.pad(x, (0, 0, *layer.padding[1], *layer.padding[0])),
         "Concatenate": lambda parts: torch.cat(parts, -1),
         "Activation": lambda x: x,
+        "ReLU": torch.relu,
+        "Permute": lambda x: x.permute(0, *layer.dims),
     }
     return simple[kind] if kind not in ("Flatten", "Reshape") else lambda x: x.reshape(-1, *step.outputs[0].shape[1:])
 

@@ -228,13 +228,13 @@ class Code:
         """Return a few sentences on the code's distances and balance.
 
         >>> print(Code.hadamard(10).describe())  # doctest: +ELLIPSIS
-        The code has 16 bits for 10 classes. Its codewords differ in at least 8 bits (Plotkin's limit is 8), so it ...
+        The code has 16 bits for 10 classes. Its codewords have a distance of at least 8 (Plotkin's limit is 8), ...
         """
         return (
-            f"The code has {self.bits} bits for {self.classes} classes. Its codewords differ in at least "
-            f"{self.min_distance} bits (Plotkin's limit is {self.plotkin_bound}), so it corrects {self.corrects} wrong "
-            f"bits. Its columns differ in at least {self.min_column_distance} classes, and each is 1 for "
-            f"{self.balance.min():.0%} to {self.balance.max():.0%} of the classes."
+            f"The code has {self.bits} bits for {self.classes} classes. Its codewords have a distance of at least "
+            f"{self.min_distance} (Plotkin's limit is {self.plotkin_bound}), so the number of wrong bits that it "
+            f"corrects is {self.corrects}. Its closest columns have a distance of {self.min_column_distance}, and each "
+            f"column is 1 for {self.balance.min():.0%} to {self.balance.max():.0%} of the classes."
         )
 
     def draw(self, class_names: Sequence[str] | None = None) -> Figure:

@@ -94,11 +94,8 @@ def clear_checkpoints(folder: Path) -> None:
 
 def _matching_files(folder: Path, pattern: str) -> list[Path]:
     """Return the files whose path inside a run's folder matches a regular expression."""
-    paths = {
-        path
-        for inner in ("*", "*/*", "results/*/*", "evaluations/*/*", "snapshots/**/*")
-        for path in folder.glob(inner)
-    }
+    places = ("*", "*/*", "results/*/*", "evaluations/*/*", "snapshots/**/*")
+    paths = {path for inner in places for path in folder.glob(inner)}
     return sorted(
         path for path in paths if re.fullmatch(pattern, path.relative_to(folder).as_posix()) and path.is_file()
     )

@@ -11,7 +11,7 @@ from PIL import Image
 
 import ecoc_keras
 from ecoc_keras import EcocError
-from support import add_images, bar_images, needs_tensorflow, save_folder
+from support import add_images, bar_images, needs_tensorflow, save_folder, weights_of
 
 pytestmark = pytest.mark.slow
 NAMES = ("a", "c", "=d")
@@ -54,6 +54,12 @@ def test_new_images_give_their_mistakes_and_those_that_were_learnt_are_left_out(
     with pytest.raises(EcocError, match="Drop the options for attacks"):
         ecoc_keras.evaluate(run, "new", eps=0.1)
 
+    Path("evaluation.json").write_text("{}")
+    with pytest.raises(EcocError, match="of your own"):
+        ecoc_keras.evaluate(run, "new", out=".")
+    ecoc_keras.train("old", "tanh", architecture=Linear, out=run.path, overwrite=True, **OPTIONS)
+    assert not Path(found["list"]).exists()
+
 
 @pytest.mark.parametrize("model", ["tanh", "softmax"])
 def test_a_run_goes_on_with_a_new_class_and_is_compared_with_its_parent(model):
@@ -71,6 +77,11 @@ def test_a_run_goes_on_with_a_new_class_and_is_compared_with_its_parent(model):
     if model == "tanh":
         assert (child.code.matrix[[0, 2]] == parent.code.matrix).all()
         assert child.code.min_distance == 8
+
+
+def test_transfer_goes_on_from_the_parents_last_layer(run, bars):
+    child = ecoc_keras.train(bars, "tanhens16", start_from=run, recipe="transfer", epochs=1, learning_rate=1e-9)
+    np.testing.assert_allclose(weights_of(child), weights_of(run), atol=1e-4)
 
 
 @needs_tensorflow

@@ -38,7 +38,7 @@ def test_a_users_kind_takes_its_settings_from_the_command_line(cli, bars):
     printed = cli("--plugin", "parts.py", "train", bars, "tanh4", *options).err
     [record] = Path("runs").glob("*thermometer*/run.json")
     assert json.loads(record.read_text())["code"]["matrix"] == [[-1, -1, -1, -1], [1, 1, -1, -1], [1, 1, 1, 1]]
-    assert "differ in at least 2 bits" in printed
+    assert "a distance of at least 2 " in printed
 
 
 def test_an_experiment_sweeps_kinds_and_settings_and_reports_their_codes(cli, bars):
