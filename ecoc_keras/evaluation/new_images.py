@@ -28,7 +28,10 @@ from ecoc_keras.store.runs import Run, RunLike, open_run
 
 _DEFAULT_RATE = 0.05
 _SHEET_COLUMNS, _MOST_ON_THE_SHEET = 6, 48
-_UNKNOWN_HISTORY = "There is no record of some images that the model has learnt from. If any are here, it is flattered."
+_UNKNOWN_HISTORY = (
+    "We have no record of some of the images that the model has learnt from. "
+    "If they are among these, the figures are too high."
+)
 _LIST, _SHEET, _SUMMARY = "mistakes.csv", "mistakes.png", "evaluation.json"
 _COLUMNS = ("file", "label", "predicted", "probability", "declined")
 
