@@ -1,6 +1,5 @@
 """The commands that make runs: `train`, `extend`, `adopt` and `experiment`."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -137,7 +136,7 @@ def _print_new_run(run: Run, as_json: bool) -> None:
             "On the test images of the earlier run's classes:\n"
             f"The earlier run: {describe(comparison['parent'])}\nThis run: {describe(comparison['own'])}"
         )
-    next_step = f"Next: ecoc-keras evaluate {printable(shlex.quote(str(run.path)))}"
+    next_step = f"Next: {printable(run.command('evaluate'))}"
     text = "\n\n".join(filter(None, paragraphs)) + f"\n{next_step}"
     print_result(as_json, document | classes | {"notes": warnings}, text)
 

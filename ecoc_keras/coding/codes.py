@@ -55,10 +55,9 @@ class Code:
         self.matrix.flags.writeable = self.signs.flags.writeable = False
 
         distances = self.distances()
-        np.fill_diagonal(distances, self.bits + 1)  # A codeword's distance to itself must not count.
-        self.min_distance = int(distances.min())
+        self.min_distance = codeword_search.least_off_diagonal(distances)
         if self.min_distance == 0:
-            first, second = np.argwhere(distances == 0)[0]
+            first, second = np.argwhere(np.triu(distances == 0, 1))[0]
             raise EcocError(f"Classes {first} and {second} have the same codeword. Make every row different.")
 
     @classmethod
@@ -228,11 +227,11 @@ class Code:
         """Return a few sentences on the code's distances and balance.
 
         >>> print(Code.hadamard(10).describe())  # doctest: +ELLIPSIS
-        The code has 16 bits for 10 classes. Its codewords have a distance of at least 8 (Plotkin's limit is 8), ...
+        The code has 16 bits for 10 classes. Its codewords have a distance of at least 8 (Plotkin's bound is 8), ...
         """
         return (
             f"The code has {self.bits} bits for {self.classes} classes. Its codewords have a distance of at least "
-            f"{self.min_distance} (Plotkin's limit is {self.plotkin_bound}), so the number of wrong bits that it "
+            f"{self.min_distance} (Plotkin's bound is {self.plotkin_bound}), so the number of wrong bits that it "
             f"corrects is {self.corrects}. Its closest columns have a distance of {self.min_column_distance}, and each "
             f"column is 1 for {self.balance.min():.0%} to {self.balance.max():.0%} of the classes."
         )

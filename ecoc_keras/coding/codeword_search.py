@@ -6,7 +6,7 @@ which floating point adds exactly, so a seed gives the same code on every machin
 
 import numpy as np
 
-# The search for distant codewords takes as many steps as this much arithmetic allows, up to the second number.
+# The search for distant codewords stops after about `_WORK` arithmetic operations, or after `_MOST_STEPS` steps.
 _WORK, _MOST_STEPS = 1e10, 4000
 # A pair's weight in that search is looked up here by how many bits further apart it is than the closest pair.
 _WEIGHTS = np.append(4.0 ** np.arange(8, -1, -1), 0)
@@ -71,8 +71,8 @@ def spread_apart(start: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
         row_weights = _pair_weights(by_row - closest_rows)
         alike, opposite = (_pair_weights(each - closest_columns) for each in (by_column, classes - by_column))
-        column_change = _change_by_flip(columns, alike + opposite, alike - opposite)[:-1].T
-        change = _change_by_flip(signs, row_weights, row_weights) + _COLUMN_WEIGHT * column_change
+        column_change = _change_by_flip(columns, columns, alike + opposite, alike - opposite)[:-1].T
+        change = _change_by_flip(signs, signs, row_weights, row_weights) + _COLUMN_WEIGHT * column_change
         change[free_from > step] = np.inf
         entry = np.unravel_index(rng.choice(np.flatnonzero(change == change.min())), change.shape)
         signs[entry] *= -1
@@ -87,13 +87,17 @@ def _pair_weights(excess: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _change_by_flip(rows: np.ndarray, weights: np.ndarray, signed_weights: np.ndarray) -> np.ndarray:
+def _change_by_flip(
+    rows: np.ndarray, others: np.ndarray, weights: np.ndarray, signed_weights: np.ndarray
+) -> np.ndarray:
     """Return how the sum of the pairs' weights would change if each entry of `rows` were flipped.
+
+    A pair is one of `rows` and one of `others`, so the weights have the shape (rows, others).
 
     Moving a pair one bit apart changes its weight by -3/4 of itself, and moving it closer by +3. These equal 9/8 - 15/8
     and 9/8 + 15/8. `signed_weights` is negative for pairs that are too nearly opposite, and not too alike.
     """
-    return 9 / 8 * weights.sum(axis=1, keepdims=True) - 15 / 8 * rows * (signed_weights @ rows)
+    return 9 / 8 * weights.sum(axis=-1, keepdims=True) - 15 / 8 * rows * (signed_weights @ others)
 
 
 def fitted_to_distances(start: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -133,7 +137,7 @@ def farthest_codeword(signs: np.ndarray, rng: np.random.Generator) -> np.ndarray
         while True:
             distances = ((bits - signs @ word) / 2).astype(int)
             weights = _WEIGHTS.take(distances - distances.min(), mode="clip")
-            change = 9 / 8 * weights.sum() - 15 / 8 * word * (weights @ signs)
+            change = _change_by_flip(word, signs, weights, weights)
             if change.min() >= 0:
                 break
             word[change.argmin()] *= -1

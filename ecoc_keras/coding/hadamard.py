@@ -69,14 +69,15 @@ def _best_columns(order: int, count: int, rng: np.random.Generator) -> np.ndarra
     else:  # The columns 1, 2, 4 and so on spell each row's number, so a start that has them tells all rows apart.
         columns = numbers[np.lexsort((rng.random(order - 1), np.bitwise_count(numbers) > 1))][:count]
     best, best_distance = columns.copy(), -1
-    shares = np.where(is_negative, 1 / 4, 1.0)
+    # A row weighs four times as much for each -1 fewer that it has. A new column multiplies that by these.
+    weight_factors = np.where(is_negative, 1 / 4, 1.0)
     for _ in range(_EXCHANGES):
         distances = is_negative[:, columns].sum(axis=1)
         if distances.min() > best_distance:
             best, best_distance = columns.copy(), int(distances.min())
         place = rng.integers(count)
         others = distances - is_negative[:, columns[place]]
-        crowding = 4.0 ** np.maximum(others.min() - others, -10) @ shares
+        crowding = 4.0 ** np.maximum(others.min() - others, -10) @ weight_factors
         crowding[[0, *np.delete(columns, place)]] = np.inf
         if rng.random() < _FORCED_SHARE and count < order - 1:
             crowding[columns[place]] = np.inf

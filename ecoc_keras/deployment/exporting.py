@@ -169,15 +169,19 @@ def _chosen_format(format: Format | None, out: Path) -> Format:
 
 @contextmanager
 def _in_float32(classifier: Classifier) -> Iterator[Classifier]:
-    """Yield a copy of the classifier whose layers of mixed precision compute in float32, until the block ends."""
+    """Make the classifier's layers of mixed precision compute in float32 until the block ends.
+
+    Its compiled functions would keep the old precision, so a copy without them is yielded if any layer is changed.
+    """
     from ecoc_keras.graphs.graph import all_layers
 
-    copy = classifier.recompiled()
-    mixed = [(each, each.dtype_policy) for each in all_layers(copy.model) if each.compute_dtype.endswith("float16")]
+    mixed = [
+        (each, each.dtype_policy) for each in all_layers(classifier.model) if each.compute_dtype.endswith("float16")
+    ]
     try:
         for layer, _ in mixed:
             layer.dtype_policy = "float32"
-        yield copy
+        yield classifier.recompiled() if mixed else classifier
     finally:
         for layer, policy in mixed:
             layer.dtype_policy = policy

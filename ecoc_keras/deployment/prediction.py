@@ -109,7 +109,7 @@ def predict(
         say(abstention.describe())
     if is_stream(paths):
         pixels = _stream_pixels(paths, classifier.image_shape, pixel_max or opened.facts.data.reading.pixel_max)
-        answers = _vote(classifier, pixels, smoothing) if smoothing else _decide(classifier, pixels, abstention)
+        answers = _answers(classifier, pixels, abstention, smoothing)
         return [_prediction(place, answer, opened.class_names, top) for place, answer in enumerate(answers)]
     return predict_with(classifier, opened, image_files, top, abstention, smoothing, pixel_max)
 
@@ -132,7 +132,7 @@ def predict_with(
         images = (with_channels(image, channels) for image in progress.counting(reader.read_all(image_files)))
         for batch in batched(images, limits.fit_batch(_BATCH_SIZE, shape), strict=False):
             pixels = np.stack(batch)
-            answers = _vote(classifier, pixels, smoothing) if smoothing else _decide(classifier, pixels, abstention)
+            answers = _answers(classifier, pixels, abstention, smoothing)
             for answer in answers:
                 path = image_files[len(predictions)]
                 predictions.append(_prediction(path, answer, opened.class_names, top))
@@ -166,8 +166,12 @@ def _image_files(paths: object) -> list[Path]:
     return found
 
 
-def _decide(classifier: Classifier, images: np.ndarray, abstention: Abstention | None) -> list[_Answer]:
-    """Classify the images, and decline some if there is a rule for that."""
+def _answers(
+    classifier: Classifier, images: np.ndarray, abstention: Abstention | None, smoothing: float | None
+) -> list[_Answer]:
+    """Classify the images: by a vote with `smoothing`, and otherwise directly, with any rule of `abstention`."""
+    if smoothing:
+        return _vote(classifier, images, smoothing)
     if abstention:
         decisions, declined = abstention.decide(classifier, images)
     else:

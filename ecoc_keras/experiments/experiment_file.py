@@ -206,6 +206,7 @@ def _checked(table: TomlTable) -> TomlTable:
     if architecture and not Path(architecture).suffix:
         Architecture.of(architecture)
 
+    # This raises an error if a kind of code is given a setting that it lacks, or a wrong value.
     with_code_settings(table, {*_OWN_KEYS, *_RunOptions.__annotations__})
 
     options = {key: value for key, value in table.items() if key in _RunOptions.__annotations__}

@@ -30,8 +30,8 @@ class QuantisedNetwork:
         kernels: The Keras variables that are quantised.
         spans: For each kernel, its place in the vector.
         levels: The int8 level of each weight before any bit is flipped.
-        steps: The step of each weight's kernel.
-        graph: The steps that the network runs.
+        steps: For each weight, the value of one level in its kernel.
+        graph: The network's layers and other operations, in the order in which they run.
         batch_size: The most images that pass through it at once.
     """
 
@@ -70,7 +70,11 @@ class QuantisedNetwork:
         return ops.convert_to_tensor((levels[span] * self.steps[span]).reshape(self.kernels[kernel].shape))
 
     def describe(self, kernel: int, bit: int) -> dict[str, Any]:
-        """Say where a bit is: its `kernel`'s index and `name`, its `weight`'s index in that, and its place `bit`."""
+        """Say where a bit lies, given its kernel's index and its number as `flip_bits` takes it.
+
+        The result has the "kernel" and its "name", the index of the "weight" in the flattened kernel, and the "bit" of
+        that weight, from 0 for the lowest to 7 for the sign.
+        """
         weight, place = divmod(bit, BITS_PER_WEIGHT)
         name = self.kernels[kernel].path
         return {"kernel": kernel, "name": name, "weight": weight - self.spans[kernel].start, "bit": place}

@@ -52,7 +52,7 @@ class Familiarity:
         return (shares * np.exp(-np.maximum(doubt - self.doubts[-1], 0))).astype(np.float32)
 
     def doubt_at(self, typicality: float) -> float:
-        """Return the doubt of an image with this typicality, which must be above 0. It is the inverse of the above."""
+        """Return the doubt of an image with this typicality, which must be above 0. This inverts `typicality`."""
         count = len(self.doubts)
         if typicality > count / (count + 1):
             return -math.inf

@@ -117,11 +117,11 @@ class StartingPoint:
                 f"{parent.path} has other classes than {data_name}, which lacks {listed(missing)}. "
                 "Name its own data, which may have gained images and classes."
             )
-        has_a_bit_for_each_class = not parent.code.decoding.signed
-        is_in_order = sorted(_old_places(parent, raw.class_names)) == _old_places(parent, raw.class_names)
-        splits_its_classes = parent.facts.settings.member_bits[0] < parent.code.bits
-        is_changed = list(raw.class_names) != parent.class_names
-        if has_a_bit_for_each_class and is_changed and (splits_its_classes or not is_in_order):
+        # In a one-hot code each class has its own output. Outputs can be added only if the old classes stay in order,
+        # and only to a network that outputs all of them.
+        places, is_changed = _old_places(parent, raw.class_names), list(raw.class_names) != parent.class_names
+        can_add_outputs = places == sorted(places) and parent.facts.settings.member_bits[0] == parent.code.bits
+        if is_changed and not parent.code.decoding.signed and not can_add_outputs:
             raise EcocError(f"{parent.path} can't take the other classes of {data_name}. Train without --start-from.")
         name = parent.facts.settings.model
         if self.model.name(parent.code) != name or self.model.bits not in (None, parent.code.bits):

@@ -111,8 +111,8 @@ class BitFlips(BaseAttack):
 
         network, code = batch.classifier.quantised(), batch.classifier.code
         assert batch.known is not None
-        self._require_both_sides(batch, batch.known.labels, "the attacker's images", "Add training images.")
-        self._require_both_sides(batch, batch.labels, "the test images that were drawn", "Raise --examples.")
+        self._require_usable_labels(batch, batch.known.labels, "the attacker's images", "Add training images.")
+        self._require_usable_labels(batch, batch.labels, "the test images that were drawn", "Raise --examples.")
         scoring = IncrementalPass(network, batch.images, _MEMORY_BYTES)
 
         def predictions() -> np.ndarray:
@@ -142,8 +142,8 @@ class BitFlips(BaseAttack):
         """Return the numbers of the source and the target class, or nothing if the goal is to halve the accuracy."""
         return [batch.classifier.class_names.index(name) for name in (self.source_class, self.target_class) if name]
 
-    def _require_both_sides(self, batch: Batch, labels: np.ndarray, which: str, remedy: str) -> None:
-        """Refuse images that can't show whether the goal is reached."""
+    def _require_usable_labels(self, batch: Batch, labels: np.ndarray, which: str, remedy: str) -> None:
+        """Refuse a set of images that is empty or, for a stealthy attack, lacks the source class or all others."""
         if not len(labels):
             raise EcocError(f"There are none of {which}. {remedy}")
         if self.goal == "stealthy" and len(np.unique(labels == self._classes(batch)[0])) < 2:

@@ -87,8 +87,8 @@ def _lead_loss(aim: Aim, present: np.ndarray, counted: Callable[[Tensor], Tensor
 
     leads = np.asarray(unwanted_lead(ops.convert_to_tensor(present)))
     share = 1 if aim.towards else np.clip(np.mean(leads < 0) + _NEXT_SHARE, _EASIEST_SHARE, 1)
-    counts = (leads <= np.quantile(leads, share)).astype(np.float32)
-    return lambda logits: counts * ops.softplus(steepness * unwanted_lead(logits) + 1)
+    is_worked_on = (leads <= np.quantile(leads, share)).astype(np.float32)
+    return lambda logits: is_worked_on * ops.softplus(steepness * unwanted_lead(logits) + 1)
 
 
 _LOSSES: dict[str, Callable[[Aim, np.ndarray], Loss]] = {
