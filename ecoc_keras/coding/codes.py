@@ -72,14 +72,12 @@ class Code:
         >>> Code.hadamard(10)
         <Code: 10 classes, 16 tanh bits, distance 8>
         """
-        bits = _checked_length(classes, bits)
-        return cls(hadamard.new_matrix(classes, bits).copy())
+        return cls(hadamard.new_matrix(*_checked_shape(classes, bits)).copy())
 
     @classmethod
     def random(cls, classes: int, bits: int | None = None, seed: int = 0) -> Code:
         """Return a tanh code whose bits are coin tosses, except that all rows differ and no column is constant."""
-        bits = _checked_length(classes, bits)
-        return cls(codeword_search.random_matrix(classes, bits, np.random.default_rng(seed)))
+        return cls(codeword_search.random_matrix(*_checked_shape(classes, bits), np.random.default_rng(seed)))
 
     @classmethod
     def optimised(cls, classes: int, bits: int | None = None, seed: int = 0) -> Code:
@@ -315,18 +313,19 @@ def as_float32(logits: Tensor) -> Tensor:
     return ops.cast(ops.convert_to_tensor(logits), "float32")
 
 
-def _checked_length(classes: int, bits: int | None) -> int:
-    """Return the length of a new code, which by default is that of the shortest whole Hadamard code from 16 bits up."""
+def _checked_shape(classes: int, bits: int | None) -> tuple[int, int]:
+    """Return a new code's classes and bits as plain integers. The default is a whole Hadamard code, from 16 bits."""
     require_whole("classes", classes, 2)
+    classes = int(classes)
     limits.check_classes(classes)
     if bits is None:
-        return max(16, hadamard.smallest_order(classes))
+        return classes, max(16, hadamard.smallest_order(classes))
     require_whole("bits", bits)
     limits.check_bits(bits)
     fewest = (classes - 1).bit_length()
     if bits < fewest:
         raise EcocError(f"{bits} bits can't tell {classes} classes apart. Choose at least {fewest}.")
-    return bits
+    return classes, int(bits)
 
 
 def _checked_matrix(matrix: ArrayLike) -> np.ndarray:

@@ -140,3 +140,9 @@ def test_a_one_hot_matrix_keeps_its_zeros_and_defaults_to_sigmoid():
 def test_an_impossible_code_is_refused_with_the_reason(make, message):
     with pytest.raises(EcocError, match=message):
         make()
+
+
+@pytest.mark.parametrize("make", [Code.hadamard, Code.random, Code.optimised])
+def test_numpy_integers_make_the_same_code_as_plain_ones(make):
+    np.testing.assert_array_equal(make(np.int64(5), np.int32(12)).signs, make(5, 12).signs)
+    assert make(np.int64(5)).bits == 16
