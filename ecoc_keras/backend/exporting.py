@@ -22,7 +22,8 @@ type Runner = Callable[[np.ndarray], Arrays]
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
+    """Hide what the converters and runtimes print and warn of within the block."""
     with without_messages(), warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         yield
 
@@ -69,7 +70,7 @@ def write_saved_model(program: Program, folder: Path) -> None:
         return program.serve((tf.round(tf.image.rgb_to_grayscale(resized)) if channels == 1 else resized) / 255)
 
     names = tf.function(lambda: tf.constant(program.class_names), input_signature=[])
-    with _quietly():
+    with quietly():
         archive = keras.export.ExportArchive()
         archive.track(program.model)
         archive.add_endpoint("serve", program.serve, [program.input_spec()])
@@ -83,7 +84,7 @@ def write_saved_model(program: Program, folder: Path) -> None:
 
 def open_saved_model(folder: Path) -> Runner:
     """Return a function that runs a SavedModel's `serve` endpoint."""
-    with _quietly():
+    with quietly():
         loaded = tensorflow().saved_model.load(str(folder))
     return lambda images: _by_name(loaded.serve(images))
 
@@ -92,18 +93,24 @@ def write_tflite(program: Program, path: Path) -> None:
     """Write a TFLite file that computes in float32, and uses only operations that every TFLite runtime has."""
     with tempfile.TemporaryDirectory() as folder:
         write_saved_model(program, Path(folder))
-        with _quietly():
+        with quietly():
             path.write_bytes(tensorflow().lite.TFLiteConverter.from_saved_model(folder, ["serving_default"]).convert())
-    # TFLite's own tools also attach label files as a zip archive at the end of the model.
+    attach_texts(path, program.texts)
+
+
+def attach_texts(path: Path, texts: dict[str, str]) -> None:
+    """Put text files into a zip archive at the end of a TFLite file, as TFLite's own tools do with label files."""
     with zipfile.ZipFile(path, "a") as archive:
-        for name, text in program.texts.items():
+        for name, text in texts.items():
             archive.writestr(name, text)
 
 
 def open_tflite(path: Path) -> Runner:
     """Return a function that runs a TFLite file."""
-    with _quietly():
-        run = tensorflow().lite.Interpreter(model_content=path.read_bytes()).get_signature_runner()
+    with quietly():
+        interpreter = tensorflow().lite.Interpreter(model_content=path.read_bytes())
+        interpreter.allocate_tensors()  # The first call would do this too, but would print a notice.
+        run = interpreter.get_signature_runner()
     return lambda images: _by_name(run(images=images))
 
 
@@ -115,7 +122,7 @@ def write_onnx(program: Program, path: Path) -> None:
         outputs = program.serve(images)
         return outputs if isinstance(outputs, dict) else {"probabilities": outputs}
 
-    with _quietly():
+    with quietly():
         from tf2onnx.convert import from_function
 
         function = tensorflow().function(serve, autograph=False)
@@ -128,7 +135,7 @@ def open_onnx(path: Path) -> Runner:
     """Return a function that runs an ONNX file with ONNX Runtime."""
     import onnxruntime
 
-    with _quietly():
+    with quietly():
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda images: _by_name(dict(zip(names, session.run(names, {"images": images}), strict=True)))

@@ -13,7 +13,8 @@ from ecoc_keras.cli.typed_options import NUMBER, click_type
 from ecoc_keras.coding.probabilities import Calibration
 from ecoc_keras.data.csv_files import as_csv
 from ecoc_keras.deployment.calibration import calibrate
-from ecoc_keras.deployment.exporting import Format, export
+from ecoc_keras.deployment.export_files import Format
+from ecoc_keras.deployment.exporting import export
 from ecoc_keras.deployment.prediction import Prediction, predict
 from ecoc_keras.deployment.sharing import share
 from ecoc_keras.errors import EcocError
@@ -148,6 +149,13 @@ def calibrate_command(run: str, dataset: str | None, as_json: bool, **settings: 
 @click.option("--out", metavar="PATH", help="Write to this file or folder. Default: a new one under exports/.")
 @options.abstain
 @options.accuracy
+@click.option(
+    "--quantize",
+    type=click.Choice(["int8"]),
+    help="Store the large kernels of a TFLite file in 8 bits, which leaves under a third of its size. The rounding is "
+    "fitted to RUN's training images.",
+)
+@options.data_dir
 @click.option(
     "--overwrite", is_flag=True, help="Replace an earlier export at that path. Your own files in its folder are kept."
 )

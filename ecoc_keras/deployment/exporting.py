@@ -2,30 +2,30 @@
 
 import json
 import os
-import shutil
 import tempfile
 import time
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from ecoc_keras import backend, files, limits
 from ecoc_keras.backend import Tensor, exporting, ops
 from ecoc_keras.coding.probabilities import class_probabilities
-from ecoc_keras.data.dataset import Split, sample_indices
+from ecoc_keras.data.dataset import Dataset, Split, sample_indices
 from ecoc_keras.data.named.reading import is_available_offline
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.data.resizing import prepare_pixels, with_channels
+from ecoc_keras.deployment.export_files import DESCRIPTION, Format, destination, put_in_place
 from ecoc_keras.errors import EcocError, first_line
 from ecoc_keras.measurement.statistics import share
 from ecoc_keras.measurement.subject import Target
 from ecoc_keras.models.abstention import Abstention, Rate, WantedAccuracy
-from ecoc_keras.progress import Progress, printable
+from ecoc_keras.models.decisions import Decisions
+from ecoc_keras.progress import Progress, printable, say
 from ecoc_keras.settings import PathLike, check_arguments, described
 from ecoc_keras.store.loading import load
 from ecoc_keras.store.runs import Run, open_run
@@ -33,25 +33,18 @@ from ecoc_keras.store.runs import Run, open_run
 if TYPE_CHECKING:
     from ecoc_keras.models.classifier import Classifier
 
-Format = Literal["savedmodel", "tflite", "onnx"]
-_FORMAT_BY_ENDING: dict[str, Format] = {
-    ".savedmodel": "savedmodel",
-    ".tflite": "tflite",
-    ".lite": "tflite",
-    ".onnx": "onnx",
-}
-# Every export has this file, which describes the model. It is also how an earlier export is recognised.
-_DESCRIPTION = "ecoc-keras.json"
-# The number of these files can differ between exports. Every other file of a SavedModel has a fixed name.
-_WEIGHT_FILES = "variables/variables.data-?????-of-?????"
-# A name with one of these endings promises a kind of file that `export` doesn't write.
-_OTHER_ENDINGS = {".keras", ".h5", ".hdf5", ".pb", ".pbtxt", ".ckpt", ".pt", ".pth", ".pte", ".safetensors", ".gguf"}
-_OTHER_ENDINGS |= {".ort", ".mlmodel", ".mlpackage", ".engine", ".trt", ".xml", ".json", ".js", ".npz", ".pkl"}
-_OTHER_ENDINGS |= {".zip", ".tar", ".gz", ".tgz"}
 # An export is checked on this many made-up images, and on at most this many test images.
 _MADE_UP_IMAGES, _TEST_IMAGES = 32, 200
 # It is kept only if none of its probabilities differs from the model's by more than this.
 _TOLERANCE = 2e-3
+# A quantised export is fitted to this many images, and is measured on more test images, since it does differ.
+_QUANTISING_IMAGES, _QUANTISED_TEST_IMAGES = 128, 1000
+# It computes in 8 bits only if, on average, that moves at most this much of an image's probability to other classes.
+_MOST_MOVED_PROBABILITY = 0.01
+# It is kept only if it gives the model's answer for this share of the images.
+_LEAST_AGREEMENT = 0.9
+# A sample of large images is cut down to this many values, so that it fits in memory.
+_MOST_VALUES = 2**27
 
 
 @dataclass(frozen=True)
@@ -62,7 +55,8 @@ class Export:
         path: The file or folder.
         format: "savedmodel", "tflite" or "onnx".
         description: The class names, and what the model takes and returns. The export holds this as JSON too.
-        examples: The number of images on which the export was compared with the model.
+        examples: The number of images on which the export was compared with the model. They are test images, if the
+            run's data is at hand.
         largest_difference: The largest difference between their probabilities on those images, in float32.
         agreement: The share of those images that both give the same class, or both decline.
         test: The export's `accuracy` on the test images among them, with its `interval` and the number of `examples`.
@@ -90,56 +84,82 @@ def export(
     *,
     abstain: Rate | None = None,
     accuracy: WantedAccuracy | None = None,
+    quantize: Literal["int8"] | None = None,
+    images: Any = None,
+    data_dir: PathLike | None = None,
     overwrite: bool = False,
 ) -> Export:
     """Write a model, with its decoder and class names, as a SavedModel, a TFLite file or an ONNX file.
 
-    The export computes in float32. It is run on some images, and is kept only if it decides as the model does.
+    The export is run on some images, and is kept only if it decides as the model does.
 
     Args:
         run: A finished run, or a `Classifier`.
-        format: "savedmodel", "tflite" or "onnx". By default it follows from the ending of `out`, or is "savedmodel".
+        format: "savedmodel", "tflite" or "onnx". By default it follows from the ending of `out`. Otherwise it is
+            "savedmodel", or "tflite" with `quantize`.
         out: The file or folder to write. For a run, the default is under `exports/`, and named after the run.
         abstain: As for `predict`, the share of ordinary images to decline as unfamiliar. With this or `accuracy`, the
             export has the two outputs `probabilities` and `declined`.
         accuracy: As for `predict`, the share of the answers that should be right.
+        quantize: With "int8", a TFLite file stores its large kernels in 8 bits, and so has under a third of the size.
+        images: Some typical images to fit the quantisation to, of shape (count, height, width, channels). By default
+            they are the run's training images.
+        data_dir: Where the run's data is, if it has moved.
         overwrite: Whether to replace an earlier export. Files of your own in its folder are kept.
 
     >>> export("mnist-tanh16-quick", out="digits.tflite").description["class_names"][:3]  # doctest: +SKIP
     ['0', '1', '2']
     """
     opened = open_run(run) if isinstance(run, str | os.PathLike | Run) else None
-    format = _chosen_format(format, Path(out or ""))
-    if out:
-        path = Path(out).expanduser()
-    elif opened:
-        path = Path("exports", opened.name if format == "savedmodel" else f"{opened.name}.{format}")
-    else:
-        raise EcocError("A model in memory has no name to give its export. Pass `out`.")
-    _require_free(path, format, overwrite)
+    format, path = destination(opened, format, out, is_quantised=bool(quantize), overwrite=overwrite)
     backend.require_tensorflow("Export")
-
     classifier = load(opened) if opened else _as_classifier(run)
     abstention = Abstention.of(classifier, abstain, accuracy, opened.command("calibrate") if opened else "calibrate")
     description = _describe(classifier, abstention, accuracy)
-    test, made_up = _test_images(opened) if opened else None, _made_up_images(classifier)
-    images = as_floats(made_up if test is None else np.concatenate([test.images[:], made_up]))
-    decisions, should_decline = (abstention or Abstention()).decide(classifier, images)
+
+    if images is not None and not quantize:
+        raise EcocError("`images` only serves to quantise. Drop it, or add quantize='int8'.")
+    data = _data(opened, data_dir, is_needed=bool(quantize) and images is None) if opened else None
+    samples = _samples_to_quantise_on(classifier, data, images) if quantize else None
+    test = _sample(data.test, _QUANTISED_TEST_IMAGES if quantize else _TEST_IMAGES) if data else None
+    made_up = as_floats(_made_up_images(classifier))
+    compared = as_floats(test.images[:]) if test else samples[1] if samples else made_up
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         _in_float32(classifier) as exact,
         tempfile.TemporaryDirectory(prefix=files.TEMPORARY_PREFIX, dir=path.parent) as folder,
     ):
-        staging = Path(folder, "export")
-        runner = _convert(_program(exact, abstention, description), format, staging)
-        probabilities, declined, seconds = _run_one_by_one(runner, images)
-        difference = _require_same(probabilities, declined, exact, abstention or Abstention(), images)
+        staging, program = Path(folder, "export"), _program(exact, abstention, description)
+        runner, rule = _convert(program, format, staging), abstention or Abstention()
+        _require_same(_run_one_by_one(runner, made_up), exact, rule, made_up)
+        if samples:
+            runner = _quantise(staging, program, *samples)
+        outputs = _run_one_by_one(runner, compared)
+        if samples:
+            decisions, should_decline = rule.decide(exact, compared)
+        else:
+            decisions, should_decline = _require_same(outputs, exact, rule, compared)
+        predicted = outputs.probabilities.argmax(axis=1)
+        agrees = np.where(outputs.declined, -1, predicted) == np.where(should_decline, -1, decisions.predicted)
+        if samples and not agrees.mean() >= _LEAST_AGREEMENT:
+            raise EcocError(
+                f"In 8 bits, this model agrees with itself on only {agrees.mean():.0%} of {len(agrees)} images, so the "
+                "export is not kept. Drop --quantize."
+            )
         size = sum(each.stat().st_size for each in Path(folder).rglob("*") if each.is_file())
-        _put_in_place(staging, path)
-    predicted = probabilities.argmax(axis=1)
-    agreement = np.mean(np.where(declined, -1, predicted) == np.where(should_decline, -1, decisions.predicted))
-    on_test = None if test is None else share(predicted[: len(test)] == test.labels, test.groups)
-    return Export(path, format, description, len(images), difference, float(agreement), on_test, size, seconds)
+        put_in_place(staging, path)
+    return Export(
+        path=path,
+        format=format,
+        description=description,
+        examples=len(compared),
+        largest_difference=float(np.abs(outputs.probabilities - decisions.probabilities).max()),
+        agreement=float(agrees.mean()),
+        test=share(predicted == test.labels, test.groups) if test else None,
+        size=size,
+        seconds_per_image=outputs.seconds,
+    )
 
 
 def _as_classifier(given: object) -> Classifier:
@@ -150,21 +170,6 @@ def _as_classifier(given: object) -> Classifier:
     if not isinstance(given, Classifier):
         raise EcocError(f"export takes a run or a Classifier; got {described(given)}.")
     return given
-
-
-def _chosen_format(format: Format | None, out: Path) -> Format:
-    """Return the format that was asked for, by name or by the ending of `out`. The two must not contradict."""
-    ending = out.suffix.lower()
-    if ending in _OTHER_ENDINGS:
-        remedy = "The run's folder already has a model.keras." if ending in (".keras", ".h5", ".hdf5") else ""
-        raise EcocError(
-            f"`export` doesn't write {ending} files, which is what the name {out.name} asks for. Give --out a name "
-            f"that ends in .tflite or .onnx, or the name of a folder for a SavedModel. {remedy}".strip()
-        )
-    named = _FORMAT_BY_ENDING.get(ending)
-    if format and named and format != named:
-        raise EcocError(f"--format is {format}, but the name {out.name} stands for {named}. Change one of the two.")
-    return format or named or "savedmodel"
 
 
 @contextmanager
@@ -202,7 +207,7 @@ def _program(classifier: Classifier, abstention: Abstention | None, description:
         return {"probabilities": probabilities, "declined": declined}
 
     labels = "".join(f"{printable(name)}\n" for name in classifier.class_names)
-    texts = {_DESCRIPTION: json.dumps(description, indent=1), "labels.txt": labels}
+    texts = {DESCRIPTION: json.dumps(description, indent=1), "labels.txt": labels}
     return exporting.Program(classifier.model, serve, classifier.class_names, texts)
 
 
@@ -223,8 +228,33 @@ def _convert(program: exporting.Program, format: Format, path: Path) -> exportin
         raise EcocError(f"This model can't be converted to {format} ({first_line(error)}). {remedy}") from error
 
 
-def _run_one_by_one(runner: exporting.Runner, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Return an export's probabilities, whether it declines each image, and the median seconds that an image took."""
+def _quantise(path: Path, program: exporting.Program, fitted_to: np.ndarray, judged_on: np.ndarray) -> exporting.Runner:
+    """Replace a float32 TFLite file by one with 8-bit kernels, and return a function that runs that.
+
+    It also computes in 8 bits, unless that moves the probabilities of the images `judged_on` too far.
+    """
+    from ecoc_keras.backend.quantising import Quantiser
+
+    exact = _run_one_by_one(exporting.open_tflite(path), judged_on).probabilities
+    quantiser = Quantiser(path.read_bytes(), fitted_to)
+    path.write_bytes(quantiser.model(computes_in_8_bits=True))
+    rounded = _run_one_by_one(exporting.open_tflite(path), judged_on).probabilities
+    if not np.abs(rounded - exact).sum(axis=1).mean() / 2 <= _MOST_MOVED_PROBABILITY:
+        say("Computing in 8 bits would change too many answers, so the file only stores its kernels in 8 bits.")
+        path.write_bytes(quantiser.model(computes_in_8_bits=False))
+    exporting.attach_texts(path, program.texts)
+    return exporting.open_tflite(path)
+
+
+class _Outputs(NamedTuple):
+    """An export's probabilities for some images, whether it declines each, and the median seconds that one took."""
+
+    probabilities: np.ndarray
+    declined: np.ndarray
+    seconds: float
+
+
+def _run_one_by_one(runner: exporting.Runner, images: np.ndarray) -> _Outputs:
     outputs, seconds = [], []
     with Progress("Checking the export", len(images)) as progress:
         for image in progress.counting(images):
@@ -232,15 +262,16 @@ def _run_one_by_one(runner: exporting.Runner, images: np.ndarray) -> tuple[np.nd
             outputs.append(runner(image[None]))
             seconds.append(time.perf_counter() - started)
     probabilities = np.concatenate([each["probabilities"] for each in outputs])
-    return probabilities, np.concatenate([each.get("declined", [False]) for each in outputs]), float(np.median(seconds))
+    declined = np.concatenate([each.get("declined", [False]) for each in outputs])
+    return _Outputs(probabilities, declined, float(np.median(seconds)))
 
 
 def _require_same(
-    probabilities: np.ndarray, declined: np.ndarray, classifier: Classifier, abstention: Abstention, images: np.ndarray
-) -> float:
-    """Refuse an export whose outputs differ from the model's by more than rounding. Return the largest difference."""
-    decisions, _ = abstention.decide(classifier, images)
-    difference = float(np.abs(probabilities - decisions.probabilities).max())
+    outputs: _Outputs, classifier: Classifier, abstention: Abstention, images: np.ndarray
+) -> tuple[Decisions, np.ndarray]:
+    """Refuse an export whose outputs differ from the model's by more than rounding, and return the model's."""
+    decisions, should_decline = abstention.decide(classifier, images)
+    difference = float(np.abs(outputs.probabilities - decisions.probabilities).max())
     # An image that lies on a threshold may fall to either side.
     must_decline, may_decline = (
         abstention.declined(decisions.probabilities, decisions.evidence, decisions.features, np, slack)
@@ -248,57 +279,13 @@ def _require_same(
     )
     if not difference <= _TOLERANCE:  # Unlike `>`, this also refuses NaN.
         fault = f"The export's probabilities differ from the run's by up to {difference:.2g}"
-    elif (must_decline & ~declined).any() or (declined & ~may_decline).any():
+    elif (must_decline & ~outputs.declined).any() or (outputs.declined & ~may_decline).any():
         fault = "The export declines other images than the model does"
     else:
-        return difference
+        return decisions, should_decline
     raise EcocError(
         f"{fault}, so it is not kept. A layer may be random, or may not survive conversion. Use the model with Keras."
     )
-
-
-def _put_in_place(staging: Path, path: Path) -> None:
-    """Move a finished export to its path. An existing folder is updated file by file, so the user's files stay."""
-    if not path.is_dir():
-        path.unlink(missing_ok=True)
-        staging.rename(path)
-        return
-    # The old weights go first, so that an interrupted update can't load as a mixture of two models.
-    for earlier in list(path.glob(_WEIGHT_FILES)):
-        earlier.unlink()
-    for new in sorted(staging.rglob("*")):
-        target = path / new.relative_to(staging)
-        if new.is_dir():
-            target.mkdir(exist_ok=True)
-        else:
-            target.unlink(missing_ok=True)
-            shutil.move(new, target)
-
-
-def _require_free(path: Path, format: Format, overwrite: bool) -> None:
-    """Refuse a path that holds anything, unless that is an earlier export and `overwrite` is set."""
-    if format != "savedmodel" and path.is_dir():
-        raise EcocError(f"{path} is a folder, and this export is one file. Pass --out {path / f'model.{format}'}.")
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-        return
-    if not _is_an_export(path):
-        raise EcocError(f"{path} exists and is not an export, so it is never replaced. Choose another --out.")
-    if not overwrite:
-        raise EcocError(f"{path} holds an earlier export. Choose another --out, or pass --overwrite.")
-
-
-def _is_an_export(path: Path) -> bool:
-    """Return whether a file or folder has the description that every export of ours has."""
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    if path.is_dir():
-        return (path / exporting.ASSETS / _DESCRIPTION).is_file()
-    with suppress(*files.UNREADABLE), zipfile.ZipFile(path) as archive:
-        return _DESCRIPTION in archive.namelist()
-    with suppress(*files.UNREADABLE, DecodeError):
-        return any(each.key == _DESCRIPTION for each in onnx.load(path, "protobuf", False).metadata_props)
-    return False
 
 
 def _describe(classifier: Classifier, abstention: Abstention | None, accuracy: float | None) -> dict[str, Any]:
@@ -330,11 +317,28 @@ def _made_up_images(classifier: Classifier) -> np.ndarray:
     return np.stack([with_channels(prepare_pixels(each, (height, width)), channels) for each in coarse])
 
 
-def _test_images(run: Run) -> Split | None:
-    """Return a sample of the run's test images, or None if its data isn't on this machine."""
-    data = run.facts.data
+def _data(run: Run, data_dir: PathLike | None, *, is_needed: bool) -> Dataset | None:
+    """Return the run's data. Unless it is needed or the user says where it is, None stands for data that isn't here."""
+    if is_needed or data_dir:
+        return run.load_data(data_dir)
+    record = run.facts.data
     with suppress(EcocError):
-        if data.file_name or is_available_offline(data.source, data.data_dir):
-            test = run.load_data().test
-            return test.take(sample_indices(len(test), _TEST_IMAGES, 0))
+        if record.file_name or is_available_offline(record.source, record.data_dir):
+            return run.load_data()
     return None
+
+
+def _sample(images: Split, count: int) -> Split:
+    return images.take(sample_indices(len(images), min(count, _MOST_VALUES // images.images[0].size), 0))
+
+
+def _samples_to_quantise_on(classifier: Classifier, data: Dataset | None, given: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return float32 images to fit the quantisation to, and others to judge it on. None of them is a test image."""
+    if given is not None:
+        images = classifier.checked_images(given)
+        rows = sample_indices(len(images), 2 * _QUANTISING_IMAGES, 0)
+        return as_floats(images[rows[::2]]), as_floats(images[rows[::-2]])
+    if data is None or not len(data.train):
+        raise EcocError("The model has no training images to quantise on. In Python, pass typical ones as `images`.")
+    training, held_out = (_sample(each, _QUANTISING_IMAGES) for each in (data.train, data.validation or data.train))
+    return as_floats(training.images[:]), as_floats(held_out.images[:])

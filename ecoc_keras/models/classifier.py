@@ -145,7 +145,7 @@ class Classifier:
 
     def predict(self, images: ArrayLike) -> np.ndarray:
         """Return the number of each image's class, with the shape (count,). It takes the same images as `decide`."""
-        return self.forward(self._checked_images(images)).predicted
+        return self.forward(self.checked_images(images)).predicted
 
     def decide(self, images: ArrayLike) -> Decisions:
         """Return all that the model makes of each image.
@@ -158,9 +158,10 @@ class Classifier:
             The `logits`, `correlations`, `probabilities`, `predicted` class and `confidence` of each image. A
             calibrated model adds its `typicality`: to decline 5% of ordinary images, decline those below 0.05.
         """
-        return self.assess(self._checked_images(images))
+        return self.assess(self.checked_images(images))
 
-    def _checked_images(self, images: ArrayLike) -> np.ndarray:
+    def checked_images(self, images: ArrayLike) -> np.ndarray:
+        """Return a user's images as bytes or as float32 in [0, 1], and refuse any that don't suit the model."""
         pixels = checked_pixels(read_stream_images(images) if is_stream(images) else images)
         if pixels.shape[1:] != self.image_shape:
             raise EcocError(f"The model takes one or more images of shape {self.image_shape}; got {pixels.shape}.")
