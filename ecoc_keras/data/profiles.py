@@ -20,6 +20,10 @@ class Augmentation(Settings):
         flips_alternate: Whether an image is mirrored every second time that it is used, and not at random. The network
             then sees both sides sooner.
         erase: The side of a grey patch that is painted on the image, as a share of the image's side.
+        crop: Each image is replaced by a window on it, whose side is larger or smaller by up to this share, and whose
+            middle is off by up to half of this share.
+        brightness: Each image is made brighter or darker by a factor of up to 1 plus this, and its mid-tones too.
+        colour: Each colour channel is made stronger or weaker by a factor of up to 1 plus this.
         as_released: Whether to follow the scripts that the paper's authors released. They add the noise first, and
             blend in an image of the same batch that is turned by any angle.
     """
@@ -31,13 +35,19 @@ class Augmentation(Settings):
     flip: bool = False
     flips_alternate: bool = False
     erase: Share = 0.0
+    crop: Annotated[float, within(0, 0.9)] = 0.0
+    brightness: Amount = 0.0
+    colour: Amount = 0.0
     as_released: Literal[True] | None = None
 
     def __str__(self) -> str:
         parts = [
             self.degrees and f"rotation {self.degrees:g} degrees",
             self.shift and f"shift {self.shift:.1%}",
+            self.crop and f"cropping {self.crop:.0%}",
             self.flip and "horizontal flips",
+            self.brightness and f"brightness {self.brightness:.0%}",
+            self.colour and f"colour {self.colour:.0%}",
             self.erase and f"erasing {self.erase:.0%}",
             self.noise and f"noise {self.noise:g}",
             self.blend and f"blending {self.blend:g}",

@@ -99,7 +99,7 @@ class Architecture(Seam):
             size_is_given: Whether the user chose the size of the images.
         """
         if weights:
-            raise EcocError(f"{self.title()} takes no --weights. Drop it, or add --architecture resnet18.")
+            raise EcocError(f"{self.title()} takes no --weights. Drop it, or add --architecture mobilenetv3.")
         return self
 
     def image_size(self) -> tuple[int, int] | None:
@@ -113,6 +113,10 @@ class Architecture(Seam):
     def widened(self, factor: float) -> Self:
         """Return a copy with `factor` times as many filters and units, for `--width`."""
         raise EcocError(f"{self.title()} has no --width. Drop it, or choose one that has, such as compact or ramp.")
+
+    def with_earlier_stages(self) -> Self:
+        """Return a copy whose last layer also reads earlier stages of the network, if the architecture offers that."""
+        return self
 
     # These let training take shortcuts. The defaults are always safe.
 

@@ -98,10 +98,13 @@ class Epoch(Record):
 
 
 class MemberHistory(Record):
-    """A member's epochs, the one whose weights were kept, and the reason if robust training stopped working."""
+    """A member's epochs, the one whose weights were kept, and the reason if robust training stopped working.
+
+    A `kept_epoch` of 0 stands for the weights of the run that it started from.
+    """
 
     member: Whole
-    kept_epoch: Count
+    kept_epoch: Whole
     epochs: list[Epoch]
     collapsed: str | None = None
 

@@ -21,9 +21,10 @@ def augment(
     seed: keras.random.SeedGenerator,
     grey: bool = False,
 ) -> Tensor:
-    """Return a batch of images that are flipped, moved, partly erased, noised and blended, in that order.
+    """Return a batch of images that are flipped, moved, cropped, lit differently, partly erased, noised and blended.
 
-    With `settings.as_released`, which follows the code that the paper's authors released, the noise comes first.
+    That is their order. With `settings.as_released`, which follows the code that the paper's authors released, the
+    noise comes first.
 
     Args:
         images: All training images as bytes, of shape (count, height, width, channels).
@@ -36,7 +37,7 @@ def augment(
     Returns:
         float32 images in [0, 1].
     """
-    if len(images.shape) == 2:  # These are features, and their images were flipped before they were computed.
+    if len(images.shape) == 2:  # These are features, and their images were augmented before they were computed.
         return ops.take(images, rows, axis=0)
     batch = _take_as_floats(images, rows)
     if grey and batch.shape[-1] == 3:
@@ -50,6 +51,10 @@ def augment(
         batch = ops.where(is_mirrored[:, None, None, None], ops.flip(batch, 2), batch)
     if settings.degrees or settings.shift:
         batch = _rotate_and_shift(batch, settings, angle, across, down)
+    if settings.crop:
+        batch = _crop(batch, settings.crop, seed)
+    if settings.brightness or settings.colour:
+        batch = _change_the_light(batch, settings, seed)
     if settings.erase:
         in_rows = _erased_span(batch.shape[1], settings.erase, top)
         in_columns = _erased_span(batch.shape[2], settings.erase, left)
@@ -71,6 +76,26 @@ def _take_as_floats(images: Tensor, rows: Tensor) -> Tensor:
 
 def _add_noise(batch: Tensor, deviation: float, seed: keras.random.SeedGenerator) -> Tensor:
     return batch + deviation * keras.random.normal(batch.shape, seed=seed) if deviation else batch
+
+
+def _crop(batch: Tensor, share: float, seed: keras.random.SeedGenerator) -> Tensor:
+    """Resize a random window on each image to the image's size. Beyond the image, its edges are repeated."""
+    count, height, width, _ = batch.shape
+    growth, across, down = ops.unstack(keras.random.uniform((3, count), -share, share, seed=seed))
+    left, top = (across - growth) * (width - 1) / 2, (down - growth) * (height - 1) / 2
+    zero = ops.zeros_like(growth)
+    transforms = ops.stack([1 + growth, zero, left, zero, 1 + growth, top, zero, zero], axis=1)
+    return ops.image.affine_transform(batch, transforms, "bilinear", "nearest")
+
+
+def _change_the_light(batch: Tensor, settings: Augmentation, seed: keras.random.SeedGenerator) -> Tensor:
+    """Change each image's gamma, its exposure and the balance of its colours at random."""
+
+    def factors(change: float, channels: int = 1) -> Tensor:
+        return (1 + change) ** keras.random.uniform((batch.shape[0], 1, 1, channels), -1, 1, seed=seed)
+
+    toned = ops.maximum(batch, 0) ** factors(settings.brightness / 2)
+    return ops.minimum(toned * factors(settings.brightness) * factors(settings.colour, batch.shape[3]), 1)
 
 
 def _shuffled_and_turned(batch: Tensor, uniform: Tensor, seed: keras.random.SeedGenerator) -> Tensor:

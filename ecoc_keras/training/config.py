@@ -27,15 +27,19 @@ _MIN_EPOCH_STEPS = 50
 _MIN_BATCH_SIZE = 16
 # Classes count as unbalanced if one has more than this many times the images of another.
 _UNBALANCED_RATIO = 2
+# If only the last layer learns, each image gets as many views as make about this many in all, up to the second number.
+_VIEWS_IN_ALL, _MOST_VIEWS = 6500, 6
 # Each objective says which of these options it reads.
 _OBJECTIVE_OPTIONS = ("training_eps", "eps_ramp", "attack_steps", "clean_weight")
+# These options have the same name and unit as a field of `Augmentation`.
+_AUGMENTATION_OPTIONS = ("noise", "blend", "flip", "crop", "brightness", "colour")
 
 
 class TrainingConfig(Settings):
     """Everything that decides a run's weights, apart from its data and the weights that it starts from.
 
     It holds the architecture, objective, optimiser and loss as objects, so a worker needn't know a user's own by name.
-    Most fields are options of `train`, and are explained there.
+    Most fields are options of `train` or fields of `Recipe`, and are explained there.
 
     Attributes:
         model: The model's name, such as "TanhEns16".
@@ -45,6 +49,8 @@ class TrainingConfig(Settings):
         loss: The loss that the user or the recipe chose. With None the objective chooses; see `loss_function`.
         balance: How rare classes are made up for: by "sampling" them more often, or in the "loss".
         frozen: Whether only the last layer learns.
+        views: If it does, the number of versions of each image whose features are computed. With None, they are just
+            the image and, if there are flips, its mirror image.
         code_kind: The name of the kind of code that `--code` chose, if it chose one.
         code_settings: That kind's settings, with a hash of its class if that is a user's own.
     """
@@ -73,6 +79,10 @@ class TrainingConfig(Settings):
     balance: Literal["sampling", "loss"] | None = None
     smoothing: Positive | None = None
     frozen: Literal[True] | None = None
+    views: Count | None = None
+    frozen_share: Share | None = None
+    frozen_statistics: Literal[True] | None = None
+    keeps_the_better: Literal[True] | None = None
     training_eps: Amount
     eps_ramp: Share
     attack_steps: Whole
@@ -191,6 +201,8 @@ def resolve_config(
     architecture = architecture.suited(profile, ensemble=model.ensemble)
     if width := options.get("width"):
         architecture = architecture.widened(width)
+    if given.get("earlier_stages", recipe.earlier_stages) and options.get("start_from") is None:
+        architecture = architecture.with_earlier_stages()
     if recipe.is_the_papers and options.get("start_from") is None and options.get("code") is None:
         code = architecture.papers_code(code)
     has_papers_decoder = given.get("decoder", "paper" if recipe.is_the_papers and is_papers_data else None) == "paper"
@@ -215,7 +227,11 @@ def resolve_config(
     learning_rate = given.get("learning_rate", papers.get("learning_rate", recipe.default_rate(epochs * epoch_steps)))
 
     # The images. Some are held out to choose a robust recipe's best epoch, or to calibrate the decoder.
-    augmentation = papers.get("augmentation") or recipe.augmentation(profile, epochs)
+    augmentation = given.get("augmentation") or papers.get("augmentation") or recipe.augmentation(profile, epochs)
+    views = options.get("views") or min(_MOST_VIEWS, _VIEWS_IN_ALL // examples)
+    if recipe.frozen and views < 2:  # Many images gain little from augmented views, and each view takes long.
+        augmentation = Augmentation(flip=augmentation.flip)
+    augmentation = _with_options(augmentation, options, max(image_shape[:2]))
     holds_out = objective.robust or (not has_papers_decoder and class_counts.max() > 1)
 
     config = TrainingConfig(
@@ -238,11 +254,15 @@ def resolve_config(
         weight_decay=given.get("weight_decay", recipe.weight_decay or optimizer.default_decay),
         schedule=given.get("schedule", recipe.schedule),
         loss=loss,
-        augmentation=_with_options(augmentation, options, max(image_shape[:2])),
+        augmentation=augmentation,
         precision=given.get("precision", recipe.precision),
         balance=balance,
         smoothing=options.get("smoothing"),
         frozen=recipe.frozen or None,
+        views=max(2, views) if recipe.frozen and augmentation != Augmentation(flip=augmentation.flip) else None,
+        frozen_share=given.get("frozen_share", recipe.frozen_share) or None,
+        frozen_statistics=given.get("frozen_statistics", recipe.frozen_statistics) or None,
+        keeps_the_better=given.get("keeps_the_better", recipe.keeps_the_better) or None,
         training_eps=given.get("training_eps", eps * recipe.eps_factor),
         eps_ramp=given.get("eps_ramp", recipe.eps_ramp),
         attack_steps=given.get("attack_steps", math.ceil(recipe.attack_steps * architecture.attack_share)),
@@ -258,7 +278,7 @@ def resolve_config(
 
 def _with_options(augmentation: Augmentation, options: ModelOptions, side: int) -> Augmentation:
     """Apply the user's options to a recipe's augmentation. `side` is the images' longer side, in pixels."""
-    changes: dict[str, Any] = {name: options.get(name) for name in ("noise", "blend", "flip")}
+    changes: dict[str, Any] = {name: options.get(name) for name in _AUGMENTATION_OPTIONS}
     changes["degrees"] = options.get("rotate")
     if sigma := options.get("smoothing"):
         if changes["noise"] is not None or changes["blend"]:
@@ -290,9 +310,7 @@ def _refuse_conflicts(config: TrainingConfig, options: ModelOptions, *, asks_for
         raise EcocError("A decoder is calibrated on held-out images. Give --validation above 0.")
     if config.frozen and config.weight_clipping:
         raise EcocError(f"{recipe} trains only the last layer, and can't clip the others. Use --recipe fine-tune.")
-    only_flips = config.augmentation == Augmentation(flip=config.augmentation.flip)
-    if config.frozen and (config.objective.robust or not only_flips):
-        raise EcocError(
-            f"{recipe} computes each image's features once, so it can only flip them. "
-            "For other changes to the images, use --recipe fine-tune."
-        )
+    if config.frozen and (config.objective.robust or config.smoothing):
+        raise EcocError(f"{recipe} computes features only once, which gives no robustness. Use --recipe fine-tune.")
+    if options.get("views") and not config.frozen:
+        raise EcocError(f"{recipe} augments the images anew in every step. Drop --views.")

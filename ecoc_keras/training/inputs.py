@@ -9,15 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_keras import backend, limits
-from ecoc_keras.backend import Model, Tensor, layers, ops
+from ecoc_keras.backend import Model, Tensor, ops
 from ecoc_keras.coding.criteria import MAX_IMBALANCE
 from ecoc_keras.data.dataset import Split
-from ecoc_keras.data.pixels import as_floats
-from ecoc_keras.errors import EcocError
-from ecoc_keras.models.architecture import BuiltIn, Member
+from ecoc_keras.models.architecture import Member
 from ecoc_keras.parallel.tasks import Shared
-from ecoc_keras.progress import Progress
 from ecoc_keras.training.checkpoints import TrainingState
 from ecoc_keras.training.config import TrainingConfig
 
@@ -29,7 +25,6 @@ _BLOCK_BYTES = 2**26
 _SAMPLE_IMAGES, _SAMPLE_BYTES = 1000, 2**25
 # Where it is faster, a batch of at least this many images is cut into this many pieces that run side by side.
 _LEAST_BATCH_FOR_PIECES, _PIECES = 100, 4
-_HEAD_DROPOUT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,83 +159,3 @@ def _balanced_rows(labels: np.ndarray, needed: int, rng: np.random.Generator) ->
 def _on_device(examples: Split) -> dict[str, Tensor]:
     labels = ops.convert_to_tensor(examples.labels.astype(np.int32))
     return {"images": ops.convert_to_tensor(examples.images[:]), "labels": labels}
-
-
-class FeatureInputs(TrainingInputs):
-    """The inputs for training only the last layer: the examples are features, and a member is one dense layer.
-
-    The layers before the last, which are called the trunk, give an image the same features in every epoch.
-
-    Attributes:
-        initial_weights: The last layer of the weights that were given, as it acts on standardised features. Without
-            such weights it is empty, and the layer starts from zeros.
-    """
-
-    def __init__(self, images: TrainingInputs, index: int, weights: list[np.ndarray]) -> None:
-        """Compute and standardise the features of all `images` once, and of their mirror images if flips are on.
-
-        They come from all but the last layer of member `index`, with these `weights`, or its initial ones if empty.
-        """
-        self.images, self.weights = images, weights
-        trunk, last_layer = _trunk_and_last_layer(self._whole_member(index))
-        mirrorings = [False, True] if images.config.augmentation.flip else [False]
-        views = [(images.train, mirrored) for mirrored in mirrorings]
-        held_out = [] if images.validation is None else [(images.validation, False)]
-        computed = _compute_features(trunk, views + held_out)
-
-        features = np.concatenate(computed[: len(views)])
-        self.mean, self.spread = features.mean(axis=0), float(np.sqrt(features.var(axis=0).mean())) or 1.0
-        kernel, bias = last_layer.get_weights()
-        self.initial_weights = [kernel * self.spread, bias + self.mean @ kernel] if weights else []
-        train = Split((features - self.mean) / self.spread, np.tile(images.labels, len(views)))
-        validation = None
-        if images.validation is not None:
-            validation = Split((computed[-1] - self.mean) / self.spread, images.validation.labels)
-        super().__init__(images.config.but(architecture=_LastLayer()), train, validation)
-
-    def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"images": None, "weights": None}
-
-    def _whole_member(self, index: int) -> Model:
-        return self.images.trained_member(index, self.weights) if self.weights else self.images.new_member(index)
-
-    def trained_member(self, index: int, weights: list[np.ndarray]) -> Model:
-        """Put the trained layer on top of its trunk, with the standardisation folded into its weights."""
-        network, (kernel, bias) = self._whole_member(index), weights
-        _, last_layer = _trunk_and_last_layer(network)
-        last_layer.set_weights([kernel / self.spread, bias - self.mean @ kernel / self.spread])
-        return network
-
-
-class _LastLayer(BuiltIn):
-    def logits(self, features: Tensor, member: Member) -> Tensor:
-        return layers.Dense(member.bits, kernel_initializer="zeros")(layers.Dropout(_HEAD_DROPOUT)(features))
-
-
-def _trunk_and_last_layer(network: Model) -> tuple[Model, layers.Dense]:
-    """Split a network into the layers that compute its features, and the dense layer that makes logits of them."""
-    from ecoc_keras.graphs.last_step import find_last_step
-
-    last = find_last_step(network)
-    if not last or last.step.kind != "Dense" or not last.is_linear or len(last.step.layer.weights) != 2:
-        raise EcocError("This recipe trains only a last dense layer, and the network has none. Use --recipe fast.")
-    return last.without_step(), last.step.layer
-
-
-def _compute_features(trunk: Model, views: list[tuple[Split, bool]]) -> list[np.ndarray]:
-    """Return the trunk's outputs for each view, which is a set of images and whether to mirror them."""
-    from ecoc_keras.graphs.batch_size import working_size
-
-    backend.start_deterministic()
-    size = limits.fit_batch(200, working_size(trunk, trunk.input_shape[1:]))
-    forward = backend.compile_batched(lambda x: (ops.cast(trunk(x, training=False), "float32"),), trunk)
-    features = []
-    with Progress("Computing features", sum(len(split) for split, _ in views)) as progress:
-        for split, mirrored in views:
-            batches = []
-            for start in range(0, len(split), size):
-                images = split.images[start : start + size]
-                batches.append(forward(as_floats(images[:, :, ::-1] if mirrored else images))[0])
-                progress.advance(len(images))
-            features.append(np.concatenate(batches))
-    return features

@@ -21,6 +21,7 @@ from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.graphs.activation_swaps import quick_elu
 from ecoc_keras.graphs.batch_size import training_parts
+from ecoc_keras.graphs.graph import all_layers, flat_graph
 from ecoc_keras.graphs.logits import agree
 from ecoc_keras.graphs.quantised import is_a_kernel
 from ecoc_keras.models.checks import seed_variables
@@ -63,6 +64,7 @@ class Trainer:
         precision = "float32" if is_robust else config.precision
         with backend.mixed_precision(on_gpu=precision != "float32", on_cpu=precision == "mixed"):
             self.network = inputs.new_member(index)
+        _freeze_layers(self.network, config)
         self.microbatches = training_parts(self.network, config.batch_size)
 
         # Cutting a batch into pieces and skipping examples both save time. They keep the gradient exactly as it is,
@@ -221,6 +223,18 @@ class Trainer:
             variable.assign(np.asarray(value, variable.dtype))
         self.optimizer.set_weights(state.optimizer or self.initial_optimizer)
         return state
+
+
+def _freeze_layers(network: keras.Model, config: TrainingConfig) -> None:
+    """Keep the layers that the config names from learning. Only the trainer's own copy of the network is changed."""
+    if not config.frozen_share and not config.frozen_statistics:
+        return
+    graph = flat_graph(network)
+    weighted = [step.operation for step in graph.steps if getattr(step.operation, "weights", None)] if graph else []
+    early = weighted[: int((config.frozen_share or 0) * len(weighted))]
+    normalising = [each for each in all_layers(network) if isinstance(each, keras.layers.BatchNormalization)]
+    for layer in [*early, *(normalising if config.frozen_statistics else ())]:
+        layer.trainable = False
 
 
 class _Clipping(keras.constraints.Constraint):

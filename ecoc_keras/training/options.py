@@ -68,7 +68,7 @@ class DataOptions(TypedDict, total=False):
         Help(
             HelpGroup.DATA,
             "Resize the images to this size, such as 96 or 48x64. Default: their most common size, scaled down to at "
-            "most 64 pixels a side (160 for resnet18).",
+            "most 64 pixels a side (160 for a pretrained network).",
             "SIDE|HxW",
         ),
     ]
@@ -158,7 +158,7 @@ class ModelOptions(TypedDict, total=False):
         PathLike | None,
         Help(
             HelpGroup.MODEL,
-            "Read resnet18's pretrained weights from this folder. Default: they are downloaded from Hugging Face.",
+            "Read the pretrained weights from this folder. Default: they are downloaded from Hugging Face.",
             "DIR",
         ),
     ]
@@ -293,6 +293,35 @@ class ModelOptions(TypedDict, total=False):
             HelpGroup.AUGMENTATION,
             "Cover a random square of each image with grey. The square's side has this many pixels.",
             "PIXELS",
+        ),
+    ]
+    crop: Annotated[
+        Annotated[float, within(0, 0.9)] | None,
+        Help(
+            HelpGroup.AUGMENTATION,
+            "Train on a random window on each image, whose side is larger or smaller by up to this share, such as 0.1.",
+            "SHARE",
+        ),
+    ]
+    brightness: Annotated[
+        Amount | None,
+        Help(
+            HelpGroup.AUGMENTATION,
+            "Make each image brighter or darker by up to this share. With 1, it may be twice or half as bright.",
+            "SHARE",
+        ),
+    ]
+    colour: Annotated[
+        Amount | None,
+        Help(HelpGroup.AUGMENTATION, "Strengthen or weaken each colour by up to this share, such as 0.1.", "SHARE"),
+    ]
+    views: Annotated[
+        Count | None,
+        Help(
+            HelpGroup.AUGMENTATION,
+            "In the transfer recipe, learn from this many versions of each image. The first is the image itself, and "
+            "the others are augmented. Default: up to 6, with fewer for more images.",
+            "N",
         ),
     ]
     balance: Annotated[

@@ -2,13 +2,13 @@
 
 import math
 from annotationlib import Format, get_annotations
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.criteria import Criterion
 from ecoc_keras.data.profiles import Augmentation, Profile
 from ecoc_keras.seams import Seam
-from ecoc_keras.settings import Amount, Count, Positive, Share, Whole
+from ecoc_keras.settings import Amount, Count, Positive, Share, Whole, within
 from ecoc_keras.training.objectives import Objective
 from ecoc_keras.training.optimizers import Optimizer
 
@@ -52,6 +52,10 @@ class Recipe(Seam):
         objective: What is minimised: "plain", "adversarial" or "certified".
         loss: A loss or its name. With None, the objective chooses one that suits the code.
         frozen: Whether only the last layer learns.
+        earlier_stages: Whether the last layer of a pretrained architecture also reads earlier stages of the network.
+        frozen_share: The share of the layers, counted from the input, that keep their weights.
+        frozen_statistics: Whether batch normalisation stays as it is, and so ignores the other images of a batch.
+        keeps_the_better: With `start_from`, whether the parent's weights are kept if they validate better.
         eps_factor: The budget in robust training, as a multiple of the one that the model is evaluated at.
         eps_ramp: The share of training over which that budget grows from zero.
         attack_steps: The number of steps in the attack on each training image.
@@ -81,6 +85,10 @@ class Recipe(Seam):
     objective: str | Objective = "plain"
     loss: str | Criterion | None = None
     frozen: bool = False
+    earlier_stages: bool = False
+    frozen_share: Annotated[float, within(0, 0.99)] = 0.0
+    frozen_statistics: bool = False
+    keeps_the_better: bool = False
     eps_factor: Amount = 0.0
     eps_ramp: Share = 0.0
     attack_steps: Whole = 0
@@ -191,28 +199,34 @@ class Transfer(Recipe):
     learning_rate: Positive = 5e-4
     precision: Precision | None = "float32"
     frozen: bool = True
+    earlier_stages: bool = True
 
     def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
         return self.loss or _smoothed_if_possible(code, whole) or "cross-entropy"
 
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
-        return Augmentation(flip=profile.augmentation.flip)
+        return Augmentation(crop=0.1, brightness=1.0, colour=0.1, flip=profile.augmentation.flip)
 
 
 class FineTune(Transfer):
-    """Further training of all layers of a pretrained network, in a few epochs at a low learning rate."""
+    """Further training of a pretrained network, in a few epochs at a low learning rate.
+
+    The early layers find edges and textures, which suit any picture, and they cost the most to train. So they stay as
+    they are. So does batch normalisation: statistics from a few small batches would undo what the network has learnt.
+    """
 
     name = "fine-tune"
-    description = "all layers of a pretrained network, at a low learning rate"
+    description = "the later layers of a pretrained network, at a low learning rate"
 
-    epochs: Count | None = 5
+    epochs: Count | None = 3
     batch_size: Count = 32
-    learning_rate: Positive = 5e-4
+    learning_rate: Positive = 1e-4
     precision: Precision | None = "mixed"
     frozen: bool = False
-
-    def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
-        return Augmentation(shift=profile.augmentation.shift / 2, flip=profile.augmentation.flip)
+    earlier_stages: bool = False
+    frozen_share: Annotated[float, within(0, 0.99)] = 0.4
+    frozen_statistics: bool = True
+    keeps_the_better: bool = True
 
 
 class Adversarial(Recipe):

@@ -25,11 +25,16 @@ if TYPE_CHECKING:
 
 
 def save_trained_model(
-    run: Run, kept_members: Sequence[backend.Model], members: Sequence[MemberInTraining], data: Dataset
+    run: Run,
+    kept_members: Sequence[backend.Model],
+    members: Sequence[MemberInTraining],
+    data: Dataset,
+    parents_weights: Sequence[list[np.ndarray]] = (),
 ) -> Classifier:
     """Calibrate and save the model, mark the run as finished, and delete its checkpoints.
 
     The model is an ensemble of the `kept_members`, which were taken from another run, and then the trained `members`.
+    If `parents_weights` are given for those, and are more accurate on the held-out images, they are saved instead.
     """
     history = [*run.facts.history, *map(_history, members)]
     backend.start()
@@ -38,10 +43,12 @@ def save_trained_model(
 
     held_out = _calibration_images(run, data)
 
-    def save(target: Run, weights: Sequence[list[np.ndarray]]) -> Classifier:
+    def with_weights(weights: Sequence[list[np.ndarray]]) -> Classifier:
         trained = [each.inputs.trained_member(each.index, own) for each, own in zip(members, weights, strict=True)]
         network = join_members([*kept_members, *trained], run.code)
-        classifier = classifier_from_logits(network, run.code, run.class_names).with_decoder(run.facts.settings.decoder)
+        return classifier_from_logits(network, run.code, run.class_names).with_decoder(run.facts.settings.decoder)
+
+    def save(target: Run, classifier: Classifier) -> Classifier:
         if held_out is not None:
             classifier = calibrate_classifier(classifier, held_out, data.train)
         save_model(classifier.model, target.model_path)
@@ -53,10 +60,23 @@ def save_trained_model(
         with Progress("Saving snapshots", len(epochs)) as progress:
             for epoch in progress.counting(epochs):
                 paths = [snapshot_path(run.path, member.index, epoch) for member in members]
-                save(_snapshot_run(run, epoch), [load_checkpoint(path).weights for path in paths])
-    classifier = save(run, [member.state.best_weights or member.state.model_weights for member in members])
+                save(_snapshot_run(run, epoch), with_weights([load_checkpoint(path).weights for path in paths]))
+    classifier = with_weights([member.state.best_weights or member.state.model_weights for member in members])
+    if parents_weights and data.calibration is not None:
+        parent = with_weights(parents_weights)
+        if _is_better(parent, classifier, data.calibration):
+            classifier, run = parent, run.but(history=[each.but(kept_epoch=0) for each in history])
+    classifier = save(run, classifier)
     clear_checkpoints(run.path)
     return classifier
+
+
+def _is_better(parent: Classifier, trained: Classifier, held_out: Split) -> bool:
+    """Return whether the parent is right on more of these images than the model that was trained from it."""
+    before, after = (each.forward(held_out.images).correct(held_out.labels).mean() for each in (parent, trained))
+    verdict = "so the earlier weights are kept" if before > after else "and the new weights are kept"
+    say(f"On {len(held_out):,} held-out images, the accuracy went from {before:.1%} to {after:.1%}, {verdict}.")
+    return bool(before > after)
 
 
 def _history(member: MemberInTraining) -> MemberHistory:

@@ -46,7 +46,8 @@ from ecoc_keras.training import run_folder
 from ecoc_keras.training.checkpoints import checkpoint_path, load_checkpoint
 from ecoc_keras.training.code_kinds import CodeRequest, taking_code_settings
 from ecoc_keras.training.config import TrainingConfig, resolve_config
-from ecoc_keras.training.inputs import FeatureInputs, TrainingInputs
+from ecoc_keras.training.feature_inputs import FeatureInputs
+from ecoc_keras.training.inputs import TrainingInputs
 from ecoc_keras.training.members import MemberInTraining, train_members
 from ecoc_keras.training.options import TrainOptions
 from ecoc_keras.training.recipes import Recipe
@@ -306,14 +307,15 @@ def _announce(prepared: PreparedRun, inputs: TrainingInputs, *, is_resumed: bool
     if config.code_kind:
         say(config.code.describe())
     if not data.is_named and data.image_shape[2] == 3 and isinstance(config.architecture, Supplement):
-        say("For photographs of your own, --architecture resnet18 or compact learns more in less time.")
+        say("For photographs of your own, --architecture mobilenetv3 or compact learns more in less time.")
 
 
 def _finish(prepared: PreparedRun, run: Run, members: list[MemberInTraining]) -> Run:
     """Save the model, let it take the place of any run that it overwrites, and measure its test accuracy."""
     if run.facts.finished:
         return run
-    classifier = save_trained_model(run, prepared.kept_members, members, prepared.data)
+    parents_weights = list(prepared.initial_weights.values()) if prepared.config.keeps_the_better else []
+    classifier = save_trained_model(run, prepared.kept_members, members, prepared.data, parents_weights)
     complete_replacement(prepared.run.path)
     # The model and the test images are in memory already, so they needn't be read again.
     subject = as_subject(prepared.run.path)

@@ -1,4 +1,4 @@
-"""The pretrained ResNet-18 computes what PyTorch's does, and trains, enlarges and refuses as it should."""
+"""The pretrained networks compute what PyTorch's do, and train, enlarge and refuse as they should."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from sklearn.datasets import load_sample_image
 
 import ecoc_keras
 from ecoc_keras import EcocError
+from ecoc_keras.models.architectures.mobilenet import MobileNetV3
 from ecoc_keras.models.architectures.resnet import ResNet18
 from support import COMMAND, python, save_bars
 
@@ -77,8 +78,9 @@ def weights(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.skipif("ECOC_KERAS_TEST_PRETRAINED" not in os.environ, reason="set ECOC_KERAS_TEST_PRETRAINED to download")
 def test_the_real_weights_give_the_references_features_and_name_two_photographs():
-    script = "from ecoc_keras.models.architectures.resnet import download_weights; print(download_weights())"
-    real = load_file(python(script, **json.loads(os.environ["ECOC_KERAS_TEST_PROXIES"])).strip())
+    script = "from ecoc_keras import Architecture\nfor name in ('resnet18', 'mobilenetv3'):\n"
+    script += "    print(Architecture.named(name).download())"
+    real, mobile = map(load_file, python(script, **json.loads(os.environ["ECOC_KERAS_TEST_PROXIES"])).splitlines())
     photos = (Image.open(cbook.get_sample_data("grace_hopper.jpg")), Image.fromarray(load_sample_image("flower.jpg")))
     images = np.stack([np.asarray(photo.resize((224, 224))) for photo in photos]) / 255
     features = features_of(ecoc_keras.build_model("tanh", (224, 224, 3), architecture="resnet18").network, images)
@@ -87,21 +89,35 @@ def test_the_real_weights_give_the_references_features_and_name_two_photographs(
     assert 652 in portrait  # This is ImageNet's class "military uniform".
     assert 985 in flower  # This is "daisy".
 
+    rows, columns = np.mgrid[:96, :128]
+    pattern = np.stack([np.sin(columns / 7 + rows / 11), np.cos(columns * rows / 900), np.sin(rows / 5)], -1) / 2 + 0.5
+    network = ecoc_keras.build_model("tanh", pattern.shape, architecture=MobileNetV3(least_side=0)).network
+    hidden = mobile["conv_head.weight"][..., 0, 0] @ features_of(network, pattern[None])[0] + mobile["conv_head.bias"]
+    logits = mobile["classifier.weight"] @ (hidden * np.clip(hidden + 3, 0, 6) / 6) + mobile["classifier.bias"]
+    # These are the first eight outputs of timm 1.1.0 for the same pattern.
+    np.testing.assert_allclose(
+        logits[:8], [0.0884, 3.889, -1.8223, -2.3004, 0.9658, 2.1352, -1.1919, 0.0302], atol=5e-4
+    )
+
 
 @pytest.mark.slow
 def test_the_trunk_stays_as_it_was_and_the_head_learns(weights, cli):
     data = save_bars("colour.npz", channels=3)
-    options = ["--architecture", "resnet18", "--weights", weights, "--image-size", "18x13", "--flip", "--epochs", 6]
+    options = ["--architecture", "resnet18", "--weights", weights, "--image-size", "18x13", "--views", 2, "--epochs", 3]
     assert json.loads(cli("train", data, "tanh", *options, "--out", "run", "--json").out)["accuracy"] == 1
     image = np.random.default_rng(0).random((18, 13, 3))
     features = features_of(ecoc_keras.load("run").network, image[None])[0]
-    np.testing.assert_allclose(features, reference_features(random_weights(), image), rtol=1e-3, atol=1e-4)
-    assert "--recipe fine-tune" in cli("train", data, "tanh", *options, "--shift", 1, status=1).err
+    np.testing.assert_allclose(features[:512], reference_features(random_weights(), image), rtol=1e-3, atol=1e-4)
+    # The two earlier stages have maps of 2x1 and 3x2 pixels, which is less than their grids.
+    assert len(features) == 512 + 256 * 2 + 128 * 6
+    assert "--recipe fine-tune" in cli("train", data, "tanh", *options, "--smoothing", 1, status=1).err
 
 
 @pytest.mark.slow
 def test_small_grey_images_are_enlarged_inside_and_attacked_at_their_own_size(weights, bars):
-    run = ecoc_keras.train(bars, "tanhens8", architecture=ResNet18(least_side=16), weights=weights, members=2, epochs=4)
+    run = ecoc_keras.train(
+        bars, "tanhens8", architecture=ResNet18(least_side=16), weights=weights, members=2, epochs=2, views=1
+    )
     result = ecoc_keras.attack(run, "confident", eps=0.5, steps=5, targets=1, examples=6)
     assert result.outcomes["clean_correct"].all()
     assert result.accuracy == 0
@@ -142,7 +158,7 @@ def test_a_keras_application_takes_a_head_and_is_attacked():
     keras.utils.set_random_seed(0)
     backbone = keras.applications.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
     keras.Model(backbone.input, backbone.get_layer("block2_pool").output).save("vgg.keras")
-    run = ecoc_keras.train(save_bars("colour.npz", 3), "tanh", architecture="vgg.keras", recipe="transfer")
+    run = ecoc_keras.train(save_bars("colour.npz", 3), "tanh", architecture="vgg.keras", recipe="transfer", epochs=4)
     result = ecoc_keras.attack(run, "confident", eps=0.5, steps=10, targets=1, examples=6)
     assert result.outcomes["clean_correct"].all()
     assert result.accuracy == 0

@@ -39,6 +39,27 @@ def test_alternating_flips_mirror_an_image_every_second_time():
     assert columns.tolist() == [3, 28] * 150
 
 
+def test_a_crop_zooms_and_moves_by_no_more_than_its_share():
+    rows, columns = np.indices((41, 41))
+    ramps = np.stack([5 * rows, 5 * columns, rows], axis=-1).astype(np.uint8)[None]
+    sources = augmented(ramps, [0] * 500, Augmentation(crop=0.2)) * 255 / 5  # Each pixel now says where it came from.
+    growth = (sources[:, 25, 20, 0] - sources[:, 15, 20, 0]) / 10 - 1
+    assert (growth.min(), growth.max()) == pytest.approx((-0.2, 0.2), abs=0.01)
+    np.testing.assert_allclose((sources[:, 20, 25, 1] - sources[:, 20, 15, 1]) / 10 - 1, growth, atol=1e-4)
+    moves = sources[:, 20, 20, :2] - 20
+    assert (moves.min(), moves.max()) == pytest.approx((-4, 4), abs=0.1)
+
+
+def test_brightness_keeps_grey_grey_and_colour_tints_it_within_its_share():
+    grey = np.full((1, 2, 2, 3), 64, np.uint8)
+    lit = augmented(grey, [0] * 2000, Augmentation(brightness=1))
+    assert np.ptp(lit, axis=(1, 2, 3)).max() == 0
+    assert (lit.min(), lit.max()) == pytest.approx((0.25**1.5 / 2, 0.25 ** (1 / 1.5) * 2), rel=0.1)
+    tinted = augmented(grey, [0] * 500, Augmentation(colour=0.1)) * 255 / 64
+    assert (tinted.min(), tinted.max()) == pytest.approx((1 / 1.1, 1.1), abs=0.005)
+    assert np.ptp(tinted, axis=3).mean() > 0.05
+
+
 def test_an_erased_patch_has_a_fixed_size_and_can_lie_anywhere():
     erased = augmented(np.zeros((1, 8, 12, 1), np.uint8), [0] * 2000, Augmentation(erase=0.25)) == 0.5
     assert set(erased.sum(axis=(1, 2, 3))) == {2 * 3}

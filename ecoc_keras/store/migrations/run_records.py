@@ -7,6 +7,7 @@ from typing import Any
 
 from ecoc_keras import files
 from ecoc_keras.data.named.catalog import is_paper_dataset
+from ecoc_keras.data.profiles import Augmentation
 from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.models.architectures.supplement import SIZES
 from ecoc_keras.store.records import RUN_FORMAT, UNKNOWN_HISTORY, RunRecord
@@ -105,13 +106,18 @@ def without_seeds(split: Document) -> Document:
 
 
 def original_defaults(record: RunRecord) -> dict[str, Any]:
-    """Return the options of `train` whose defaults have changed since the run was begun, with their values then.
+    """Return the settings of training whose defaults have changed since the run was begun, with their values then.
 
     A setting that the run doesn't have is given as None.
     """
+    settings = record.settings.to_json()
+    if predates_image_lists(record) and record.settings.recipe in ("transfer", "fine-tune"):
+        names = ["epochs", "learning_rate", "optimizer", "precision"]
+        unused = dict.fromkeys(("earlier_stages", "frozen_share", "frozen_statistics", "keeps_the_better"), False)
+        augmentation = Augmentation(**settings["augmentation"])
+        return {name: settings.get(name) for name in names} | unused | {"augmentation": augmentation}
     if not _is_format_1(record):
         return {}
-    settings = record.settings.to_json()
     names = ["validation", "batch_size"]
     if settings.get("objective") == "adversarial":  # In format 1, this had the same defaults for all kinds of image.
         names += ["epochs", "learning_rate", "optimizer", "schedule", "training_eps", "eps_ramp", "attack_steps"]
