@@ -19,6 +19,7 @@ CW = {"steps": 60, "learning_rate": 0.1, "search_steps": 8}
 # Each case has an attack, its options, and the most accuracy that it may leave to a model that is otherwise perfect.
 CASES = [
     ("pgd", {"eps": 0.45, "steps": 30}, 0.1),
+    ("daa", {"eps": 0.45, "steps": 60}, 0.1),
     ("cw", CW, 0.1),
     ("bsa", CW, 0.1),
     ("noise", {"sigma": 5}, 0.7),
