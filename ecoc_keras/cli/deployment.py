@@ -144,7 +144,8 @@ def calibrate_command(run: str, dataset: str | None, as_json: bool, **settings: 
 @click.option(
     "--format",
     type=click_type(Format),
-    help="Write the model in this format. Default: the one that the ending of --out stands for, otherwise savedmodel.",
+    help="Write the model in this format. Default: the one that the ending of --out stands for. Otherwise it is "
+    "savedmodel, or tflite with --quantize.",
 )
 @click.option("--out", metavar="PATH", help="Write to this file or folder. Default: a new one under exports/.")
 @options.abstain
@@ -163,7 +164,7 @@ def calibrate_command(run: str, dataset: str | None, as_json: bool, **settings: 
 def export_command(run: str, as_json: bool, **settings: Any) -> None:
     """Write a run's model as a SavedModel, TFLite or ONNX file.
 
-    The export includes the decoder and the class names. It is kept only if it decides as RUN does. With --abstain or
+    The export includes the decoder and the class names. It is checked against RUN before it is kept. With --abstain or
     --accuracy, it has a second output that says which images it declines.
     """
     exported = export(run, **settings)

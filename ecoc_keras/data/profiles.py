@@ -22,7 +22,7 @@ class Augmentation(Settings):
         erase: The side of a grey patch that is painted on the image, as a share of the image's side.
         crop: Each image is replaced by a window on it, whose side is larger or smaller by up to this share, and whose
             middle is off by up to half of this share.
-        brightness: Each image is made brighter or darker by a factor of up to 1 plus this, and its mid-tones too.
+        brightness: The exposure changes by a factor of up to 1 plus this, and the gamma by up to 1 plus half of this.
         colour: Each colour channel is made stronger or weaker by a factor of up to 1 plus this.
         as_released: Whether to follow the scripts that the paper's authors released. They add the noise first, and
             blend in an image of the same batch that is turned by any angle.

@@ -57,7 +57,7 @@ class Export:
         description: The class names, and what the model takes and returns. The export holds this as JSON too.
         examples: The number of images on which the export was compared with the model. They are test images, if the
             run's data is at hand.
-        largest_difference: The largest difference between their probabilities on those images, in float32.
+        largest_difference: The largest difference between their probabilities on those images.
         agreement: The share of those images that both give the same class, or both decline.
         test: The export's `accuracy` on the test images among them, with its `interval` and the number of `examples`.
             Declined images count by their likeliest class. It is None if there were no test images.
@@ -91,7 +91,8 @@ def export(
 ) -> Export:
     """Write a model, with its decoder and class names, as a SavedModel, a TFLite file or an ONNX file.
 
-    The export is run on some images, and is kept only if it decides as the model does.
+    The export is run on some images, and is kept only if it decides as the model does. A quantised one must do
+    so for nine tenths of them.
 
     Args:
         run: A finished run, or a `Classifier`.
@@ -132,7 +133,7 @@ def export(
     ):
         staging, program = Path(folder, "export"), _program(exact, abstention, description)
         runner, rule = _convert(program, format, staging), abstention or Abstention()
-        _require_same(_run_one_by_one(runner, made_up), exact, rule, made_up)
+        _, made_up_declined = _require_same(_run_one_by_one(runner, made_up), exact, rule, made_up)
         if samples:
             runner = _quantise(staging, program, *samples)
         outputs = _run_one_by_one(runner, compared)
@@ -142,11 +143,9 @@ def export(
             decisions, should_decline = _require_same(outputs, exact, rule, compared)
         predicted = outputs.probabilities.argmax(axis=1)
         agrees = np.where(outputs.declined, -1, predicted) == np.where(should_decline, -1, decisions.predicted)
-        if samples and not agrees.mean() >= _LEAST_AGREEMENT:
-            raise EcocError(
-                f"In 8 bits, this model agrees with itself on only {agrees.mean():.0%} of {len(agrees)} images, so the "
-                "export is not kept. Drop --quantize."
-            )
+        if samples:
+            # Few test images are declined, so only the made-up ones would show that a file has stopped declining.
+            _require_agreement(agrees, _run_one_by_one(runner, made_up).declined == made_up_declined)
         size = sum(each.stat().st_size for each in Path(folder).rglob("*") if each.is_file())
         put_in_place(staging, path)
     return Export(
@@ -246,6 +245,16 @@ def _quantise(path: Path, program: exporting.Program, fitted_to: np.ndarray, jud
     return exporting.open_tflite(path)
 
 
+def _require_agreement(*samples: np.ndarray) -> None:
+    """Refuse a quantised file that often disagrees with the model. A sample marks the images on which they agree."""
+    for agrees in samples:
+        if agrees.mean() < _LEAST_AGREEMENT:
+            raise EcocError(
+                f"The 8-bit file gives the model's answer for only {agrees.mean():.0%} of {len(agrees)} images, so it "
+                "is not kept. Drop --quantize."
+            )
+
+
 class _Outputs(NamedTuple):
     """An export's probabilities for some images, whether it declines each, and the median seconds that one took."""
 
@@ -337,8 +346,10 @@ def _samples_to_quantise_on(classifier: Classifier, data: Dataset | None, given:
     if given is not None:
         images = classifier.checked_images(given)
         rows = sample_indices(len(images), 2 * _QUANTISING_IMAGES, 0)
-        return as_floats(images[rows[::2]]), as_floats(images[rows[::-2]])
+        return as_floats(images[rows[::2]]), as_floats(images[rows[1::2] if len(rows) > 1 else rows])
     if data is None or not len(data.train):
         raise EcocError("The model has no training images to quantise on. In Python, pass typical ones as `images`.")
-    training, held_out = (_sample(each, _QUANTISING_IMAGES) for each in (data.train, data.validation or data.train))
+    if data.validation is None:
+        return _samples_to_quantise_on(classifier, None, _sample(data.train, 2 * _QUANTISING_IMAGES).images[:])
+    training, held_out = (_sample(each, _QUANTISING_IMAGES) for each in (data.train, data.validation))
     return as_floats(training.images[:]), as_floats(held_out.images[:])

@@ -95,7 +95,8 @@ def _change_the_light(batch: Tensor, settings: Augmentation, seed: keras.random.
         return (1 + change) ** keras.random.uniform((batch.shape[0], 1, 1, channels), -1, 1, seed=seed)
 
     toned = ops.maximum(batch, 0) ** factors(settings.brightness / 2)
-    return ops.minimum(toned * factors(settings.brightness) * factors(settings.colour, batch.shape[3]), 1)
+    lit = toned * factors(settings.brightness)
+    return ops.minimum(lit * factors(settings.colour, 3) if batch.shape[3] == 3 else lit, 1)
 
 
 def _shuffled_and_turned(batch: Tensor, uniform: Tensor, seed: keras.random.SeedGenerator) -> Tensor:

@@ -27,8 +27,6 @@ _MIN_EPOCH_STEPS = 50
 _MIN_BATCH_SIZE = 16
 # Classes count as unbalanced if one has more than this many times the images of another.
 _UNBALANCED_RATIO = 2
-# If only the last layer learns, each image gets as many views as make about this many in all, up to the second number.
-_VIEWS_IN_ALL, _MOST_VIEWS = 6500, 6
 # Each objective says which of these options it reads.
 _OBJECTIVE_OPTIONS = ("training_eps", "eps_ramp", "attack_steps", "clean_weight")
 # These options have the same name and unit as a field of `Augmentation`.
@@ -80,6 +78,7 @@ class TrainingConfig(Settings):
     smoothing: Positive | None = None
     frozen: Literal[True] | None = None
     views: Count | None = None
+    earlier_stages: Literal[True] | None = None
     frozen_share: Share | None = None
     frozen_statistics: Literal[True] | None = None
     keeps_the_better: Literal[True] | None = None
@@ -145,6 +144,11 @@ class TrainingConfig(Settings):
         return self.epochs * self.epoch_steps
 
     @property
+    def view_count(self) -> int:
+        """If only the last layer learns, the number of versions of each image that it learns from."""
+        return self.views or 1 + self.augmentation.flip
+
+    @property
     def members_have_all_bits(self) -> bool:
         """Whether a member can name a class by itself, as a single network or one of several averaged ones can."""
         return self.member_bits[0] == self.code.bits
@@ -201,9 +205,11 @@ def resolve_config(
     architecture = architecture.suited(profile, ensemble=model.ensemble)
     if width := options.get("width"):
         architecture = architecture.widened(width)
-    if given.get("earlier_stages", recipe.earlier_stages) and options.get("start_from") is None:
+    has_parent = options.get("start_from") is not None
+    earlier_stages = given.get("earlier_stages", recipe.earlier_stages)
+    if earlier_stages and not has_parent:
         architecture = architecture.with_earlier_stages()
-    if recipe.is_the_papers and options.get("start_from") is None and options.get("code") is None:
+    if recipe.is_the_papers and not has_parent and options.get("code") is None:
         code = architecture.papers_code(code)
     has_papers_decoder = given.get("decoder", "paper" if recipe.is_the_papers and is_papers_data else None) == "paper"
 
@@ -217,6 +223,12 @@ def resolve_config(
         balanced_loss = loss.for_classes(class_counts) if loss else None
         loss, balance = (balanced_loss, "loss") if balanced_loss else (loss, "sampling")
 
+    # What stays as it is. Layers that have learnt nothing yet can't be spared, and a parent can't stand in for a model
+    # that is meant to withstand noise, attacks or faults, since it is judged on clean images.
+    starts_trained = has_parent or architecture.members_share_a_start
+    weight_clipping = given.get("weight_clipping", recipe.weight_clipping)
+    only_seeks_accuracy = not (objective.robust or options.get("smoothing") or weight_clipping or recipe.frozen)
+
     # How long and how fast.
     examples = int(class_counts.sum())
     batch_size = given.get("batch_size", min(recipe.batch_size, max(_MIN_BATCH_SIZE, examples // _MIN_EPOCH_STEPS)))
@@ -228,9 +240,9 @@ def resolve_config(
 
     # The images. Some are held out to choose a robust recipe's best epoch, or to calibrate the decoder.
     augmentation = given.get("augmentation") or papers.get("augmentation") or recipe.augmentation(profile, epochs)
-    views = options.get("views") or min(_MOST_VIEWS, _VIEWS_IN_ALL // examples)
-    if recipe.frozen and views < 2:  # Many images gain little from augmented views, and each view takes long.
-        augmentation = Augmentation(flip=augmentation.flip)
+    views = options.get("views") or recipe.default_views(examples)
+    if recipe.frozen and views < 2:
+        augmentation = Augmentation(flip=augmentation.flip and not options.get("views"))
     augmentation = _with_options(augmentation, options, max(image_shape[:2]))
     holds_out = objective.robust or (not has_papers_decoder and class_counts.max() > 1)
 
@@ -260,15 +272,16 @@ def resolve_config(
         smoothing=options.get("smoothing"),
         frozen=recipe.frozen or None,
         views=max(2, views) if recipe.frozen and augmentation != Augmentation(flip=augmentation.flip) else None,
-        frozen_share=given.get("frozen_share", recipe.frozen_share) or None,
-        frozen_statistics=given.get("frozen_statistics", recipe.frozen_statistics) or None,
-        keeps_the_better=given.get("keeps_the_better", recipe.keeps_the_better) or None,
+        earlier_stages=earlier_stages or None,
+        frozen_share=(starts_trained and given.get("frozen_share", recipe.frozen_share)) or None,
+        frozen_statistics=(starts_trained and given.get("frozen_statistics", recipe.frozen_statistics)) or None,
+        keeps_the_better=(only_seeks_accuracy and given.get("keeps_the_better", recipe.keeps_the_better)) or None,
         training_eps=given.get("training_eps", eps * recipe.eps_factor),
         eps_ramp=given.get("eps_ramp", recipe.eps_ramp),
         attack_steps=given.get("attack_steps", math.ceil(recipe.attack_steps * architecture.attack_share)),
         clean_weight=given.get("clean_weight", recipe.clean_weight),
         weight_averaging=given.get("weight_averaging", recipe.weight_averaging) or None,
-        weight_clipping=given.get("weight_clipping", recipe.weight_clipping),
+        weight_clipping=weight_clipping,
         code_kind=code_kind.name if code_kind else None,
         code_settings=(code_kind.to_json() | code_kind.user_code() or None) if code_kind else None,
     )
@@ -311,6 +324,11 @@ def _refuse_conflicts(config: TrainingConfig, options: ModelOptions, *, asks_for
     if config.frozen and config.weight_clipping:
         raise EcocError(f"{recipe} trains only the last layer, and can't clip the others. Use --recipe fine-tune.")
     if config.frozen and (config.objective.robust or config.smoothing):
-        raise EcocError(f"{recipe} computes features only once, which gives no robustness. Use --recipe fine-tune.")
+        other = "adversarial" if config.objective.robust else "fine-tune"
+        raise EcocError(f"{recipe} computes features only once, which gives no robustness. Use --recipe {other}.")
     if options.get("views") and not config.frozen:
         raise EcocError(f"{recipe} augments the images anew in every step. Drop --views.")
+    if (views := options.get("views")) and views != config.view_count:
+        if views == 1:
+            raise EcocError("With --views 1 there is no augmented view. Give more, or --no-augment in its place.")
+        raise EcocError(f"This augmentation can't make {views} different views. Drop --views, or add --crop 0.1.")

@@ -18,6 +18,8 @@ from ecoc_keras.training.inputs import TrainingInputs
 from ecoc_keras.training.stage_choice import stage_shares
 
 _DROPOUT = 0.2
+# A stage that the given weights read keeps at least this share, so that training starts from just what they compute.
+_LEAST_INHERITED_SHARE = 0.02
 # The features' variance is summed over this many rows at a time, so that they are never copied whole.
 _ROWS_AT_ONCE = 4096
 
@@ -41,16 +43,21 @@ class FeatureInputs(TrainingInputs):
         """
         self.images, self.weights = images, weights
         trunk, last_layer = _trunk_and_last_layer(self._whole_member(index))
-        views = images.config.views or 1 + images.config.augmentation.flip
+        views = images.config.view_count
         features = _compute_features(trunk, images, views)
         labels = np.tile(images.labels, views)
         train, held_out = features[: len(labels)], features[len(labels) :]
 
         self.mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
         features -= self.mean
-        self.scale = _scale(train, _stage_columns(trunk), images.train)
-        features *= self.scale
         kernel, bias = last_layer.get_weights()
+        stages = _stage_columns(trunk) if images.config.earlier_stages else [slice(0, len(kernel))]
+        shares = stage_shares(train, stages, images.train)
+        if weights:
+            least = _LEAST_INHERITED_SHARE * shares.sum()
+            shares = np.maximum(shares, [least * kernel[stage].any() for stage in stages])
+        self.scale = _scale(train, stages, shares)
+        features *= self.scale
         inverse_scale = np.divide(1, self.scale, out=np.zeros_like(self.scale), where=self.scale > 0)
         self.initial_weights = [kernel * inverse_scale[:, None], bias + self.mean @ kernel] if weights else []
         validation = None if images.validation is None else Split(held_out, images.validation.labels)
@@ -128,15 +135,13 @@ def _stage_columns(trunk: Model) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
 
 
-def _scale(centred: np.ndarray, stages: list[slice], images: Split) -> np.ndarray:
-    """Return a factor for each feature, which gives each stage the share of the variance that suits the images.
+def _scale(centred: np.ndarray, stages: list[slice], shares: np.ndarray) -> np.ndarray:
+    """Return a factor for each feature, which gives each stage its share of the variance.
 
-    The features of the stages that have a share then have a mean variance of one. The first rows of `centred` are
-    those of `images`.
+    If the shares add up to one, the features of the stages that have a share then have a mean variance of one.
     """
     parts = np.array_split(centred, math.ceil(len(centred) / _ROWS_AT_ONCE))
     variances = np.sum([np.square(part).sum(axis=0, dtype=np.float64) for part in parts], axis=0) / len(centred)
-    shares = stage_shares(centred, stages, images)
     widths = np.array([stage.stop - stage.start for stage in stages])
     totals = np.array([variances[stage].sum() or 1 for stage in stages])
     return np.sqrt(shares * widths[shares > 0].sum() / totals).astype(np.float32).repeat(widths)

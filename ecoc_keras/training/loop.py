@@ -21,7 +21,7 @@ from ecoc_keras.data.dataset import Split
 from ecoc_keras.data.pixels import as_floats
 from ecoc_keras.graphs.activation_swaps import quick_elu
 from ecoc_keras.graphs.batch_size import training_parts
-from ecoc_keras.graphs.graph import all_layers, flat_graph
+from ecoc_keras.graphs.graph import all_layers
 from ecoc_keras.graphs.logits import agree
 from ecoc_keras.graphs.quantised import is_a_kernel
 from ecoc_keras.models.checks import seed_variables
@@ -227,14 +227,18 @@ class Trainer:
 
 def _freeze_layers(network: keras.Model, config: TrainingConfig) -> None:
     """Keep the layers that the config names from learning. Only the trainer's own copy of the network is changed."""
-    if not config.frozen_share and not config.frozen_statistics:
-        return
-    graph = flat_graph(network)
-    weighted = [step.operation for step in graph.steps if getattr(step.operation, "weights", None)] if graph else []
+    weighted = _weighted_layers(network)
     early = weighted[: int((config.frozen_share or 0) * len(weighted))]
     normalising = [each for each in all_layers(network) if isinstance(each, keras.layers.BatchNormalization)]
     for layer in [*early, *(normalising if config.frozen_statistics else ())]:
         layer.trainable = False
+
+
+def _weighted_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Return the layers that have weights, in their order, with each nested model replaced by its own layers."""
+    if isinstance(layer, keras.Model):
+        return [each for inner in layer.layers for each in _weighted_layers(inner)]
+    return [layer] if layer.weights else []
 
 
 class _Clipping(keras.constraints.Constraint):

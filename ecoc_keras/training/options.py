@@ -307,7 +307,8 @@ class ModelOptions(TypedDict, total=False):
         Amount | None,
         Help(
             HelpGroup.AUGMENTATION,
-            "Make each image brighter or darker by up to this share. With 1, it may be twice or half as bright.",
+            "Change each image's exposure by up to this share, and its gamma by up to half of that. With 1, the "
+            "exposure may be doubled or halved.",
             "SHARE",
         ),
     ]

@@ -21,6 +21,10 @@ _LEAST_FAST_STEPS = 600
 _MOST_STEPS_AT_FULL_RATE = 2500
 # From this many epochs on, it augments photographs more strongly.
 _LONG_EPOCHS = 20
+# If only the last layer learns, it gets this many views of each image.
+_MOST_VIEWS = 6
+# It gets fewer if they would come to more than this in all. Many images gain little from views, and each takes time.
+_MOST_VIEWS_IN_ALL = 6500
 # These defaults replace the adversarial recipe's own on colour images.
 _ADVERSARIAL_IN_COLOUR = {
     "epochs": 30,
@@ -53,7 +57,8 @@ class Recipe(Seam):
         loss: A loss or its name. With None, the objective chooses one that suits the code.
         frozen: Whether only the last layer learns.
         earlier_stages: Whether the last layer of a pretrained architecture also reads earlier stages of the network.
-        frozen_share: The share of the layers, counted from the input, that keep their weights.
+        frozen_share: The share of the layers, counted from the input, that keep their weights if they have learnt
+            something already.
         frozen_statistics: Whether batch normalisation stays as it is, and so ignores the other images of a batch.
         keeps_the_better: With `start_from`, whether the parent's weights are kept if they validate better.
         eps_factor: The budget in robust training, as a multiple of the one that the model is evaluated at.
@@ -121,6 +126,13 @@ class Recipe(Seam):
     def augmentation(self, profile: Profile, epochs: int) -> Augmentation:
         """Return the augmentation for a run of this many epochs. Options such as `--noise` are applied on top."""
         return profile.augmentation
+
+    def default_views(self, examples: int) -> int:
+        """Return how many versions of each image a `frozen` recipe learns from. The first is the image itself.
+
+        With 1, the recipe's augmentation is dropped, apart from any flips.
+        """
+        return max(1, min(_MOST_VIEWS, _MOST_VIEWS_IN_ALL // examples))
 
     def default_loss(self, code: Code, *, whole: bool) -> str | Criterion | None:
         """Return the loss, or None to let the objective choose. `whole` says whether a member has all of the bits."""

@@ -4,17 +4,18 @@ Each choice is tried with ridge regression, which can predict every group of rel
 for the price of one fit. Only training images are used, so the validation images stay unseen.
 """
 
+from itertools import product
+
 import numpy as np
 
 from ecoc_keras.data.dataset import Split, sample_indices
-from ecoc_keras.errors import listed
 from ecoc_keras.progress import say
 
 # The trial uses at most this many images, from at most this many classes, so that each class has enough of them.
 _MOST_IMAGES, _MOST_CLASSES = 1200, 50
-# One stage gives way to the next in this many steps.
+# Neighbouring stages are blended in thirds.
 _BLENDS = 3
-# Each choice gets the better of these penalties. They are relative to the mean squared length of the features.
+# Each blend is tried with these penalties. They are relative to the mean squared length of the features.
 _PENALTIES = (0.05, 0.5)
 # Adding this to the kernel gives the regression an intercept that is all but free. Without one, features that have
 # been centred on all images would give away the labels of those that are left out.
@@ -27,6 +28,9 @@ def stage_shares(features: np.ndarray, stages: list[slice], images: Split) -> np
     Each stage is tried alone, and blended with its neighbour. The choice that predicts held-out groups best wins,
     and of equally good ones the one that leans most on the later stages.
 
+    The shares add up to less than one if the larger penalty wins. Smaller features hold a layer's training back, just
+    as that penalty does.
+
     Args:
         features: Centred features. The first rows are those of `images`.
         stages: The columns that each stage has, beginning with the trunk's last stage.
@@ -36,18 +40,22 @@ def stage_shares(features: np.ndarray, stages: list[slice], images: Split) -> np
         return np.ones(1)
     rows = _sample(images.labels)
     groups = rows if images.groups is None else images.groups[rows]
+    # Without a second group, a class would be missing from the very fit that has to predict it.
+    if len(np.unique(groups)) < 2 * len(np.unique(images.labels[rows])):
+        return np.eye(len(stages))[0]
     targets = (images.labels[rows, None] == np.unique(images.labels[rows])).astype(float)
     kernels = np.stack([_kernel(features[rows, stage]) for stage in stages])
 
-    def loss(shares: np.ndarray) -> float:
-        kernel = np.tensordot(shares, kernels, 1)
-        return min(_log_loss(targets - held_out_errors(kernel, targets, groups, each), targets) for each in _PENALTIES)
+    def loss(choice: tuple[np.ndarray, float]) -> float:
+        shares, penalty = choice
+        return _log_loss(targets - held_out_errors(np.tensordot(shares, kernels, 1), targets, groups, penalty), targets)
 
     places = np.arange(_BLENDS * (len(stages) - 1) + 1) / _BLENDS
-    best = min(np.maximum(0, 1 - np.abs(places[:, None] - np.arange(len(stages)))), key=loss)
-    percentages = listed(f"{share:.0%}" for share in best)
-    say(f"The last layer gives the network's stages these weights, from the last stage backwards: {percentages}.")
-    return best
+    blends = np.maximum(0, 1 - np.abs(places[:, None] - np.arange(len(stages))))
+    best, penalty = min(product(blends, _PENALTIES), key=loss)
+    blend = " and ".join(f"stage {index + 1} ({share:.0%})" for index, share in enumerate(best) if share)
+    say(f"Counting the network's stages from its end, these images are told apart best by {blend}.")
+    return best * min(_PENALTIES) / penalty
 
 
 def _log_loss(scores: np.ndarray, targets: np.ndarray) -> float:

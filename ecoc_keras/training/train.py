@@ -314,7 +314,10 @@ def _finish(prepared: PreparedRun, run: Run, members: list[MemberInTraining]) ->
     """Save the model, let it take the place of any run that it overwrites, and measure its test accuracy."""
     if run.facts.finished:
         return run
-    parents_weights = list(prepared.initial_weights.values()) if prepared.config.keeps_the_better else []
+    parent_will_do = prepared.parent and prepared.parent.class_names == run.class_names
+    parents_weights = (
+        [*prepared.initial_weights.values()] if prepared.config.keeps_the_better and parent_will_do else []
+    )
     classifier = save_trained_model(run, prepared.kept_members, members, prepared.data, parents_weights)
     complete_replacement(prepared.run.path)
     # The model and the test images are in memory already, so they needn't be read again.

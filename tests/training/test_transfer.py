@@ -36,8 +36,7 @@ def test_the_stage_that_tells_the_class_wins_over_those_that_only_tell_the_group
     features = 100 * rng.normal(size=(30, 180))[groups]
     features[:, stages[telling]] = 0.4 * rng.normal(size=(3, 60))[labels] + rng.normal(size=(150, 60))
     shares = stage_shares(features - features.mean(axis=0), stages, Split(features, labels, groups=groups))
-    assert shares[telling] > 0.6
-    assert shares.sum() == pytest.approx(1)
+    assert shares[telling] > 0.6 * shares.sum()
 
 
 @pytest.mark.parametrize(
@@ -58,9 +57,30 @@ def test_few_images_get_more_views_and_an_option_always_takes_effect(examples, o
     assert config.augmentation.crop == crop
 
 
-def test_views_are_refused_where_they_would_be_ignored():
-    with pytest.raises(EcocError, match="Drop --views"):
-        config_for("tanh", "fine-tune", views=3)
+@pytest.mark.parametrize(
+    ("recipe", "options"),
+    [
+        ("fine-tune", {"views": 3}),
+        ("transfer", {"views": 3, "augment": False}),
+        ("transfer", {"views": 1, "crop": 0.2}),
+    ],
+)
+def test_views_are_refused_where_they_would_be_ignored(recipe, options):
+    with pytest.raises(EcocError, match="--views"):
+        config_for("tanh", recipe, **options)
+
+
+def test_fine_tuning_spares_only_layers_that_have_learnt_and_keeps_a_parent_only_for_its_accuracy():
+    assert config_for("tanh", "fine-tune").frozen_share is None
+    assert config_for("tanh", "fine-tune", start_from="parent").frozen_share == 0.4
+    assert config_for("tanh", "fine-tune", start_from="parent").keeps_the_better
+    assert not config_for("tanh", "fine-tune", start_from="parent", smoothing=0.5).keeps_the_better
+    assert not config_for("tanh", "fine-tune", start_from="parent", weight_clipping=2).keeps_the_better
+
+
+def test_with_one_group_in_each_class_the_last_stage_is_taken():
+    features, labels = np.random.default_rng(0).normal(size=(30, 4)), np.arange(30) % 3
+    assert stage_shares(features, [slice(0, 2), slice(2, 4)], Split(features, labels, groups=labels)).tolist() == [1, 0]
 
 
 def two_stages():
@@ -74,7 +94,7 @@ def two_stages():
 @pytest.mark.slow
 def test_transfer_chooses_a_stage_and_fine_tuning_keeps_the_better_weights(bars, capsys):
     parent = ecoc_keras.train(bars, "tanh", architecture=two_stages, recipe="transfer", epochs=2, out="parent")
-    assert re.search(r"from the last stage backwards: \d+%, [1-9]\d+%", capsys.readouterr().err)
+    assert re.search("told apart best by .*stage 2", capsys.readouterr().err)
     assert Augmentation(**parent.settings["augmentation"]).brightness > 0
     assert parent.record["validation_accuracy"][-1] == 1
     before = ecoc_keras.load(parent).network.get_weights()

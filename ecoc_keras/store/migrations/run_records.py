@@ -7,7 +7,7 @@ from typing import Any
 
 from ecoc_keras import files
 from ecoc_keras.data.named.catalog import is_paper_dataset
-from ecoc_keras.data.profiles import Augmentation
+from ecoc_keras.data.profiles import Augmentation, find_profile
 from ecoc_keras.data.read_options import ReadOptions
 from ecoc_keras.models.architectures.supplement import SIZES
 from ecoc_keras.store.records import RUN_FORMAT, UNKNOWN_HISTORY, RunRecord
@@ -112,10 +112,12 @@ def original_defaults(record: RunRecord) -> dict[str, Any]:
     """
     settings = record.settings.to_json()
     if predates_image_lists(record) and record.settings.recipe in ("transfer", "fine-tune"):
-        names = ["epochs", "learning_rate", "optimizer", "precision"]
+        usual = find_profile(record.settings.profile).augmentation
         unused = dict.fromkeys(("earlier_stages", "frozen_share", "frozen_statistics", "keeps_the_better"), False)
-        augmentation = Augmentation(**settings["augmentation"])
-        return {name: settings.get(name) for name in names} | unused | {"augmentation": augmentation}
+        if record.settings.recipe == "transfer":
+            return unused | {"augmentation": Augmentation(flip=usual.flip)}
+        augmentation = Augmentation(shift=usual.shift / 2, flip=usual.flip)
+        return unused | {"augmentation": augmentation, "epochs": 5, "learning_rate": 5e-4}
     if not _is_format_1(record):
         return {}
     names = ["validation", "batch_size"]
