@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,14 @@ import click
 import numpy as np
 
 import ecoc_keras
-from baseline import command, python
+from baseline import ROOT, command, python
 from ecoc_keras.data.images.cache import CACHE_VARIABLE
 from memory import peak_megabytes
 from recording import record
 
 # A model declines this share of images like its own.
 RATE = 0.05
+PRETRAINED = ("mobilenetv3", "resnet18")
 data_dir = click.option("--data-dir", type=os.path.abspath)
 
 
@@ -98,13 +100,49 @@ def rare(data_dir: str | None) -> dict[str, Any]:
     return {"counts": list(counts.values()), "rows": rows}
 
 
+def _trained(dataset: str, network: str, recipe: str, *options: str) -> tuple[str, dict[str, Any]]:
+    """Time the command `train`, and return the run's folder and a row with its test accuracy."""
+    out = os.path.abspath(f"{network}-{recipe}")
+    seconds, done = command("train", dataset, "tanh", "--recipe", recipe, *options, "--out", out)
+    return out, {"network": network, "recipe": recipe, "seconds": seconds, "accuracy": done["accuracy"]}
+
+
+def _by_keras_guide(*arguments: str) -> dict[str, Any]:
+    seconds, printed = python(ROOT / "benchmarks/keras_transfer.py", PRETRAINED[0], *arguments)
+    return {"network": PRETRAINED[0], "recipe": "Keras's guide", "seconds": seconds, "accuracy": float(printed)}
+
+
 @main.command()
 @click.argument("dataset", type=os.path.abspath)
 @recorded
 def pretrained(dataset: str) -> dict[str, Any]:
-    """The whole command with `resnet18`, once its weights are downloaded."""
-    seconds, done = command("train", dataset, "tanh", "--architecture", "resnet18")
-    return {"seconds": seconds, "classes": len(done["classes"]), **{k: done[k] for k in ("accuracy", "examples")}}
+    """Each pretrained network and its TFLite files, beside Keras's own recipe, once the weights are downloaded."""
+    trained = {each: _trained(dataset, each, "transfer", "--architecture", each) for each in PRETRAINED}
+    rows, exports = [*(row for _, row in trained.values()), _by_keras_guide(dataset, "--flip")], []
+    for network, options in product(PRETRAINED, ([], ["--quantize", "int8"])):
+        _, done = command("export", trained[network][0], "--format", "tflite", *options)
+        figures = {key: done[key] for key in ("size", "seconds_per_image", "agreement", "test")}
+        exports.append({"network": network, "int8": bool(options), **figures})
+    return {"rows": rows, "exports": exports, "examples": len(ecoc_keras.load_dataset(dataset).test)}
+
+
+@main.command()
+@click.argument("folder", type=os.path.abspath)
+@click.argument("unseen", type=os.path.abspath)
+@click.argument("unrelated", type=os.path.abspath)
+@recorded
+def signs(folder: str, unseen: str, unrelated: str) -> dict[str, Any]:
+    """The pretrained networks on a FOLDER of traffic signs, tested on the UNSEEN signs and on an UNRELATED data set."""
+    test, others = ecoc_keras.load_dataset(unseen, all_test=True).test, ecoc_keras.load_dataset(unrelated).test
+    trained = [_trained(folder, each, "transfer", "--architecture", each) for each in PRETRAINED]
+    peer = _by_keras_guide(folder, unseen)
+    trained.append(_trained(folder, PRETRAINED[0], "fine-tune", "--start-from", trained[0][0]))
+    for run, row in trained:
+        classifier = ecoc_keras.load(run)
+        typicality: Any = classifier.decide(others.images[:500]).typicality
+        row["accuracy"] = float(np.mean(classifier.predict(test.images[:]) == test.labels))
+        row["unrelated_declined"] = float(np.mean(typicality < RATE))
+    return {"rows": [*(row for _, row in trained), peer], "examples": len(test)}
 
 
 @main.command()

@@ -1,5 +1,6 @@
 """The fixtures and the environment that all tests share."""
 
+import gc
 import json
 import os
 import shutil
@@ -29,6 +30,9 @@ os.environ.pop("ECOC_KERAS_DATA_DIR", None)
 own_proxies = {name: os.getenv(name, os.getenv(name.upper(), "")) for name in PROXIES}
 os.environ.setdefault("ECOC_KERAS_TEST_PROXIES", json.dumps(own_proxies))
 os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1,localhost")
+
+# Keras makes millions of small objects, and at Python's usual pace a twentieth of the time goes to looking them over.
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=12, database=None, suppress_health_check=list(HealthCheck)

@@ -26,7 +26,12 @@ REDUCED = {
     ),
     "4-your-own-photos": (
         "ARCHITECTURE, EPOCHS, EXAMPLES = 'shallow', 2, 4",
-        ["row['benign']['accuracy'] > 0.9", "0 < declined <= 0.8", "exported.path.exists()"],
+        [
+            "row['benign']['accuracy'] > 0.9",
+            "0 < declined <= 0.8",
+            "checked['accuracy'] > 0.8",
+            "sum(ours.class_name == theirs for ours, theirs in zip(predictions, answers)) >= 9",
+        ],
     ),
 }
 

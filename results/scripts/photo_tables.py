@@ -1,18 +1,39 @@
-"""The tables of docs/photos.md and docs/results/probabilities.md."""
+"""The tables of docs/photos.md, docs/export.md and docs/results/probabilities.md."""
 
 from cells import benchmark_records, grid
 
 
 def pretrained() -> str:
-    [record] = benchmark_records("photos-pretrained")
-    row = [
-        "resnet18, transfer",
-        record["classes"],
-        f"{record['accuracy']:.2%}",
-        f"{record['examples']:,}",
-        f"{record['seconds']:.0f} s",
+    records = {"Other traffic signs": "photos-signs", "CIFAR-100": "photos-pretrained"}
+    body = [
+        [
+            f"{data} (n={record['examples']:,})",
+            f"{row['network']}, {row['recipe']}",
+            f"{row['accuracy']:.1%}",
+            f"{row['seconds']:.0f} s",
+            f"{row['unrelated_declined']:.0%}" if "unrelated_declined" in row else "",
+        ]
+        for data, name in records.items()
+        for record in benchmark_records(name)
+        for row in record["rows"]
     ]
-    return grid(["Network, recipe", "Classes", "Accuracy", "Test images", "Time"], [row])
+    return grid(["Test images", "Network, recipe", "Accuracy", "Time", "Unrelated pictures declined"], body)
+
+
+def quantised_exports() -> str:
+    [record] = benchmark_records("photos-pretrained")
+    body = [
+        [
+            row["network"],
+            "int8" if row["int8"] else "float32",
+            f"{row['size'] / 1e6:.1f} MB",
+            f"{1000 * row['seconds_per_image']:.1f} ms",
+            f"{row['agreement']:.1%}",
+            f"{row['test']['accuracy']:.1%} (n={row['test']['examples']:,})",
+        ]
+        for row in record["exports"]
+    ]
+    return grid(["Network", "Kernels", "Size", "Time for an image", "Agrees with the run", "Test accuracy"], body)
 
 
 def rare_classes() -> str:
@@ -65,4 +86,4 @@ def abstention() -> str:
     return grid(["Network, recipe", *titles, "Other digits, by confidence alone"], body)
 
 
-TABLES = (pretrained, rare_classes, large_folder, photo_calibration, abstention)
+TABLES = (pretrained, quantised_exports, rare_classes, large_folder, photo_calibration, abstention)
