@@ -25,7 +25,8 @@ def main(architecture: str, dataset: str, test: str | None, flip: bool) -> None:
     keras.utils.set_random_seed(0)
     data = ecoc_keras.load_dataset(dataset)
     tested = (ecoc_keras.load_dataset(test, all_test=True) if test else data).test
-    network = ecoc_keras.build_model("softmax", data.image_shape, architecture=architecture).network
+    height, width, channels = data.image_shape
+    network = ecoc_keras.build_model("softmax", (height, width, channels), architecture=architecture).network
     trunk = keras.Model(network.input, network.layers[-2].output)
     trunk.trainable = False
 
