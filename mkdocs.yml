@@ -88,6 +88,7 @@ nav:
       - Which findings hold: results/findings.md
       - Why PGD is misled: results/hidden-gradients.md
       - Robust models: results/robust-models.md
+      - When to use a code: results/when-to-use-a-code.md
       - Probability quality: results/probabilities.md
       - Reproducing the results: results/reproducing.md
       - Benchmarks: benchmarks.md

@@ -10,6 +10,7 @@ import benchmark_tables
 import paper_tables
 import photo_tables
 import result_tables
+import study_of_codes
 from cifar10_claims import cifar10_claims
 from claims import claims
 from code_or_softmax import code_or_softmax
@@ -23,6 +24,7 @@ TABLES = {
         *paper_tables.TABLES,
         *photo_tables.TABLES,
         *result_tables.TABLES,
+        *study_of_codes.TABLES,
         claims,
         cifar10_claims,
         code_or_softmax,

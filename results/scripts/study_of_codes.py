@@ -1,0 +1,85 @@
+"""The tables of "When to use a code", from the CSV that its experiment printed."""
+
+import csv
+import statistics
+from collections.abc import Callable
+from itertools import groupby
+
+from cells import grid
+from kept import ROOT
+
+type Row = dict[str, str]
+ROWS = ROOT / "results/when-to-use-a-code.csv"
+_PROTECTED = "protect_first_layer=True"
+
+
+def _seeds_of_each(dataset: str, setting: Callable[[Row], tuple]) -> list[list[Row]]:
+    """Return the rows of a data set in groups that have the same `setting`, and in its order."""
+    rows = [row for row in csv.DictReader(ROWS.read_text(encoding="utf-8").splitlines()) if row["dataset"] == dataset]
+    return [list(seeds) for _, seeds in groupby(sorted(rows, key=setting), setting)]
+
+
+def _spread(seeds: list[Row], column: str, scale: float = 100, digits: int = 1) -> str:
+    """Return a column's mean and, if there are several seeds, its standard deviation."""
+    values = [scale * float(row[column]) for row in seeds]
+    numbers = [statistics.fmean(values), *([statistics.stdev(values)] if len(values) > 1 else [])]
+    return " ± ".join(f"{number:.{digits}f}" for number in numbers)
+
+
+def _flips(seeds: list[Row], column: str) -> str:
+    """Return the number of flips that an attack needed. If it failed on some seed, that is only a lower limit."""
+    has_failed = any(row[f"{column}_succeeded"] != "True" for row in seeds)
+    return f"{'over ' if has_failed else ''}{_spread(seeds, column, scale=1, digits=0)}"
+
+
+def _faults(dataset: str, attacks: dict[str, str], rates: tuple[str, str]) -> str:
+    """Return the table of faults for one data set. `attacks` has the CSV's column for each title."""
+    body = [
+        [
+            seeds[0]["model"],
+            "yes" if seeds[0]["weight_clipping"] else "no",
+            len(seeds),
+            _spread(seeds, "benign", digits=2),
+            *(_flips(seeds, column) for column in attacks.values()),
+            *(_spread(seeds, f"random-flips rate={rate}") for rate in rates),
+        ]
+        for seeds in _seeds_of_each(dataset, lambda row: (row["weight_clipping"], int(row["bits"])))
+    ]
+    random = (f"1 in {1 / float(rate):,.0f} bits flipped" for rate in rates)
+    return grid(["Model", "Clipped", "Seeds", "Benign", *attacks, *random], body)
+
+
+def mnist_faults() -> str:
+    attacks = {"Flips to halve": "bit-flips goal=halve", "Stealthy flips": "bit-flips goal=stealthy"}
+    return _faults("mnist", attacks, ("0.001", "0.01"))
+
+
+def cifar10_faults() -> str:
+    attacks = {
+        "Flips to halve": "bit-flips",
+        "The same, first layer protected": f"bit-flips goal=halve {_PROTECTED}",
+        "Stealthy, first layer protected": f"bit-flips goal=stealthy {_PROTECTED}",
+    }
+    return _faults("cifar10", attacks, ("0.0001", "0.001"))
+
+
+def kinds_of_code() -> str:
+    def setting(row: Row) -> tuple[bool, int, str, str]:
+        return bool(row["code_kind"]), int(row["bits"]), row["code_kind"], row["code_similar_classes"]
+
+    body = [
+        [
+            seeds[0]["model"],
+            ", ".join(filter(None, setting(seeds[0])[2:])),
+            len(seeds),
+            _spread(seeds, "code_distance", scale=1, digits=0),
+            _spread(seeds, "benign"),
+            _spread(seeds, "benign_calibration_error"),
+            _spread(seeds, "auroc dataset=cifar10"),
+        ]
+        for seeds in _seeds_of_each("cifar100-sample", setting)
+    ]
+    return grid(["Model", "Code", "Seeds", "Distance", "Accuracy", "Calibration error", "AUROC"], body)
+
+
+TABLES = (mnist_faults, cifar10_faults, kinds_of_code)
