@@ -25,11 +25,13 @@ _FEWEST_WEIGHTS = 256
 # Each output of a kernel needs a scale and a zero point, which take this many bytes.
 _BYTES_PER_OUTPUT = 12
 _LARGEST_LEVEL = 127
-# A kernel's rounding is fitted to about this many samples of its input. With more inputs than the second number, the
-# fit would take too long, and each weight is simply rounded to the nearest level.
-_SAMPLES, _MOST_INPUTS = 4000, 8192
+# A kernel's rounding is fitted to about this many samples of its input.
+_SAMPLES = 4000
+# With more inputs than this, the fit would take too long, and each weight is simply rounded to the nearest level.
+_MOST_INPUTS = 8192
 # This share of the inputs' mean square is added to each one's, so that the fit doesn't rely on the samples too much.
 _DAMPING = 0.01
+# The fit rounds the weights of this many inputs between two matrix products.
 _BLOCK = 128
 # These operations take their kernel as their second input, with one row for each output. Each can compute in 8 bits
 # from this version on. The kernels of the other two operations have their outputs along the last axis.

@@ -7,7 +7,7 @@ import numpy as np
 from ecoc_keras.calibration.temperature import fit_temperature
 from ecoc_keras.calibration.unfamiliar_images import fit_familiarity
 from ecoc_keras.coding.probabilities import Threshold
-from ecoc_keras.data.dataset import Split, sample_indices
+from ecoc_keras.data.dataset import Split, sample_indices, shuffled_classes
 from ecoc_keras.data.groups import independent_count
 from ecoc_keras.errors import EcocError
 from ecoc_keras.models.decisions import Decisions
@@ -88,6 +88,6 @@ def _every_other_group(groups: np.ndarray) -> np.ndarray:
 
 def _sample_of_each_class(labels: np.ndarray) -> np.ndarray:
     """Return the indices of a random sample that has equally many images of each class, as far as there are enough."""
-    order, classes = sample_indices(len(labels), len(labels), 0), np.unique(labels)
+    classes = shuffled_classes(labels)
     per_class = max(_MIN_PER_CLASS, _TRAINING_SAMPLE // len(classes))
-    return np.sort(np.concatenate([order[labels[order] == label][:per_class] for label in classes]))
+    return np.sort(np.concatenate([rows[:per_class] for rows in classes]))

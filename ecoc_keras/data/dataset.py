@@ -28,6 +28,12 @@ class Side(IntEnum):
         return self.name.lower()
 
 
+def shuffled_classes(labels: np.ndarray) -> list[np.ndarray]:
+    """Return the rows of each class. Both the classes and their rows are in a random order that is always the same."""
+    order = sample_indices(len(labels), len(labels), 0)
+    return [order[labels[order] == label] for label in dict.fromkeys(labels[order])]
+
+
 def sample_indices(total: int, count: int, seed: int) -> np.ndarray:
     """Return `count` random indices below `total`. With one seed, a smaller sample is the start of a larger one."""
     return np.random.default_rng(seed).permutation(total)[:count]

@@ -37,8 +37,10 @@ if TYPE_CHECKING:
 _MADE_UP_IMAGES, _TEST_IMAGES = 32, 200
 # It is kept only if none of its probabilities differs from the model's by more than this.
 _TOLERANCE = 2e-3
-# A quantised export is fitted to this many images, and is measured on more test images, since it does differ.
-_QUANTISING_IMAGES, _QUANTISED_TEST_IMAGES = 128, 1000
+# The rounding of a quantised export is fitted to this many images.
+_QUANTISING_IMAGES = 128
+# Such an export changes a few answers, so it is measured on this many test images, to count those more exactly.
+_QUANTISED_TEST_IMAGES = 1000
 # It computes in 8 bits only if, on average, that moves at most this much of an image's probability to other classes.
 _MOST_MOVED_PROBABILITY = 0.01
 # It is kept only if it gives the model's answer for this share of the images.
@@ -124,7 +126,9 @@ def export(
     samples = _samples_to_quantise_on(classifier, data, images) if quantize else None
     test = _sample(data.test, _QUANTISED_TEST_IMAGES if quantize else _TEST_IMAGES) if data else None
     made_up = as_floats(_made_up_images(classifier))
-    compared = as_floats(test.images[:]) if test else samples[1] if samples else made_up
+    # The export's figures come from the most realistic images at hand.
+    without_test_images = samples[1] if samples else made_up
+    compared = as_floats(test.images[:]) if test else without_test_images
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -133,19 +137,18 @@ def export(
     ):
         staging, program = Path(folder, "export"), _program(exact, abstention, description)
         runner, rule = _convert(program, format, staging), abstention or Abstention()
-        _, made_up_declined = _require_same(_run_one_by_one(runner, made_up), exact, rule, made_up)
+        checked = _run_one_by_one(runner, made_up)
+        decisions, should_decline = _require_same(checked, exact, rule, made_up)
         if samples:
             runner = _quantise(staging, program, *samples)
-        outputs = _run_one_by_one(runner, compared)
-        if samples:
-            decisions, should_decline = rule.decide(exact, compared)
-        else:
-            decisions, should_decline = _require_same(outputs, exact, rule, compared)
-        predicted = outputs.probabilities.argmax(axis=1)
-        agrees = np.where(outputs.declined, -1, predicted) == np.where(should_decline, -1, decisions.predicted)
-        if samples:
             # Few test images are declined, so only the made-up ones would show that a file has stopped declining.
-            _require_agreement(agrees, _run_one_by_one(runner, made_up).declined == made_up_declined)
+            declines_alike = _run_one_by_one(runner, made_up).declined == should_decline
+            checked, (decisions, should_decline) = _run_one_by_one(runner, compared), rule.decide(exact, compared)
+            _require_agreement(checked.agrees_with(decisions, should_decline))
+            _require_agreement(declines_alike)
+        elif test:
+            checked = _run_one_by_one(runner, compared)
+            decisions, should_decline = _require_same(checked, exact, rule, compared)
         size = sum(each.stat().st_size for each in Path(folder).rglob("*") if each.is_file())
         put_in_place(staging, path)
     return Export(
@@ -153,11 +156,11 @@ def export(
         format=format,
         description=description,
         examples=len(compared),
-        largest_difference=float(np.abs(outputs.probabilities - decisions.probabilities).max()),
-        agreement=float(agrees.mean()),
-        test=share(predicted == test.labels, test.groups) if test else None,
+        largest_difference=float(np.abs(checked.probabilities - decisions.probabilities).max()),
+        agreement=float(checked.agrees_with(decisions, should_decline).mean()),
+        test=share(checked.probabilities.argmax(axis=1) == test.labels, test.groups) if test else None,
         size=size,
-        seconds_per_image=outputs.seconds,
+        seconds_per_image=checked.seconds,
     )
 
 
@@ -245,14 +248,13 @@ def _quantise(path: Path, program: exporting.Program, fitted_to: np.ndarray, jud
     return exporting.open_tflite(path)
 
 
-def _require_agreement(*samples: np.ndarray) -> None:
-    """Refuse a quantised file that often disagrees with the model. A sample marks the images on which they agree."""
-    for agrees in samples:
-        if agrees.mean() < _LEAST_AGREEMENT:
-            raise EcocError(
-                f"The 8-bit file gives the model's answer for only {agrees.mean():.0%} of {len(agrees)} images, so it "
-                "is not kept. Drop --quantize."
-            )
+def _require_agreement(agrees: np.ndarray) -> None:
+    """Refuse a quantised file that often disagrees with the model. `agrees` says for each image whether they agree."""
+    if agrees.mean() < _LEAST_AGREEMENT:
+        raise EcocError(
+            f"The 8-bit file gives the model's answer for only {agrees.mean():.0%} of {len(agrees)} images, so it "
+            "is not kept. Drop --quantize."
+        )
 
 
 class _Outputs(NamedTuple):
@@ -261,6 +263,11 @@ class _Outputs(NamedTuple):
     probabilities: np.ndarray
     declined: np.ndarray
     seconds: float
+
+    def agrees_with(self, decisions: Decisions, declined: np.ndarray) -> np.ndarray:
+        """Return for each image whether the export and the model both give the same class, or both decline it."""
+        answers = np.where(self.declined, -1, self.probabilities.argmax(axis=1))
+        return answers == np.where(declined, -1, decisions.predicted)
 
 
 def _run_one_by_one(runner: exporting.Runner, images: np.ndarray) -> _Outputs:
@@ -278,7 +285,11 @@ def _run_one_by_one(runner: exporting.Runner, images: np.ndarray) -> _Outputs:
 def _require_same(
     outputs: _Outputs, classifier: Classifier, abstention: Abstention, images: np.ndarray
 ) -> tuple[Decisions, np.ndarray]:
-    """Refuse an export whose outputs differ from the model's by more than rounding, and return the model's."""
+    """Refuse an export whose outputs differ from the model's by more than rounding.
+
+    Returns:
+        The model's own decisions on the images, and whether it declines each.
+    """
     decisions, should_decline = abstention.decide(classifier, images)
     difference = float(np.abs(outputs.probabilities - decisions.probabilities).max())
     # An image that lies on a threshold may fall to either side.

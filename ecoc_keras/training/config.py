@@ -223,9 +223,9 @@ def resolve_config(
         balanced_loss = loss.for_classes(class_counts) if loss else None
         loss, balance = (balanced_loss, "loss") if balanced_loss else (loss, "sampling")
 
-    # What stays as it is. Layers that have learnt nothing yet can't be spared, and a parent can't stand in for a model
-    # that is meant to withstand noise, attacks or faults, since it is judged on clean images.
+    # What is kept from before. Layers are frozen only if they have learnt something already.
     starts_trained = has_parent or architecture.members_share_a_start
+    # The parent is compared with the new model on clean images, which says nothing about noise, attacks or faults.
     weight_clipping = given.get("weight_clipping", recipe.weight_clipping)
     only_seeks_accuracy = not (objective.robust or options.get("smoothing") or weight_clipping or recipe.frozen)
 
@@ -241,7 +241,7 @@ def resolve_config(
     # The images. Some are held out to choose a robust recipe's best epoch, or to calibrate the decoder.
     augmentation = given.get("augmentation") or papers.get("augmentation") or recipe.augmentation(profile, epochs)
     views = options.get("views") or recipe.default_views(examples)
-    if recipe.frozen and views < 2:
+    if recipe.frozen and views < 2:  # A mirror image is still worth its time, unless the user asked for one view.
         augmentation = Augmentation(flip=augmentation.flip and not options.get("views"))
     augmentation = _with_options(augmentation, options, max(image_shape[:2]))
     holds_out = objective.robust or (not has_papers_decoder and class_counts.max() > 1)

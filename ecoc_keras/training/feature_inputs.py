@@ -43,9 +43,8 @@ class FeatureInputs(TrainingInputs):
         """
         self.images, self.weights = images, weights
         trunk, last_layer = _trunk_and_last_layer(self._whole_member(index))
-        views = images.config.view_count
-        features = _compute_features(trunk, images, views)
-        labels = np.tile(images.labels, views)
+        features = _compute_features(trunk, images)
+        labels = np.tile(images.labels, images.config.view_count)
         train, held_out = features[: len(labels)], features[len(labels) :]
 
         self.mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -92,7 +91,7 @@ def _trunk_and_last_layer(network: Model) -> tuple[Model, layers.Dense]:
     return last.without_step(), last.step.layer
 
 
-def _compute_features(trunk: Model, inputs: TrainingInputs, views: int) -> np.ndarray:
+def _compute_features(trunk: Model, inputs: TrainingInputs) -> np.ndarray:
     """Return the features of the first view of every training image, then the second, and last the held-out images'.
 
     They are mapped from a temporary file, since those of a large folder may not fit in memory.
@@ -102,23 +101,23 @@ def _compute_features(trunk: Model, inputs: TrainingInputs, views: int) -> np.nd
     backend.start_deterministic()
     size = limits.fit_batch(200, working_size(trunk, trunk.input_shape[1:]))
     forward = backend.compile_batched(lambda x: (ops.cast(trunk(x, training=False), "float32"),), trunk)
-    count = views * len(inputs.labels) + len(inputs.validation or ())
+    count = inputs.config.view_count * len(inputs.labels) + len(inputs.validation or ())
     with tempfile.TemporaryFile() as file, Progress("Computing features", count) as progress:
-        for images in _batches_of_views(inputs, views, size):
+        for images in _batches_of_views(inputs, size):
             file.write(forward(images)[0].tobytes())
             progress.advance(len(images))
         file.flush()
         return np.asarray(np.memmap(file, np.float32, "r+")).reshape(count, -1)
 
 
-def _batches_of_views(inputs: TrainingInputs, views: int, size: int) -> Iterator[np.ndarray]:
+def _batches_of_views(inputs: TrainingInputs, size: int) -> Iterator[np.ndarray]:
     """Yield the images whose features `_compute_features` returns, as float32 batches of at most `size`."""
     from ecoc_keras.training.augmentation import augment
 
     settings = inputs.config.augmentation.but(flips_alternate=True)
     random = keras.random.SeedGenerator(inputs.config.seed % 2**31)
     held_out = [] if inputs.validation is None else [(inputs.validation, 0)]
-    for split, view in [*((inputs.train, view) for view in range(views)), *held_out]:
+    for split, view in [*((inputs.train, view) for view in range(inputs.config.view_count)), *held_out]:
         for start in range(0, len(split), size):
             images = split.images[start : start + size]
             rows, turns = np.arange(len(images)), np.full(len(images), view)

@@ -227,11 +227,14 @@ class Trainer:
 
 def _freeze_layers(network: keras.Model, config: TrainingConfig) -> None:
     """Keep the layers that the config names from learning. Only the trainer's own copy of the network is changed."""
-    weighted = _weighted_layers(network)
-    early = weighted[: int((config.frozen_share or 0) * len(weighted))]
-    normalising = [each for each in all_layers(network) if isinstance(each, keras.layers.BatchNormalization)]
-    for layer in [*early, *(normalising if config.frozen_statistics else ())]:
-        layer.trainable = False
+    if config.frozen_share:
+        weighted = _weighted_layers(network)
+        for layer in weighted[: int(config.frozen_share * len(weighted))]:
+            layer.trainable = False
+    if config.frozen_statistics:
+        for layer in all_layers(network):
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.trainable = False
 
 
 def _weighted_layers(layer: keras.Layer) -> list[keras.Layer]:

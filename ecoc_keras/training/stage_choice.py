@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from ecoc_keras.data.dataset import Split, sample_indices
+from ecoc_keras.data.dataset import Split, shuffled_classes
 from ecoc_keras.progress import say
 
 # The trial uses at most this many images, from at most this many classes, so that each class has enough of them.
@@ -17,8 +17,8 @@ _MOST_IMAGES, _MOST_CLASSES = 1200, 50
 _BLENDS = 3
 # Each blend is tried with these penalties. They are relative to the mean squared length of the features.
 _PENALTIES = (0.05, 0.5)
-# Adding this to the kernel gives the regression an intercept that is all but free. Without one, features that have
-# been centred on all images would give away the labels of those that are left out.
+# Adding this to the kernel gives the regression an intercept that the penalty hardly touches. Without an intercept,
+# features that have been centred on all images would give away the labels of the images that are left out.
 _INTERCEPT = 100.0
 
 
@@ -50,6 +50,7 @@ def stage_shares(features: np.ndarray, stages: list[slice], images: Split) -> np
         shares, penalty = choice
         return _log_loss(targets - held_out_errors(np.tensordot(shares, kernels, 1), targets, groups, penalty), targets)
 
+    # Each blend is a place on the list of stages, such as 1 1/3, which gives stage 1 two thirds and stage 2 the rest.
     places = np.arange(_BLENDS * (len(stages) - 1) + 1) / _BLENDS
     blends = np.maximum(0, 1 - np.abs(places[:, None] - np.arange(len(stages))))
     best, penalty = min(product(blends, _PENALTIES), key=loss)
@@ -77,9 +78,8 @@ def held_out_errors(kernel: np.ndarray, targets: np.ndarray, groups: np.ndarray,
 
 def _sample(labels: np.ndarray) -> np.ndarray:
     """Return the rows of a random sample that has equally many images of some classes, as far as there are enough."""
-    order = sample_indices(len(labels), len(labels), 0)
-    classes = list(dict.fromkeys(labels[order]))[:_MOST_CLASSES]
-    return np.concatenate([order[labels[order] == label][: _MOST_IMAGES // len(classes)] for label in classes])
+    classes = shuffled_classes(labels)[:_MOST_CLASSES]
+    return np.concatenate([rows[: _MOST_IMAGES // len(classes)] for rows in classes])
 
 
 def _kernel(features: np.ndarray) -> np.ndarray:

@@ -116,6 +116,15 @@ class PreparedRun:
     def members_to_train(self) -> range:
         return range(len(self.kept_members), len(self.config.member_bits))
 
+    @property
+    def weights_to_beat(self) -> list[list[np.ndarray]]:
+        """The parent's weights, if they are to be saved should they validate better than the trained ones.
+
+        A parent with other classes can't take the new model's place.
+        """
+        has_same_classes = self.parent is not None and self.parent.class_names == self.run.class_names
+        return list(self.initial_weights.values()) if self.config.keeps_the_better and has_same_classes else []
+
 
 def prepare_run(dataset: PathLike, model: str, options: TrainOptions, read: ReadSource = read_source) -> PreparedRun:
     """Return the run that the arguments of `train` describe: one that they began earlier, or else a new one.
@@ -314,11 +323,7 @@ def _finish(prepared: PreparedRun, run: Run, members: list[MemberInTraining]) ->
     """Save the model, let it take the place of any run that it overwrites, and measure its test accuracy."""
     if run.facts.finished:
         return run
-    parent_will_do = prepared.parent and prepared.parent.class_names == run.class_names
-    parents_weights = (
-        [*prepared.initial_weights.values()] if prepared.config.keeps_the_better and parent_will_do else []
-    )
-    classifier = save_trained_model(run, prepared.kept_members, members, prepared.data, parents_weights)
+    classifier = save_trained_model(run, prepared.kept_members, members, prepared.data, prepared.weights_to_beat)
     complete_replacement(prepared.run.path)
     # The model and the test images are in memory already, so they needn't be read again.
     subject = as_subject(prepared.run.path)

@@ -1,10 +1,9 @@
 """The table that compares codes with softmaxes, alone and in ensembles, from the CSV that their experiment printed."""
 
 import csv
-import statistics
 from itertools import groupby
 
-from cells import grid
+from cells import grid, spread
 from kept import ROOT
 
 ROWS = ROOT / "results/code-or-softmax.csv"
@@ -23,16 +22,10 @@ def _setting(row: dict[str, str]) -> tuple[str, int, str, int]:
     return row["recipe"], int(row["members"]), row["model"], int(row["parameters"])
 
 
-def _spread(cells: list[str]) -> str:
-    """Return the mean and standard deviation in per cent, or nothing if the figure wasn't measured."""
-    values = [100 * float(cell) for cell in cells if cell]
-    return f"{statistics.fmean(values):.1f} ± {statistics.stdev(values):.1f}" if values else ""
-
-
 def code_or_softmax() -> str:
     rows, body = csv.DictReader(ROWS.read_text(encoding="utf-8").splitlines()), []
     for (recipe, members, model, parameters), group in groupby(sorted(rows, key=_setting), _setting):
         seeds = list(group)
-        spreads = (_spread([row[column] for row in seeds]) for column in COLUMNS)
+        spreads = (spread(seeds, column) for column in COLUMNS)
         body.append([recipe, model, members, f"{parameters:,}", *spreads])
     return grid(["Recipe", "Model", "Networks", "Parameters", *COLUMNS.values()], body)

@@ -1,11 +1,10 @@
 """The tables of "When to use a code", from the CSV that its experiment printed."""
 
 import csv
-import statistics
 from collections.abc import Callable
 from itertools import groupby
 
-from cells import grid
+from cells import grid, spread
 from kept import ROOT
 
 type Row = dict[str, str]
@@ -19,17 +18,10 @@ def _seeds_of_each(dataset: str, setting: Callable[[Row], tuple]) -> list[list[R
     return [list(seeds) for _, seeds in groupby(sorted(rows, key=setting), setting)]
 
 
-def _spread(seeds: list[Row], column: str, scale: float = 100, digits: int = 1) -> str:
-    """Return a column's mean and, if there are several seeds, its standard deviation."""
-    values = [scale * float(row[column]) for row in seeds]
-    numbers = [statistics.fmean(values), *([statistics.stdev(values)] if len(values) > 1 else [])]
-    return " ± ".join(f"{number:.{digits}f}" for number in numbers)
-
-
 def _flips(seeds: list[Row], column: str) -> str:
     """Return the number of flips that an attack needed. If it failed on some seed, that is only a lower limit."""
     has_failed = any(row[f"{column}_succeeded"] != "True" for row in seeds)
-    return f"{'over ' if has_failed else ''}{_spread(seeds, column, scale=1, digits=0)}"
+    return f"{'over ' if has_failed else ''}{spread(seeds, column, scale=1, digits=0)}"
 
 
 def _faults(dataset: str, attacks: dict[str, str], rates: tuple[str, str]) -> str:
@@ -39,9 +31,9 @@ def _faults(dataset: str, attacks: dict[str, str], rates: tuple[str, str]) -> st
             seeds[0]["model"],
             "yes" if seeds[0]["weight_clipping"] else "no",
             len(seeds),
-            _spread(seeds, "benign", digits=2),
+            spread(seeds, "benign", digits=2),
             *(_flips(seeds, column) for column in attacks.values()),
-            *(_spread(seeds, f"random-flips rate={rate}") for rate in rates),
+            *(spread(seeds, f"random-flips rate={rate}") for rate in rates),
         ]
         for seeds in _seeds_of_each(dataset, lambda row: (row["weight_clipping"], int(row["bits"])))
     ]
@@ -72,10 +64,10 @@ def kinds_of_code() -> str:
             seeds[0]["model"],
             ", ".join(filter(None, setting(seeds[0])[2:])),
             len(seeds),
-            _spread(seeds, "code_distance", scale=1, digits=0),
-            _spread(seeds, "benign"),
-            _spread(seeds, "benign_calibration_error"),
-            _spread(seeds, "auroc dataset=cifar10"),
+            spread(seeds, "code_distance", scale=1, digits=0),
+            spread(seeds, "benign"),
+            spread(seeds, "benign_calibration_error"),
+            spread(seeds, "auroc dataset=cifar10"),
         ]
         for seeds in _seeds_of_each("cifar100-sample", setting)
     ]

@@ -110,16 +110,17 @@ def original_defaults(record: RunRecord) -> dict[str, Any]:
 
     A setting that the run doesn't have is given as None.
     """
-    settings = record.settings.to_json()
     if predates_image_lists(record) and record.settings.recipe in ("transfer", "fine-tune"):
         usual = find_profile(record.settings.profile).augmentation
-        unused = dict.fromkeys(("earlier_stages", "frozen_share", "frozen_statistics", "keeps_the_better"), False)
+        # These fields of a recipe didn't exist yet, and switching them off gives the earlier behaviour.
+        switched_off = dict.fromkeys(("earlier_stages", "frozen_share", "frozen_statistics", "keeps_the_better"), False)
         if record.settings.recipe == "transfer":
-            return unused | {"augmentation": Augmentation(flip=usual.flip)}
+            return switched_off | {"augmentation": Augmentation(flip=usual.flip)}
         augmentation = Augmentation(shift=usual.shift / 2, flip=usual.flip)
-        return unused | {"augmentation": augmentation, "epochs": 5, "learning_rate": 5e-4}
+        return switched_off | {"augmentation": augmentation, "epochs": 5, "learning_rate": 5e-4}
     if not _is_format_1(record):
         return {}
+    settings = record.settings.to_json()
     names = ["validation", "batch_size"]
     if settings.get("objective") == "adversarial":  # In format 1, this had the same defaults for all kinds of image.
         names += ["epochs", "learning_rate", "optimizer", "schedule", "training_eps", "eps_ramp", "attack_steps"]
