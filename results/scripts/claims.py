@@ -83,18 +83,19 @@ def benign_accuracy(rows: Rows) -> Finding:
 
 def published_row(model: str, rows: Rows) -> Finding:
     row, theirs = rows[model], published_for(rows[model])
-    short = [column for column, figure in theirs.items() if row[column] and row[column]["interval"][1] < figure]
+    intervals = {column: row[column]["interval"] for column in theirs if row[column]}
+    differing = [column for column, (low, high) in intervals.items() if not low <= theirs[column] <= high]
     gaps = [
         f"{column_titles()[each]} {row[each]['accuracy']:.1%} against the published {theirs[each]:.1%}"
-        for each in short
+        for each in differing
     ]
-    reached = ", ".join(column_titles()[column] for column in theirs if row[column] and column not in short)
+    matched = ", ".join(column_titles()[column] for column in intervals if column not in differing)
     missing = ", ".join(column_titles()[column] for column in theirs if not row[column])
     return Finding(
-        f"The published figures are reached by {model}",
-        "In each column, the top of our interval is at least the published figure",
-        "; ".join([*gaps, f"reached: {reached or 'none'}", *([f"not measured: {missing}"] if missing else [])]),
-        None if missing and not short else not short,
+        f"The published figures are reproduced by {model}",
+        "In each column, the published figure lies within our interval",
+        "; ".join([*gaps, f"reproduced: {matched or 'none'}", *([f"not measured: {missing}"] if missing else [])]),
+        None if missing and not differing else not differing,
     )
 
 
