@@ -201,6 +201,15 @@ class Fast(Recipe):
         return Augmentation(shift=max(usual.shift / 2, 1 / 28), flip=usual.flip, flips_alternate=True)
 
 
+class Clipped(Fast):
+    """The fast recipe with clipped weights. With a long code, an attacker must then flip many more of their bits."""
+
+    name = "clipped"
+    description = "fast, with clipped weights that withstand flipped bits: use it with tanh64 or a longer code"
+
+    weight_clipping: Positive | None = 1.3
+
+
 class Transfer(Recipe):
     """Transfer learning: a pretrained network stays as it is, and only a new last layer learns."""
 

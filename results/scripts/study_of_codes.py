@@ -9,12 +9,17 @@ from kept import ROOT
 
 type Row = dict[str, str]
 ROWS = ROOT / "results/when-to-use-a-code.csv"
+_ATTACKED_THRICE = "mnist-tanh64-clipped"
 _PROTECTED = "protect_first_layer=True"
+
+
+def _rows() -> list[Row]:
+    return list(csv.DictReader(ROWS.read_text(encoding="utf-8").splitlines()))
 
 
 def _seeds_of_each(dataset: str, setting: Callable[[Row], tuple]) -> list[list[Row]]:
     """Return the rows of a data set in groups that have the same `setting`, and in its order."""
-    rows = [row for row in csv.DictReader(ROWS.read_text(encoding="utf-8").splitlines()) if row["dataset"] == dataset]
+    rows = [row for row in _rows() if row["dataset"] == dataset and row["run"] != _ATTACKED_THRICE]
     return [list(seeds) for _, seeds in groupby(sorted(rows, key=setting), setting)]
 
 
@@ -46,6 +51,16 @@ def mnist_faults() -> str:
     return _faults("mnist", attacks, ("0.001", "0.01"))
 
 
+def repeated_attack() -> str:
+    """Return a sentence on how much the number of flips depends on which images the attacker holds."""
+    [row] = (row for row in _rows() if row["run"] == _ATTACKED_THRICE)
+    first, second, third = (row[f"bit-flips {each}"] for each in ("goal=halve", "seed=1", "seed=2"))
+    return (
+        f"We attacked one clipped Tanh64 three times, and gave the attacker other training images each time. Halving "
+        f"its accuracy took {first}, {second} and {third} flips."
+    )
+
+
 def cifar10_faults() -> str:
     attacks = {
         "Flips to halve": "bit-flips",
@@ -74,4 +89,4 @@ def kinds_of_code() -> str:
     return grid(["Model", "Code", "Seeds", "Distance", "Accuracy", "Calibration error", "AUROC"], body)
 
 
-TABLES = (mnist_faults, cifar10_faults, kinds_of_code)
+TABLES = (mnist_faults, repeated_attack, cifar10_faults, kinds_of_code)

@@ -94,3 +94,8 @@ def test_data_too_large_to_stay_on_the_device_gives_the_same_batches(monkeypatch
     np.testing.assert_array_equal(np.concatenate(first + second), whole)
     assert len(first) == 2
     assert pickle.loads(pickle.dumps(inputs_for(config_for()))).train is None
+
+
+def test_the_clipped_recipe_is_the_fast_one_with_clipping():
+    clipped, by_option = config_for("tanh", "clipped"), config_for("tanh", "fast", weight_clipping=1.3)
+    assert clipped.stored_settings() == by_option.stored_settings() | {"recipe": "clipped"}
