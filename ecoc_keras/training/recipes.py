@@ -205,7 +205,7 @@ class Clipped(Fast):
     """The fast recipe with clipped weights. With a long code, an attacker must then flip many more of their bits."""
 
     name = "clipped"
-    description = "fast, with clipped weights that withstand flipped bits: use it with tanh64 or a longer code"
+    description = "fast, with clipped weights that withstand flipped bits: use it with a long code, such as tanh256"
 
     weight_clipping: Positive | None = 1.3
 
