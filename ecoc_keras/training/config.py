@@ -225,8 +225,10 @@ def resolve_config(
 
     # What is kept from before. Layers are frozen only if they have learnt something already.
     starts_trained = has_parent or architecture.members_share_a_start
-    # The parent is compared with the new model on clean images, which says nothing about noise, attacks or faults.
     weight_clipping = given.get("weight_clipping", recipe.weight_clipping)
+    # The parent's weights may replace the new ones if they are more accurate on clean images. That would be wrong for a
+    # model that is trained to withstand attacks, noise or faults. A frozen recipe trains one layer, which can't be
+    # exchanged for the parent's whole network.
     only_seeks_accuracy = not (objective.robust or options.get("smoothing") or weight_clipping or recipe.frozen)
 
     # How long and how fast.

@@ -18,7 +18,8 @@ from ecoc_keras.training.inputs import TrainingInputs
 from ecoc_keras.training.stage_choice import stage_shares
 
 _DROPOUT = 0.2
-# A stage that the given weights read keeps at least this share, so that training starts from just what they compute.
+# A stage that a parent run's last layer reads keeps at least this share. With none, that part of the parent's layer
+# would be lost, and training wouldn't start from the parent's predictions.
 _LEAST_INHERITED_SHARE = 0.02
 # The features' variance is summed over this many rows at a time, so that they are never copied whole.
 _ROWS_AT_ONCE = 4096

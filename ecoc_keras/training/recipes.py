@@ -202,7 +202,7 @@ class Fast(Recipe):
 
 
 class Clipped(Fast):
-    """The fast recipe with clipped weights. With a long code, an attacker must then flip many more of their bits."""
+    """The fast recipe with clipped weights. With a long code too, it takes many more flipped bits to ruin a model."""
 
     name = "clipped"
     description = "fast, with clipped weights that withstand flipped bits: use it with a long code, such as tanh256"

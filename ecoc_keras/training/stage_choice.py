@@ -50,7 +50,8 @@ def stage_shares(features: np.ndarray, stages: list[slice], images: Split) -> np
         shares, penalty = choice
         return _log_loss(targets - held_out_errors(np.tensordot(shares, kernels, 1), targets, groups, penalty), targets)
 
-    # Each blend is a place on the list of stages, such as 1 1/3, which gives stage 1 two thirds and stage 2 the rest.
+    # Each blend is a place between two indices of `stages`. For example, the place 1/3 gives two thirds to `stages[0]`
+    # and one third to `stages[1]`.
     places = np.arange(_BLENDS * (len(stages) - 1) + 1) / _BLENDS
     blends = np.maximum(0, 1 - np.abs(places[:, None] - np.arange(len(stages))))
     best, penalty = min(product(blends, _PENALTIES), key=loss)

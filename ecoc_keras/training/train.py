@@ -118,9 +118,9 @@ class PreparedRun:
 
     @property
     def weights_to_beat(self) -> list[list[np.ndarray]]:
-        """The parent's weights, if they are to be saved should they validate better than the trained ones.
+        """The parent's weights, which are saved in place of the trained ones if they validate better.
 
-        A parent with other classes can't take the new model's place.
+        The list is empty if the recipe makes no such comparison, or if the parent has other classes.
         """
         has_same_classes = self.parent is not None and self.parent.class_names == self.run.class_names
         return list(self.initial_weights.values()) if self.config.keeps_the_better and has_same_classes else []

@@ -9,6 +9,7 @@ from kept import ROOT
 
 type Row = dict[str, str]
 ROWS = ROOT / "results/when-to-use-a-code.csv"
+# This run repeats another's weights to be attacked three times, so it doesn't count as a further seed.
 _ATTACKED_THRICE = "mnist-tanh64-clipped"
 _PROTECTED = "protect_first_layer=True"
 
@@ -56,7 +57,7 @@ def repeated_attack() -> str:
     [row] = (row for row in _rows() if row["run"] == _ATTACKED_THRICE)
     first, second, third = (row[f"bit-flips {each}"] for each in ("goal=halve", "seed=1", "seed=2"))
     return (
-        f"We attacked one clipped Tanh64 three times, and gave the attacker other training images each time. Halving "
+        "We attacked that clipped Tanh64 three times, and gave the attacker other training images each time. Halving "
         f"its accuracy took {first}, {second} and {third} flips."
     )
 
@@ -72,12 +73,13 @@ def cifar10_faults() -> str:
 
 def kinds_of_code() -> str:
     def setting(row: Row) -> tuple[bool, int, str, str]:
+        """Return what the seeds of one model share. The softmax, which has no kind of code, is sorted first."""
         return bool(row["code_kind"]), int(row["bits"]), row["code_kind"], row["code_similar_classes"]
 
     body = [
         [
             seeds[0]["model"],
-            ", ".join(filter(None, setting(seeds[0])[2:])),
+            ", ".join(filter(None, (seeds[0]["code_kind"], seeds[0]["code_similar_classes"]))),
             len(seeds),
             spread(seeds, "code_distance", scale=1, digits=0),
             spread(seeds, "benign"),

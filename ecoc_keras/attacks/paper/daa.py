@@ -54,7 +54,8 @@ class DistributionallyAdversarial(PaperAttack, Attack):
     def _check_what_the_attack_is_defined_for(self) -> Self:
         if self.norm != "linf" or self.target_class is not None:
             raise EcocError(
-                "The daa attack has the norm linf and no target class. For others, use the adaptive attack."
+                "The daa attack works only in the norm linf, and can't aim at a class. "
+                "For l2 or a target class, use the adaptive attack."
             )
         return self
 
