@@ -56,6 +56,20 @@ def test_the_search_follows_a_plain_numpy_version_on_a_linear_model():
     np.testing.assert_allclose(found, points[confidences.argmin(axis=0), np.arange(9)], atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(28, 28, 1), (32, 32, 3)])
+def test_the_papers_images_pull_on_one_another_in_groups_of_200(shape, monkeypatch):
+    sizes = []
+
+    def counting(points, gradients, coupling):
+        sizes.append(len(points))
+        return gradients
+
+    monkeypatch.setattr("ecoc_keras.attacks.paper.daa.coupled_gradient", counting)
+    classifier = linear_classifier(np.ones((np.prod(shape), 2)), np.array([1.0, 0]), Code.identity(2), shape)
+    ecoc_keras.attack(classifier, "daa", np.zeros((1000, *shape)), np.zeros(1000, int), eps=0.1, steps=1, workers=1)
+    assert set(sizes) == {200}
+
+
 @pytest.mark.parametrize("options", [{"norm": "l2"}, {"target_class": 1}])
 def test_what_the_attack_is_not_defined_for_is_refused(options):
     with pytest.raises(EcocError, match="use the adaptive attack"):
