@@ -16,11 +16,13 @@ from ecoc_keras.bounds.rules import read_rules
 from ecoc_keras.bounds.rules.moving import IdentityRule
 from ecoc_keras.bounds.rules.weighted import BatchNormalizationRule, DenseRule
 from ecoc_keras.coding.codes import Code
-from ecoc_keras.coding.decodings import Softmax
+from ecoc_keras.coding.decodings import Softmax, Tanh
 from ecoc_keras.graphs.graph import Graph, GraphStep, Value, call_operation
 
 # These are the mean and the variance of a training batch, at each batch normalisation.
 type Moments = dict[GraphStep, tuple[Tensor, Tensor]]
+# This is added to the width of a range before dividing by it. In training, the first ranges have no width at all.
+_NARROWEST = 1e-4
 
 
 class IntervalBounds:
@@ -75,8 +77,14 @@ class IntervalBounds:
         return self.graph.run(images, call), moments
 
     def values_per_example(self, code: Code) -> int:
-        """Return how many differences of weights `margins` holds for each example, which limits the batch size."""
-        return max(head.input_shape[-1] for head in self.heads) * code.classes if self._subtracts_columns(code) else 1
+        """Return how many combined weights `margins` holds for each example, which limits the batch size."""
+        if not self._subtracts_columns(code) and not self.bounds_bits_jointly(code):
+            return 1
+        return max(code.bits, *(head.input_shape[-1] for head in self.heads)) * code.classes
+
+    def bounds_bits_jointly(self, code: Code) -> bool:
+        """Say whether `margins` uses the joint bound, which needs tanh bits that all come from one dense layer."""
+        return len(self.heads) == 1 and type(code.decoding) is Tanh
 
     def _subtracts_columns(self, code: Code) -> bool:
         """Say whether each class's lead is a difference of two logits, which can be bounded from the heads' inputs."""
@@ -92,15 +100,43 @@ class IntervalBounds:
         if self._subtracts_columns(code):
             members = [self._margins_at_head(head, box, one_hot, moments or {}) for head in self.heads]
             return members[0] if len(members) == 1 else self._averaged(members, one_hot)
-        logits = self.logits(box, moments)
+        if self.bounds_bits_jointly(code):
+            features = self._features(self.heads[0], box, moments or {})
+            logits = self.heads[0].interval(features)
+            gain = self._joint_gain(features, logits, one_hot, code)
+        else:
+            logits, gain = self.logits(box, moments), 0.0
         margins = code.decoding.margins(logits.lower, logits.upper, one_hot, code)
-        return margins - self._tie_allowance(logits, code), logits
+        return margins + gain - self._tie_allowance(logits, code), logits
+
+    def _features(self, head: DenseRule, box: Interval, moments: Moments) -> Interval:
+        """Return the range of a final dense layer's input."""
+        return self._propagate(self.graph.up_to(head.step.sources[0]), box, moments)
+
+    def _joint_gain(self, features: Interval, logits: Interval, one_hot: Tensor, code: Code) -> Tensor:
+        """Return by how much each class's lead must exceed its value with every bit at the worse end of its range.
+
+        The bits read the same features, so they can't all be at their worst at once. Each bit's signed tanh lies above
+        a line that starts at its worst value. With those lines in place of the curves, a lead is linear in the
+        features, and a feature that harms one bit but helps another partly cancels.
+        """
+        signs = ops.matmul(one_hot, code.signs.copy())
+        slopes = _slopes_under_tanh(ops.where(signs > 0, logits.lower, -logits.upper), logits.upper - logits.lower)
+        # This is the weight of each logit in each lead, as (batch, classes, bits). It is 0 where two codewords agree.
+        shares = (signs[:, None] - code.signs.copy()) * slopes[:, None]
+        kernel, radius = ops.convert_to_tensor(self.heads[0].layer.kernel), (features.upper - features.lower) / 2
+        one_by_one = ops.einsum("bkj,bj->bk", ops.abs(shares), ops.matmul(radius, ops.abs(kernel)))
+        together = ops.einsum("bki,bi->bk", ops.abs(ops.einsum("bkj,ij->bki", shares, kernel)), radius)
+        if not self.arithmetic.rounding:
+            return one_by_one - together
+        gain = (1 - sum_error(sum(kernel.shape))) * one_by_one - together
+        return ops.where(gain > 0, gain, 0.0)  # This also drops the NaN that an infinite range gives.
 
     def _margins_at_head(
         self, head: DenseRule, box: Interval, one_hot: Tensor, moments: Moments
     ) -> tuple[Tensor, Interval]:
         """Return bounds on the true class's lead over each class, and the logits' range, for one final dense layer."""
-        features = self._propagate(self.graph.up_to(head.step.sources[0]), box, moments)
+        features = self._features(head, box, moments)
         return self._logit_differences(head, features, one_hot), head.interval(features)
 
     def _averaged(self, members: list[tuple[Tensor, Interval]], one_hot: Tensor) -> tuple[Tensor, Interval]:
@@ -138,3 +174,15 @@ class IntervalBounds:
         size = ops.matmul(ops.abs(centre) + radius, ops.abs(kernel)) + ops.abs(bias)
         error = sum_error(kernel.shape[0]) * size + 4 * FUNCTION_ERROR
         return lead - error - ops.sum(one_hot * error, axis=1, keepdims=True)
+
+
+def _slopes_under_tanh(start: Tensor, width: Tensor) -> Tensor:
+    """Return the slope of the steepest line that meets tanh at `start`, and stays under it for `width` from there.
+
+    Tanh is convex and then concave, so that line is either its tangent at the start or its chord. Both slopes are
+    lowered a little, to allow for rounding.
+    """
+    first, last = ops.tanh(start), ops.tanh(start + width)
+    tangent = 1 - ops.square(first) - 4 * FUNCTION_ERROR
+    chord = (last - first - 4 * FUNCTION_ERROR) / (width + _NARROWEST)
+    return ops.relu(ops.minimum(tangent, chord))

@@ -100,8 +100,12 @@ class DecodedCrossEntropy(Criterion):
         """Return each example's cross-entropy of the class scores, plus a little of that of the bits."""
         if not code.decoding.signed:  # A one-hot code has no bits to spare, so every bit must be right.
             return code.decoding.cross_entropy(signs, logits)
-        scores = code.scores(logits) * (_DECODED_SCALE / code.bits)
-        class_loss = ops.sparse_categorical_crossentropy(_classes_of(signs, code), scores, from_logits=True)
+        return self.given_scores(code.scores(logits), signs, logits, code)
+
+    def given_scores(self, scores: Tensor, signs: Tensor, logits: Tensor, code: Code) -> Tensor:
+        """Return the loss with these class scores in place of the logits' own, such as a bound on the scores."""
+        scaled = scores * (_DECODED_SCALE / code.bits)
+        class_loss = ops.sparse_categorical_crossentropy(_classes_of(signs, code), scaled, from_logits=True)
         # The logits are doubled because tanh(z) = 2 * sigmoid(2 * z) - 1.
         return class_loss + _BIT_LOSS_WEIGHT * code.decoding.cross_entropy(signs, 2 * logits)
 

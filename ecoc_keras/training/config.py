@@ -28,7 +28,7 @@ _MIN_BATCH_SIZE = 16
 # Classes count as unbalanced if one has more than this many times the images of another.
 _UNBALANCED_RATIO = 2
 # Each objective says which of these options it reads.
-_OBJECTIVE_OPTIONS = ("training_eps", "eps_ramp", "attack_steps", "clean_weight")
+_OBJECTIVE_OPTIONS = ("training_eps", "eps_ramp", "attack_steps", "clean_weight", "joint_bound")
 # These options have the same name and unit as a field of `Augmentation`.
 _AUGMENTATION_OPTIONS = ("noise", "blend", "flip", "crop", "brightness", "colour")
 
@@ -86,6 +86,7 @@ class TrainingConfig(Settings):
     eps_ramp: Share
     attack_steps: Whole
     clean_weight: Share
+    joint_bound: Literal[True] | None = None
     weight_averaging: Share | None = None
     weight_clipping: Positive | None = None
     code_kind: str | None = None
@@ -282,6 +283,7 @@ def resolve_config(
         eps_ramp=given.get("eps_ramp", recipe.eps_ramp),
         attack_steps=given.get("attack_steps", math.ceil(recipe.attack_steps * architecture.attack_share)),
         clean_weight=given.get("clean_weight", recipe.clean_weight),
+        joint_bound=given.get("joint_bound", recipe.joint_bound) or None,
         weight_averaging=given.get("weight_averaging", recipe.weight_averaging) or None,
         weight_clipping=weight_clipping,
         code_kind=code_kind.name if code_kind else None,

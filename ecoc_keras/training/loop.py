@@ -81,6 +81,7 @@ class Trainer:
             attack_steps=config.attack_steps,
             training_eps=config.training_eps,
             clean_weight=config.clean_weight,
+            joint_bound=bool(config.joint_bound),
             pieces=inputs.pieces if is_independent and self.microbatches == 1 and not backend.has_gpu() else 1,
             with_side_view=config.architecture.with_side_view(self.network) if has_side_view else None,
         )
@@ -179,18 +180,9 @@ class Trainer:
         return float(scores.mean(dtype=np.float64)), logits
 
     def _score(self, images: Tensor, labels: Tensor, signs: Tensor, eps: Tensor, start: Tensor) -> tuple[Tensor, ...]:
-        """Return each example's score under the objective's attack or bounds, if it has any, and its plain logits.
-
-        The score is 1 if the class is right and 0 if not. A member that has only some of the bits can't name a class,
-        so its score is the share of its bits that are right.
-        """
+        """Return each example's score under the objective's attack or bounds, if it has any, and its plain logits."""
         batch = {"images": images, "labels": labels, "signs": signs, "eps": eps, "start": start}
-        worst = self.config.objective.worst_logits(self.context, batch)
-        if self.config.members_have_all_bits:
-            scores = ops.cast(self.context.is_right(batch, worst), "float32")
-        else:
-            scores = ops.mean(ops.cast(worst * signs > 0, "float32"), axis=1)
-        return scores, self.context.logits(images)
+        return self.config.objective.validation_scores(self.context, batch), self.context.logits(images)
 
     def _try_the_objective(self) -> None:
         """Score two blank images uncompiled, so that a network that can't be bounded is refused with a plain error."""

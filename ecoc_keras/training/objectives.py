@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from ecoc_keras.backend import Model, Tensor, ops
+from ecoc_keras.bounds.interval_arithmetic import pixel_box
 from ecoc_keras.coding.codes import Code
 from ecoc_keras.coding.criteria import Criterion, CrossEntropy, DecodedCrossEntropy
+from ecoc_keras.errors import EcocError
 from ecoc_keras.seams import Seam
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ class LossContext:
         attack_steps: The number of steps in the attack on each training image.
         training_eps: The full training budget, which a batch's `eps` grows to.
         clean_weight: In certified training, the final weight of the loss on the images themselves.
+        joint_bound: In certified training, whether the bits are bounded together and not one by one.
         pieces: The number of pieces of a batch that run side by side.
         with_side_view: The network with a second input, if a part of it trains on a grey copy of each image that is
             augmented separately.
@@ -39,6 +42,7 @@ class LossContext:
     attack_steps: int
     training_eps: float
     clean_weight: float
+    joint_bound: bool = False
     pieces: int = 1
     with_side_view: Callable[..., Tensor] | None = None
 
@@ -56,9 +60,7 @@ class LossContext:
 
     def is_right(self, batch: Tensors, logits: Tensor) -> Tensor:
         """Return, for each example, whether its class has the highest score. A tie counts as wrong."""
-        scores = self.code.scores(logits)
-        own_score = ops.take_along_axis(scores, batch["labels"][:, None], axis=1)
-        return ops.sum(ops.cast(scores >= own_score, "int32"), axis=1) == 1
+        return _wins(batch, self.code.scores(logits))
 
     @cached_property
     def live_range(self) -> tuple[float, float]:
@@ -83,7 +85,7 @@ class Objective(Seam):
 
     Attributes:
         robust: Whether it trains against a budget. The epoch that validates best is then the one that is kept.
-        settings_used: Which of `training_eps`, `eps_ramp`, `attack_steps` and `clean_weight` it reads.
+        settings_used: Which of `training_eps`, `eps_ramp`, `attack_steps`, `clean_weight` and `joint_bound` it reads.
         verdict: The end of the sentence "90% of validation examples ...", which is printed after each epoch.
     """
 
@@ -108,6 +110,16 @@ class Objective(Seam):
     def worst_logits(self, context: LossContext, batch: Tensors) -> Tensor:
         """Return the logits that validation judges. A robust objective gives the worst that it finds in the budget."""
         return context.logits(batch["images"])
+
+    def validation_scores(self, context: LossContext, batch: Tensors) -> Tensor:
+        """Return 1 for each example whose class is right even with the worst logits, and 0 for the others.
+
+        A member with only some of the bits can't name a class, so its score is the share of its bits that are right.
+        """
+        worst = self.worst_logits(context, batch)
+        if worst.shape[1] == context.code.bits:
+            return ops.cast(context.is_right(batch, worst), "float32")
+        return ops.mean(ops.cast(worst * batch["signs"] > 0, "float32"), axis=1)
 
 
 class Plain(Objective):
@@ -153,7 +165,7 @@ class OnBounds(UnderAttack):
     """
 
     name = "certified"
-    settings_used = ("training_eps", "eps_ramp", "attack_steps", "clean_weight")
+    settings_used = ("training_eps", "eps_ramp", "attack_steps", "clean_weight", "joint_bound")
     verdict = "are proved"
 
     def default_loss(self, code: Code, *, whole: bool) -> str:
@@ -169,18 +181,43 @@ class OnBounds(UnderAttack):
         # The weight of the bounds grows with the budget, up to 1 - clean_weight.
         weight = (1 - context.clean_weight) * batch["eps"][:, 0, 0, 0] / context.training_eps
         logits, moments = context.bounds.forward_in_training(batch.get("attacked", batch["images"]), training)
-        worst = self.worst_logits(context, batch, moments)
-        return (1 - weight) * context.losses(batch, logits) + weight * context.losses(batch, worst)
+        if context.joint_bound:
+            scores, worst = _joint_worst_case(context, batch, moments)
+            on_bounds = DecodedCrossEntropy().given_scores(scores, batch["signs"], worst, context.code)
+        else:
+            on_bounds = context.losses(batch, self.worst_logits(context, batch, moments))
+        return (1 - weight) * context.losses(batch, logits) + weight * on_bounds
+
+    def validation_scores(self, context: LossContext, batch: Tensors) -> Tensor:
+        if not context.joint_bound:
+            return super().validation_scores(context, batch)
+        return ops.cast(_wins(batch, _joint_worst_case(context, batch)[0]), "float32")
 
     def worst_logits(self, context: LossContext, batch: Tensors, moments: dict | None = None) -> Tensor:
         """Return the worse end of each logit's interval. `moments` are this batch's statistics for normalisation."""
-        from ecoc_keras.bounds.interval_arithmetic import pixel_box
-
         box = pixel_box(batch["images"], batch["eps"])
         if context.code.decoding.joint:  # Only the differences of a softmax's logits matter, so those are bounded.
             return -context.bounds.margins(box, batch["labels"], context.code, moments)[0]
         logits = context.bounds.logits(box, moments)
         return ops.where(batch["signs"] > 0, logits.lower, logits.upper)
+
+
+def _joint_worst_case(context: LossContext, batch: Tensors, moments: dict | None = None) -> tuple[Tensor, Tensor]:
+    """Return the most by which each class may outscore the true one, and the worse end of each logit's interval."""
+    if not (context.bounds.bounds_bits_jointly(context.code) and isinstance(context.loss, DecodedCrossEntropy)):
+        raise EcocError(
+            "--joint-bound needs the decoded loss, and one network whose last layer is dense and gives all the bits of "
+            "a tanh code. Drop --joint-bound, or choose a model such as tanhsteps32."
+        )
+    box = pixel_box(batch["images"], batch["eps"])
+    leads, logits = context.bounds.margins(box, batch["labels"], context.code, moments)
+    return -leads, ops.where(batch["signs"] > 0, logits.lower, logits.upper)
+
+
+def _wins(batch: Tensors, scores: Tensor) -> Tensor:
+    """Return, for each example, whether its own class alone has the highest of these scores."""
+    own_score = ops.take_along_axis(scores, batch["labels"][:, None], axis=1)
+    return ops.sum(ops.cast(scores >= own_score, "int32"), axis=1) == 1
 
 
 def _attack_loss(context: LossContext) -> Criterion:

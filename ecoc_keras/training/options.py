@@ -383,6 +383,13 @@ class ModelOptions(TypedDict, total=False):
             "SHARE",
         ),
     ]
+    joint_bound: Annotated[
+        bool | None,
+        Help(
+            HelpGroup.ROBUSTNESS,
+            "In the certified recipe, bound the bits of a tanh code together, as `certify` does, and not one by one.",
+        ),
+    ]
     weight_averaging: Annotated[
         Annotated[float, within(0, 0.999)] | None,
         Help(

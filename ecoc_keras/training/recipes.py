@@ -65,6 +65,7 @@ class Recipe(Seam):
         eps_ramp: The share of training over which that budget grows from zero.
         attack_steps: The number of steps in the attack on each training image.
         clean_weight: In certified training, the final weight of the loss on the images, beside that on the bounds.
+        joint_bound: In certified training, whether the bits of a tanh code are bounded together and not one by one.
         weight_averaging: If above 0, a running average of the weights is saved, of which each epoch keeps this share.
         weight_clipping: If set, each kernel is clipped after every step to this multiple of its root mean square.
 
@@ -98,6 +99,7 @@ class Recipe(Seam):
     eps_ramp: Share = 0.0
     attack_steps: Whole = 0
     clean_weight: Share = 0.0
+    joint_bound: bool = False
     weight_averaging: Share = 0.0
     weight_clipping: Positive | None = None
 

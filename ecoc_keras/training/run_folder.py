@@ -30,7 +30,7 @@ ALWAYS_IN_NAME = (
     *("learning_rate", "batch_size", "optimizer", "weight_decay", "schedule", "loss"),
     *("augment", "noise", "smoothing", "blend", "rotate", "shift", "flip", "erase", "balance", "precision"),
     *("validation", "training_eps", "eps_ramp", "attack_steps", "clean_weight", "weight_averaging"),
-    *("weight_clipping", "crop", "brightness", "colour", "views"),
+    *("weight_clipping", "crop", "brightness", "colour", "views", "joint_bound"),
 )
 # Users' scripts rely on names without these options, so they are added only if that name belongs to another run.
 IN_NAME_IF_TAKEN = ("members", "code", "profile", "image_size", "groups", "eps", "epochs")

@@ -99,6 +99,37 @@ def test_an_averaged_softmax_leads_by_the_mean_of_its_members_exact_leads(seed, 
     assert ((np.asarray(logits.lower) <= together) & (together <= np.asarray(logits.upper))).all()
 
 
+@pytest.mark.parametrize("rounding", [False, True])
+@settings(max_examples=20)
+@given(seed=st.integers(0, 1000), scale=st.sampled_from([0.1, 1, 5, 1e4]), eps=st.sampled_from([0, 1e-6, 0.05, 0.5]))
+def test_the_joint_bound_lies_between_the_bound_of_single_bits_and_the_least_lead(rounding, seed, scale, eps):
+    rng, code = np.random.default_rng(seed), Code.hadamard(5, 8)
+    kernel, bias = (scale * rng.normal(size=shape).astype(np.float32).astype(float) for shape in ((2, 8), 8))
+    network = keras.Sequential([keras.Input((1, 2, 1)), layers.Flatten(), layers.Dense(8)])
+    network.set_weights([kernel, bias])
+    box, labels = pixel_box(rng.random((5, 1, 2, 1), np.float32), eps), np.arange(5)
+    margins = np.asarray(IntervalBounds(network, rounding=rounding).margins(box, labels, code)[0])
+
+    # With only two pixels, a fine grid covers the whole box.
+    lower, upper = (np.asarray(end, float).reshape(5, 1, 2) for end in box)
+    grid = np.array(list(product(np.linspace(0, 1, 41), repeat=2)))
+    bits, differences = np.tanh((lower + grid * (upper - lower)) @ kernel + bias), code.matrix[:, None] - code.matrix
+    least_lead = np.einsum("bpj,bkj->bkp", bits, differences).min(axis=2)
+    one_by_one = np.einsum("bpj,bkj->bkjp", bits, differences).min(axis=3).sum(axis=2)
+    assert (margins <= least_lead + (0 if rounding else 1e-4 * max(scale, 1))).all()
+    assert (margins >= one_by_one - 1e-3 * max(scale, 1)).all()
+
+
+def test_bits_that_cannot_be_flipped_by_the_same_image_are_proved():
+    # The two logits are 0.1 + (x - 0.5) and 0.1 - (x - 0.5). Each can be wrong, but their tanhs never sum below 0.15.
+    code, images, first_pixel = Code([[1, 1], [-1, -1]]), np.full((1, 4, 4, 1), 0.5), np.eye(16, 1)
+    opposed, aligned = (
+        linear_classifier(first_pixel * [1, slope], np.array([-0.4, 0.1 - slope / 2]), code) for slope in (-1, 1)
+    )
+    assert ecoc_keras.certify(opposed, images, [0], eps=0.3, method="interval").accuracy == 1
+    assert ecoc_keras.certify(aligned, images, [0], eps=0.3, method="interval").accuracy == 0
+
+
 def test_a_proof_can_rely_on_error_correction():
     # Two bits are safely right; the third follows one pixel, and flips below 0.5.
     kernel = np.zeros((16, 3))

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 import ecoc_keras
 from ecoc_keras import EcocError
@@ -63,6 +63,36 @@ def test_the_certified_recipe_with_attack_steps_mixes_the_attacked_loss_with_the
     np.testing.assert_allclose(losses, 0.7 * on_attack + 0.3 * on_bounds, rtol=1e-4)
 
 
+def test_the_joint_bound_trains_on_the_exact_worst_leads_where_the_tanh_is_nearly_straight():
+    class Linear(ecoc_keras.Architecture):
+        name = "linear-for-the-joint-bound"
+
+        def logits(self, images, member):
+            return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
+
+    config = config_for("tanh8", "certified", architecture=Linear(), joint_bound=True, clean_weight=0, training_eps=0.1)
+    context, rng = Trainer(inputs_for(config), 0).context, np.random.default_rng(0)
+    kernel, codewords, labels = rng.normal(0, 0.01, (64, 8)), config.code.signs, np.arange(6) % 3
+    context.network.set_weights([kernel, np.zeros(8)])
+    images, signs = rng.uniform(0.1, 0.9, (6, 64)).astype(np.float32), codewords[labels]
+    batch = {"images": images.reshape(6, 8, 8, 1), "labels": labels, "signs": signs}
+    losses = config.objective.losses(context, batch | {"eps": np.full((6, 1, 1, 1), 0.1, np.float32)}, True)
+
+    by_pixel = (signs[:, None] - codewords) @ kernel.T
+    leads = (by_pixel * images[:, None]).sum(axis=2) - 0.1 * np.abs(by_pixel).sum(axis=2)
+    worst_bits = signs * (images @ kernel) - 0.1 * np.abs(kernel).sum(axis=0)
+    expected = logsumexp(-leads * 20 / 8, axis=1) + 0.1 * np.logaddexp(0, -2 * worst_bits).mean(axis=1)
+    np.testing.assert_allclose(losses, expected, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"), [("softmaxsteps", {}), ("tanhsteps8", {"members": 2}), ("tanhsteps8", {"loss": "hinge"})]
+)
+def test_the_joint_bound_is_refused_where_it_would_do_nothing(bars, model, options):
+    with pytest.raises(EcocError, match="Drop --joint-bound"):
+        ecoc_keras.train(bars, model, width=0.1, joint_bound=True, **options)
+
+
 def test_the_noisy_step_starts_twice_as_far_and_goes_uphill():
     class Linear(ecoc_keras.Architecture):
         name = "linear-for-one-step"
@@ -90,9 +120,12 @@ def test_madry_is_trained_adversarially_by_default(bars):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("model", "members"), [("tanhsteps16", 2), ("softmaxsteps", 1)])
-def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, members):
-    run = ecoc_keras.train(bars, model, members=members, width=0.5, epochs=3, eps=EPS)
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [("tanhsteps16", {"members": 2}), ("tanhsteps16", {"joint_bound": True}), ("softmaxsteps", {})],
+)
+def test_certified_training_gives_proofs_that_no_attack_breaks(bars, model, options):
+    run = ecoc_keras.train(bars, model, width=0.5, epochs=3, eps=EPS, **options)
     assert ecoc_keras.certify(run).accuracy > 0.8
     # The largest budget that still has proofs is the hardest test of them.
     for eps in (0.42, 0.39, 0.36, 0.33, EPS):
