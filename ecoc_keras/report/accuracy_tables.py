@@ -101,7 +101,12 @@ def _accuracy_cell(summary: Summary | None, compact: bool) -> Cell:
 
 
 def sample_sizes(rows: Sequence[AnyRow]) -> str:
-    """Return the note under a compact table, which gives each column's usual sample size and the runs that differ."""
+    """Return the note under a compact table."""
+    return f"Figures are in per cent. Examples: {examples_by_column(rows)}. `table --detailed` adds the 95% intervals."
+
+
+def examples_by_column(rows: Sequence[AnyRow]) -> str:
+    """Return a list, in words, of each column's usual sample size and of the runs that have another."""
     phrases = []
     for title, summaries in _summaries_by_title(rows).items():
         sizes = {run_name(row): summary["examples"] for row, summary in zip(rows, summaries, strict=True) if summary}
@@ -110,9 +115,7 @@ def sample_sizes(rows: Sequence[AnyRow]) -> str:
         usual, *rare = (size for size, _ in Counter(sizes.values()).most_common())
         exceptions = [f"{size:,} for {listed(name for name in sizes if sizes[name] == size)}" for size in rare]
         phrases.append(f"{title} {usual:,}" + (f" ({'; '.join(exceptions)})" if exceptions else ""))
-    return (
-        f"Figures are in per cent. Examples: {', '.join(phrases) or 'none'}. `table --detailed` adds the 95% intervals."
-    )
+    return ", ".join(phrases) or "none"
 
 
 def _columns_legend() -> str:

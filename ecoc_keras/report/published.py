@@ -27,6 +27,8 @@ _POSTER = {
     "TanhEns32": (0.9946, 0.924, 1.0, 1.0, 0.991, 0.662),
     "Madry": (0.9853, 0.925, 0.85, 0.52, 0.351, 0.119),
 }
+# The poster has one more column, for the `daa` attack. We know only this figure of it.
+POSTER_DAA = {"TanhEns16": 0.9173}
 _LEGEND = (
     "Figures are in per cent. The published ones are from the authors' NeurIPS 2019 poster, and exist only for the "
     "paper's models on MNIST at L-inf 0.3, with the released networks and 150 epochs. "
@@ -65,7 +67,12 @@ def published_table(rows: Sequence[AnyRow], compact: bool) -> Table:
         cells.append([*one_line_cells([model, "published", *published]), []])  # The authors give no robust accuracy.
         for row in its_rows:
             cells.append([[row["run"]], ["measured"], *(_measured_cell(row[key], compact) for key in columns)])
-    return cells, [_LEGEND]
+    under_daa = [
+        f"For {model}, the poster also gives {100 * accuracy:.2f} under the `daa` attack."
+        for model, accuracy in POSTER_DAA.items()
+        if model in rows_by_model
+    ]
+    return cells, [_LEGEND, *under_daa]
 
 
 def _measured_cell(summary: Summary | None, compact: bool) -> Cell:

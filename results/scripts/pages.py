@@ -9,6 +9,7 @@ import re
 import benchmark_tables
 import paper_tables
 import photo_tables
+import poster
 import result_tables
 import study_of_codes
 from cifar10_claims import cifar10_claims
@@ -23,6 +24,7 @@ TABLES = {
         *benchmark_tables.TABLES,
         *paper_tables.TABLES,
         *photo_tables.TABLES,
+        *poster.TABLES,
         *result_tables.TABLES,
         *study_of_codes.TABLES,
         claims,

@@ -10,28 +10,28 @@ from cells import gain_in_points, grid
 from ecoc_keras.attacks.paper.base import as_reported
 from ecoc_keras.attacks.paper.noise import CONFIDENT
 from ecoc_keras.report.accuracy_tables import column_titles, percent, sample_sizes
-from ecoc_keras.report.published import PUBLISHED_COLUMNS, published_for
+from ecoc_keras.report.published import PUBLISHED_COLUMNS
 from ecoc_keras.report.table import table_rows
 from ecoc_keras.store.results import Result
-from kept import CIFAR10, MADRY, PLAIN, kept_runs, stored
+from kept import CIFAR10, PLAIN, kept_runs, stored
+from poster import POSTER_RUNS
 
 _COLUMNS = (*PUBLISHED_COLUMNS, "robust")
 _TITLES = [column_titles()[column] for column in _COLUMNS]
 _REPRODUCED = ("TanhEns16", "Tanh16")
+# These MNIST runs have the networks of the paper's supplement. They are in the order of the table's rows.
+_SUPPLEMENT = [
+    name
+    for model in PLAIN
+    for name in (f"mnist-{model.lower()}", f"mnist-{model.lower()}-quick")
+    if name in kept_runs()
+]
+IN_THE_TABLES = [*POSTER_RUNS.values(), *_SUPPLEMENT, *CIFAR10.values()]
 
 
-def _mnist_runs(model: str) -> list[str]:
-    """Return the names of our MNIST runs of this model, in the order of the table's rows."""
-    names = (f"mnist-{model.lower()}{ending}" for ending in ("-released", "", "-quick"))
-    return [MADRY] if model == "Madry" else [name for name in names if name in kept_runs()]
-
-
-IN_THE_TABLES = [*(name for model in (*PLAIN, "Madry") for name in _mnist_runs(model)), *CIFAR10.values()]
-
-
-def _row(name: str, **options: Any) -> Any:
+def _row(name: str) -> Any:
     """Return a run's row without its certified accuracy, for which the paper's tables have no column."""
-    return {**table_rows(kept_runs()[name], **options)[0], "certified": None}
+    return {**table_rows(kept_runs()[name])[0], "certified": None}
 
 
 def _figures(row: Any) -> list[str]:
@@ -39,20 +39,9 @@ def _figures(row: Any) -> list[str]:
 
 
 def mnist_table() -> str:
-    body, shown = [], []
-    for model in (*PLAIN, "Madry"):
-        rows, lines = [_row(name) for name in _mnist_runs(model)], []
-        if published := published_for(rows[0]):
-            figures = [f"{100 * share:.{2 if column == 'benign' else 1}f}" for column, share in published.items()]
-            lines.append(["the poster", "", *figures, ""])
-        for row in rows:
-            network, epochs = row["settings"]["architecture"], row["settings"]["epochs"]
-            if network == "released" and (by_scripts := _row(row["run"], protocol="released"))["pgd"]:
-                lines.append([f"{network}, the scripts' attacks", epochs, *_figures(by_scripts)])
-            lines.append([network, epochs, *_figures(row)])
-        body += [["" if index else model, *line] for index, line in enumerate(lines)]
-        shown += rows
-    return f"{grid(['Model', 'Network', 'Epochs', *_TITLES], body)}\n\n{sample_sizes(shown)}"
+    rows = [_row(name) for name in _SUPPLEMENT]
+    body = [[row["model"], row["settings"]["epochs"], *_figures(row)] for row in rows]
+    return f"{grid(['Model', 'Epochs', *_TITLES], body)}\n\n{sample_sizes(rows)}"
 
 
 def cifar10_table() -> str:
