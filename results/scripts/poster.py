@@ -19,11 +19,12 @@ _ATTACKS: dict[PaperProtocol, str] = {"released": "the scripts' attacks", "suppl
 
 
 @cache
-def _rows(model: str) -> dict[str, Any]:
+def _rows(model: str) -> dict[PaperProtocol, Any]:
     """Return our rows for a model, by the protocol that they were measured under. The scripts' protocol comes first."""
     if POSTER_RUNS[model] not in kept_runs():
         return {}
-    folder, rows = kept_runs()[POSTER_RUNS[model]], {}
+    folder = kept_runs()[POSTER_RUNS[model]]
+    rows: dict[PaperProtocol, Any] = {}
     for protocol in _ATTACKS:
         [row] = table_rows(folder, protocol=protocol)
         results = RunResults(as_subject(folder), protocol)
