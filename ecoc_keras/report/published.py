@@ -54,6 +54,11 @@ def published_for(row: AnyRow) -> dict[str, float]:
     return dict(zip(PUBLISHED_COLUMNS, _POSTER[row["model"]], strict=True))
 
 
+def as_on_the_poster(column: str, accuracy: float) -> str:
+    """Write a published accuracy in per cent, with as many decimals as the poster gives in that column."""
+    return f"{100 * accuracy:.{2 if column in (Benign.name, 'daa') else 1}f}"
+
+
 def published_table(rows: Sequence[AnyRow], compact: bool) -> Table:
     """Return a table with a line of published results for each model, and under it a line for each of its runs."""
     columns, titles = (*PUBLISHED_COLUMNS, "robust"), column_titles()
@@ -63,12 +68,12 @@ def published_table(rows: Sequence[AnyRow], compact: bool) -> Table:
         rows_by_model.setdefault(row["model"], []).append(row)
     for model, its_rows in rows_by_model.items():
         theirs = published_for(its_rows[0])
-        published = [f"{100 * accuracy:.{2 if key == Benign.name else 1}f}" for key, accuracy in theirs.items()]
+        published = [as_on_the_poster(key, accuracy) for key, accuracy in theirs.items()]
         cells.append([*one_line_cells([model, "published", *published]), []])  # The authors give no robust accuracy.
         for row in its_rows:
             cells.append([[row["run"]], ["measured"], *(_measured_cell(row[key], compact) for key in columns)])
     under_daa = [
-        f"For {model}, the poster also gives {100 * accuracy:.2f} under the `daa` attack."
+        f"For {model}, the poster also gives {as_on_the_poster('daa', accuracy)} under the `daa` attack."
         for model, accuracy in POSTER_DAA.items()
         if model in rows_by_model
     ]

@@ -8,7 +8,7 @@ from ecoc_keras.evaluation.run_results import RunResults
 from ecoc_keras.measurement.protocols import PaperProtocol
 from ecoc_keras.measurement.subject import as_subject
 from ecoc_keras.report.accuracy_tables import column_titles, examples_by_column, percent
-from ecoc_keras.report.published import POSTER_DAA, PUBLISHED_COLUMNS, published_for
+from ecoc_keras.report.published import POSTER_DAA, PUBLISHED_COLUMNS, as_on_the_poster, published_for
 from ecoc_keras.report.table import table_rows
 from kept import MADRY, PLAIN, kept_runs
 
@@ -29,25 +29,24 @@ def _rows(model: str) -> dict[PaperProtocol, Any]:
         [row] = table_rows(folder, protocol=protocol)
         results = RunResults(as_subject(folder), protocol)
         daa = results.representative(results.at("daa", row["norm"], row["eps"]))
-        if row["noise"]:  # The other columns of a softmax can be the same under both protocols, but this one never is.
+        # A run that has a Noise figure under a protocol was measured under it. Benign and Rand can't tell, because for
+        # a model without a tanh both protocols share those results.
+        if row["noise"]:
             rows[protocol] = {**row, "certified": None, "daa": daa and daa.record}
     return rows
 
 
+@cache
 def _published(model: str) -> dict[str, float]:
     """Return the poster's accuracies for a model, by column."""
     [row] = table_rows(kept_runs()[MADRY if model == "Madry" else f"mnist-{model.lower()}-quick"])
     return published_for(row) | ({"daa": POSTER_DAA[model]} if model in POSTER_DAA else {})
 
 
-def _as_on_the_poster(column: str, accuracy: float) -> str:
-    return f"{100 * accuracy:.{2 if column in ('benign', 'daa') else 1}f}"
-
-
 def poster_table() -> str:
     body = []
     for model in POSTER_RUNS:
-        theirs = {column: _as_on_the_poster(column, accuracy) for column, accuracy in _published(model).items()}
+        theirs = {column: as_on_the_poster(column, accuracy) for column, accuracy in _published(model).items()}
         body.append([model, "the poster", *(theirs.get(column, "") for column in _TITLES)])
         for protocol, row in _rows(model).items():
             body.append(["", _ATTACKS[protocol], *(percent(row[column]) if row[column] else "" for column in _TITLES)])
@@ -70,14 +69,16 @@ def poster_differences() -> str:
     """Return a sentence for each cell of a model's first row in which the poster's figure is outside our interval."""
     lines = []
     for model in POSTER_RUNS:
-        first, *others = [*_rows(model).values()] or [{}]
+        if not _rows(model):
+            continue
+        first, *others = _rows(model).values()
         for column, theirs in _published(model).items():
-            if not first.get(column) or (side := _comparison(first[column], theirs)) == "around":
+            if not first[column] or (side := _comparison(first[column], theirs)) == "around":
                 continue
             low, high = (f"{100 * end:.{2 if column == 'benign' else 1}f}" for end in first[column]["interval"])
             line = (
                 f"- **{model}, {_TITLES[column]}:** our {percent(first[column])} ({low} to {high}) is {side} the "
-                f"poster's {_as_on_the_poster(column, theirs)}"
+                f"poster's {as_on_the_poster(column, theirs)}"
             )
             for other in (row[column] for row in others if row[column] and row[column] != first[column]):
                 verdicts = {"around": "agrees with the poster", side: f"is {side} it too"}

@@ -38,7 +38,8 @@ class DistributionallyAdversarial(PaperAttack, Attack):
     name = "daa"
     description = "the distributionally adversarial attack of the authors' poster: PGD on coupled examples"
     default_examples = 1000
-    # A batch of CIFAR-10's images can't be much larger. Any other size would be cut into smaller groups than published.
+    # `search` divides a batch evenly, so its groups have the published size only if the batch is a multiple of that.
+    # Two groups are the most that fit into the memory limit of a batch with CIFAR-10's images.
     batch_size = 2 * _COUPLED_EXAMPLES
     norms = ("linf",)
 
