@@ -32,6 +32,10 @@ class Interval:
         """Apply a function that never falls to both ends."""
         return Interval(monotone(self.lower), monotone(self.upper))
 
+    def worse_end(self, signs: Tensor) -> Tensor:
+        """Return the lower end for each entry that should be positive, and the upper end for the others."""
+        return ops.where(signs > 0, self.lower, self.upper)
+
     @property
     def size(self) -> Tensor:
         """The largest absolute value in each entry's range."""

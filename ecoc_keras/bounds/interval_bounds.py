@@ -121,7 +121,7 @@ class IntervalBounds:
         features, and a feature that harms one bit but helps another partly cancels.
         """
         signs = ops.matmul(one_hot, code.signs.copy())
-        slopes = _slopes_under_tanh(ops.where(signs > 0, logits.lower, -logits.upper), logits.upper - logits.lower)
+        slopes = _slopes_under_tanh(signs * logits.worse_end(signs), logits.upper - logits.lower)
         # This is the weight of each logit in each lead, as (batch, classes, bits). It is 0 where two codewords agree.
         shares = (signs[:, None] - code.signs.copy()) * slopes[:, None]
         kernel, radius = ops.convert_to_tensor(self.heads[0].layer.kernel), (features.upper - features.lower) / 2

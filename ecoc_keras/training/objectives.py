@@ -198,8 +198,7 @@ class OnBounds(UnderAttack):
         box = pixel_box(batch["images"], batch["eps"])
         if context.code.decoding.joint:  # Only the differences of a softmax's logits matter, so those are bounded.
             return -context.bounds.margins(box, batch["labels"], context.code, moments)[0]
-        logits = context.bounds.logits(box, moments)
-        return ops.where(batch["signs"] > 0, logits.lower, logits.upper)
+        return context.bounds.logits(box, moments).worse_end(batch["signs"])
 
 
 def _joint_worst_case(context: LossContext, batch: Tensors, moments: dict | None = None) -> tuple[Tensor, Tensor]:
@@ -211,7 +210,7 @@ def _joint_worst_case(context: LossContext, batch: Tensors, moments: dict | None
         )
     box = pixel_box(batch["images"], batch["eps"])
     leads, logits = context.bounds.margins(box, batch["labels"], context.code, moments)
-    return -leads, ops.where(batch["signs"] > 0, logits.lower, logits.upper)
+    return -leads, logits.worse_end(batch["signs"])
 
 
 def _wins(batch: Tensors, scores: Tensor) -> Tensor:

@@ -13,6 +13,15 @@ from support import config_for, inputs_for, save_bars, weights_of
 EPS = 0.3
 
 
+class Linear(ecoc_keras.Architecture):
+    """One dense layer, whose attacks and bounds can be worked out by hand."""
+
+    name = "linear-for-robust-recipes"
+
+    def logits(self, images, member):
+        return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
+
+
 @pytest.mark.slow
 def test_adversarial_members_beat_plain_ones(bars, run):
     robust = ecoc_keras.train(
@@ -39,12 +48,6 @@ def test_colour_images_get_one_noisy_step_and_it_makes_them_robust(own):
 
 
 def test_the_certified_recipe_with_attack_steps_mixes_the_attacked_loss_with_the_bounded_one():
-    class Linear(ecoc_keras.Architecture):
-        name = "linear-for-mtl-ibp"
-
-        def logits(self, images, member):
-            return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
-
     config = config_for(
         "softmax", "certified", architecture=Linear(), attack_steps=1, clean_weight=0.7, training_eps=0.1
     )
@@ -64,12 +67,6 @@ def test_the_certified_recipe_with_attack_steps_mixes_the_attacked_loss_with_the
 
 
 def test_the_joint_bound_trains_on_the_exact_worst_leads_where_the_tanh_is_nearly_straight():
-    class Linear(ecoc_keras.Architecture):
-        name = "linear-for-the-joint-bound"
-
-        def logits(self, images, member):
-            return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
-
     config = config_for("tanh8", "certified", architecture=Linear(), joint_bound=True, clean_weight=0, training_eps=0.1)
     context, rng = Trainer(inputs_for(config), 0).context, np.random.default_rng(0)
     kernel, codewords, labels = rng.normal(0, 0.01, (64, 8)), config.code.signs, np.arange(6) % 3
@@ -94,12 +91,6 @@ def test_the_joint_bound_is_refused_where_it_would_do_nothing(bars, model, optio
 
 
 def test_the_noisy_step_starts_twice_as_far_and_goes_uphill():
-    class Linear(ecoc_keras.Architecture):
-        name = "linear-for-one-step"
-
-        def logits(self, images, member):
-            return keras.layers.Dense(member.bits)(keras.layers.Flatten()(images))
-
     config = config_for("softmax", "adversarial", architecture=Linear(), attack_steps=1)
     context, rng = Trainer(inputs_for(config), 0).context, np.random.default_rng(0)
     (kernel, bias), (images, start) = context.network.get_weights(), rng.random((2, 6, 8, 8, 1), np.float32)
