@@ -87,6 +87,10 @@ def test_an_experiment_file_asks_for_exactly_this_run_and_these_results(name):
     requests = [each.request() for each in planned.measurements if each.name != "ood"]
     suited = [(each.measurement.suited(subject), each) for each in requests]
     found = [subject.store.find(made.key(made.selection(subject, each.examples, each.seed))) for made, each in suited]
-    assert sorted(r.path for r in found) == sorted(r.path for r in stored if r.kind not in ("benign", "ood"))
+    current = [r for r in stored if not is_outdated(r)]
+    assert sorted(r.path for r in found) == sorted(r.path for r in current if r.kind not in ("benign", "ood"))
     assert all(each.record["versions"]["hardware"] for each in (run, *stored))
-    assert not any(map(is_outdated, stored))
+    # An outdated attack is kept only for the mistakes that it found, and tables must show a newer one in its place.
+    for outdated in filter(is_outdated, stored):
+        assert outdated.facts.evidence == "mistakes"
+        assert any((r.kind, r.settings.get("eps")) == (outdated.kind, outdated.settings.get("eps")) for r in current)

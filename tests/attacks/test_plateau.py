@@ -11,14 +11,13 @@ from ecoc_keras.attacks.adaptive.attack import Adaptive
 DIRECTION = np.random.default_rng(0).choice([-1, 1], 64).astype("f")
 
 
-def stepped(gain):
+def stepped(gain, read_out=(1, -1), biases=(0, 0)):
     """Return a classifier along `DIRECTION`. A high gain saturates its tanh, so that its logits have no gradient."""
-    model = keras.Sequential(
-        [keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(1, "tanh"), layers.Dense(1, "tanh"), layers.Dense(2)]
-    )
-    kernels = [gain * DIRECTION[:, None], np.ones((1, 1)), np.array([[1.0, -1.0]])]
-    model.set_weights([kernels[0], -kernels[0].sum(axis=0) / 2, kernels[1], np.zeros(1), kernels[2], np.zeros(2)])
-    return ecoc_keras.Classifier(model, ecoc_keras.Code([[1, -1], [-1, 1]]))
+    hidden = [layers.Flatten(), layers.Dense(1, "tanh"), layers.Dense(1, "tanh")]
+    model = keras.Sequential([keras.Input((8, 8, 1)), *hidden, layers.Dense(len(biases))])
+    kernel = gain * DIRECTION[:, None]
+    model.set_weights([*map(np.array, (kernel, -kernel.sum(axis=0) / 2, [[1.0]], [0.0], [read_out], biases))])
+    return ecoc_keras.Classifier(model, ecoc_keras.Code(2 * np.eye(len(biases)) - 1))
 
 
 @pytest.mark.slow
@@ -33,3 +32,14 @@ def test_the_bypass_finds_exactly_the_mistakes_that_exist_and_the_plateau_is_rep
     plain = ecoc_keras.attack(stepped(0.01), "adaptive", images, [0] * 20, **options)
     assert plain.accuracy == 0.5
     assert Adaptive.hidden_gradient_signs(plain.record) == []
+
+
+@pytest.mark.slow
+def test_the_standard_effort_finds_mistakes_on_a_plateau_that_lie_towards_the_least_likely_class():
+    """Class 0 leads four constant rivals. Only the last class can overtake it, and its logit starts as the lowest."""
+    classifier = stepped(50, read_out=[0, 0, 0, 0, 0, -1.02], biases=[0.76, -0.76, -0.76, -0.76, -0.76, 0])
+    distances = np.linspace(0.082, 0.118, 10).repeat(4)
+    images = (0.5 + distances[:, None] * DIRECTION).reshape(-1, 8, 8, 1)
+    options = {"eps": 0.1, "steps": 10, "queries": 0, "pgd_steps": 0, "restarts": 0}
+    result = ecoc_keras.attack(classifier, "adaptive", images, [0] * 40, **options)
+    np.testing.assert_array_equal(result.outcomes["correct"], distances[result.outcomes["indices"]] > 0.1)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ecoc_keras
-from ecoc_keras.attacks.adaptive.attack import Adaptive
 from ecoc_keras.attacks.base import BaseAttack
 from ecoc_keras.data.dataset import sample_indices
 from ecoc_keras.measurement.subject import as_subject
@@ -23,14 +22,15 @@ def save(run):
     """
     subject = as_subject(run)
 
-    def save(kind, indices, correct, linf, revision=None, **options):
+    def save(kind, indices, correct, linf, revision=None, plateau=0.0, **options):
         made = BaseAttack.of(kind, **options).suited(subject)
         key = ResultKey(kind, revision or made.revision, made.to_json() | {"examples": len(indices), "seed": 0})
         checks = dict.fromkeys([f"{a}_{b}" for a in ("papers_loss", "bit_logits") for b in ("zero", "non_finite")], 0)
         summary = {"accuracy": np.mean(correct), "examples": len(indices), "broken_by": {}, "interval": [0, 1]}
         outcomes = {"indices": indices, "correct": np.array(correct, bool), "linf": linf}
         outcomes |= {"clean_correct": np.ones(len(indices), bool), "confidence": np.ones(len(indices))}
-        subject.store.save(key, made.evidence, summary | {"checks": checks | {"unlimited_survivors": 0}}, outcomes)
+        checks |= {"examples": len(indices), "unlimited_survivors": 0, "plateau": plateau}
+        subject.store.save(key, made.evidence, summary | {"checks": checks}, outcomes)
 
     return save
 
@@ -63,7 +63,7 @@ def test_robust_accuracy_counts_every_attacks_mistakes_within_the_budget(run, sa
 
 def test_an_older_result_is_marked_and_counts_but_is_never_continued(run, save, searches, cli):
     order = sample_indices(30, 5, 0)
-    save("adaptive", order, [1, 1, 1, 1, 0], [0.0] * 5, revision=Adaptive.revision - 1, eps=0.01)
+    save("adaptive", order, [1, 1, 1, 1, 0], [0.0] * 5, revision=1, eps=0.01)
     assert "80.0*" in cli("table", run, "--eps", 0.01).out
     assert "earlier algorithm" in table_rows(run, eps=0.01)[0]["notes"][0]
 
@@ -73,6 +73,22 @@ def test_an_older_result_is_marked_and_counts_but_is_never_continued(run, save, 
     assert row["adaptive"]["accuracy"] == 1
     assert row["robust"]["accuracy"] == 0.8
     assert not row["robust"]["outdated"]
+
+
+@pytest.mark.parametrize(
+    ("plateau", "effort", "correct", "is_outdated"),
+    [
+        (0.6, "standard", [1, 0], True),
+        (0.6, "standard", [0, 0], False),
+        (0.6, "thorough", [1, 0], False),
+        (0.05, "standard", [1, 0], False),
+    ],
+)
+def test_a_result_of_revision_2_is_outdated_only_if_it_rationed_its_search_on_a_plateau(
+    run, save, plateau, effort, correct, is_outdated
+):
+    save("adaptive", [0, 1], correct, [0.1] * 2, revision=2, plateau=plateau, effort=effort, eps=0.1)
+    assert table_rows(run, eps=0.1)[0]["robust"]["outdated"] == is_outdated
 
 
 def test_the_table_says_where_other_budgets_are(run, save, cli):

@@ -38,6 +38,9 @@ def run_standard(cascade: Cascade) -> None:
         cascade.pgd_stage()
 
     cascade.brief_gradient_search(SHORT, skip_proved=True)
+    # On a plateau, a brief search doesn't reveal which examples or which rivals are near a mistake. So the stage that
+    # is made for plateaus isn't rationed: it runs in full, on every survivor and against every rival.
+    cascade.bypass_stage(cascade.effort.steps)
     square_gain = _run_within_reach(cascade, partial(cascade.brief_square_search, SHORT), share=0.2)
     gradient_gain = _run_within_reach(cascade, partial(cascade.brief_gradient_search, MEDIUM), share=0.1)
     square_gain = _run_within_reach(cascade, partial(cascade.brief_square_search, MEDIUM), 0.2, square_gain)

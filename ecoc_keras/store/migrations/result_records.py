@@ -23,6 +23,8 @@ _SOUND_ARCHITECTURES = (
     "supplement",
 )
 _SOUND_DECODERS = ("identity", "sigmoid", "softmax", "tanh")
+# Revision 2 of the adaptive attack took a model to have a plateau if at least this share of its logits lay on one.
+_FAINT_PLATEAU = 0.1
 
 
 def upgraded_result(result: dict[str, Any], run: RunRecord | None) -> dict[str, Any]:
@@ -32,9 +34,23 @@ def upgraded_result(result: dict[str, Any], run: RunRecord | None) -> dict[str, 
         settings = _IMPLIED_SETTINGS.get(kind, {}) | result["settings"]
         result = result | {"revision": 1, "evidence": _EVIDENCE.get(kind), "settings": settings}
     # A revision is the version of a measurement's algorithm. Raising it keeps a valid result from being measured again.
-    if run is not None and _is_still_a_valid_certificate(result, run):
+    if _is_still_a_full_attack(result) or (run is not None and _is_still_a_valid_certificate(result, run)):
         return result | {"revision": result["revision"] + 1}
     return result
+
+
+def _is_still_a_full_attack(result: dict[str, Any]) -> bool:
+    """Return whether a result is from revision 2 of the adaptive attack, and isn't affected by that revision's fault.
+
+    At the standard effort, that revision searched too little on a model whose logits lie on a plateau. So its result
+    is outdated only if it had that effort and such a model, and some examples survived.
+    """
+    if result["kind"] != "adaptive" or result["revision"] != 2:
+        return False
+    settings = result["settings"]
+    was_rationed = settings["effort"] == "standard" and "target_class" not in settings
+    has_plateau = result["checks"].get("plateau", 0) >= _FAINT_PLATEAU
+    return not (was_rationed and has_plateau and result["accuracy"] > 0)
 
 
 def _is_still_a_valid_certificate(result: dict[str, Any], run: RunRecord) -> bool:
