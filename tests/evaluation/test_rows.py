@@ -75,19 +75,14 @@ def test_an_older_result_is_marked_and_counts_but_is_never_continued(run, save, 
     assert not row["robust"]["outdated"]
 
 
+@pytest.mark.parametrize("revision", [2, 3])
 @pytest.mark.parametrize(
-    ("plateau", "effort", "correct", "is_outdated"),
-    [
-        (0.6, "standard", [1, 0], True),
-        (0.6, "standard", [0, 0], False),
-        (0.6, "thorough", [1, 0], False),
-        (0.05, "standard", [1, 0], False),
-    ],
+    ("plateau", "correct", "is_outdated"), [(0.6, [1, 0], True), (0.6, [0, 0], False), (0.05, [1, 0], False)]
 )
-def test_a_result_of_revision_2_is_outdated_only_if_it_rationed_its_search_on_a_plateau(
-    run, save, plateau, effort, correct, is_outdated
+def test_an_earlier_adaptive_result_is_outdated_only_if_it_left_survivors_on_a_plateau(
+    run, save, revision, plateau, correct, is_outdated
 ):
-    save("adaptive", [0, 1], correct, [0.1] * 2, revision=2, plateau=plateau, effort=effort, eps=0.1)
+    save("adaptive", [0, 1], correct, [0.1] * 2, revision=revision, plateau=plateau, eps=0.1)
     assert table_rows(run, eps=0.1)[0]["robust"]["outdated"] == is_outdated
 
 

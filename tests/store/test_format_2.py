@@ -58,8 +58,8 @@ def test_every_stored_result_opens_with_its_figures_and_outcomes(name):
     results = ResultStore.of(open_run(name)).all()
     assert {result.path.name for result in results} == set(stored)
     for result in results:
-        # These models have no plateau, so the adaptive attack's results count as made by its next revision.
-        raised = {"revision": 3} if result.kind == "adaptive" else {}
+        # These models have no plateau, so a migration raises the revision of the adaptive attack's results.
+        raised = {"revision": 4} if result.kind == "adaptive" else {}
         assert (stored[result.path.name] | raised).items() <= result.record.items()
         assert len(result.outcomes["indices"]) == result.examples
 

@@ -30,7 +30,7 @@ class Adaptive(Attack):
 
     name = "adaptive"
     description = "the strongest: a cascade of APGD on the logits, the Square attack and the paper's PGD"
-    revision = 3
+    revision = 4
     gives_robust_accuracy = True
     batch_size = 500
     evaluation_order = 50

@@ -121,6 +121,15 @@ class Cascade:
         self.full_search()
         self.closest_stage()
         self.pgd_stage()
+        self.repeat_while_it_helps(partial(self.bypass_stage, self.effort.steps))
+
+    def repeat_while_it_helps(self, stage: Callable[[], None]) -> None:
+        """Run a stage from new random starts, until `restarts` tries in a row have broken nothing."""
+        failures = 0
+        while failures < self.effort.restarts:
+            survivors_before = len(self.survivors)
+            stage()
+            failures = failures + 1 if len(self.survivors) == survivors_before else 0
 
     def full_search(self) -> None:
         """Search at full effort: by the logits' gradient, through the real decoder, and by the Square attack."""
@@ -189,7 +198,10 @@ class Cascade:
     # These are the stages. `rivals` holds class numbers, in the shape (examples, number of rivals).
 
     def bypass_stage(self, steps: int) -> None:
-        """If saturated dense layers flatten the logits, attack with a gradient that leaks past their activations."""
+        """If saturated dense layers flatten the logits, attack with a gradient that leaks past their activations.
+
+        That gradient is only a rough guide, so success depends much on the start, and both efforts end with repeats.
+        """
         if not len(self.survivors) or not self._has_plateau:
             return
         if self.is_targeted:

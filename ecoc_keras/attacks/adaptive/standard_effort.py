@@ -37,10 +37,11 @@ def run_standard(cascade: Cascade) -> None:
         cascade.decoded_stage()
         cascade.pgd_stage()
 
+    full_bypass = partial(cascade.bypass_stage, cascade.effort.steps)
     cascade.brief_gradient_search(SHORT, skip_proved=True)
     # On a plateau, a brief search doesn't reveal which examples or which rivals are near a mistake. So the stage that
-    # is made for plateaus isn't rationed: it runs in full, on every survivor and against every rival.
-    cascade.bypass_stage(cascade.effort.steps)
+    # is made for plateaus runs in full, on every survivor and against every rival.
+    full_bypass()
     square_gain = _run_within_reach(cascade, partial(cascade.brief_square_search, SHORT), share=0.2)
     gradient_gain = _run_within_reach(cascade, partial(cascade.brief_gradient_search, MEDIUM), share=0.1)
     square_gain = _run_within_reach(cascade, partial(cascade.brief_square_search, MEDIUM), 0.2, square_gain)
@@ -52,20 +53,10 @@ def run_standard(cascade: Cascade) -> None:
     else:
         with cascade.only(cascade.survivors_by_closeness()[: math.ceil(_VERY_CLOSEST_SHARE * len(cascade.points))]):
             cascade.long_run()
+    # The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
     if np.count_nonzero(cascade.broken_by == "") <= _FEW_SURVIVORS * len(cascade.points):
-        _repeat_while_it_helps(cascade)
-
-
-def _repeat_while_it_helps(cascade: Cascade) -> None:
-    """Attack through the decoder from new starts, until `restarts` tries in a row have broken nothing.
-
-    The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
-    """
-    failures = 0
-    while failures < cascade.effort.restarts:
-        survivors_before = len(cascade.survivors)
-        cascade.decoded_stage()
-        failures = failures + 1 if len(cascade.survivors) == survivors_before else 0
+        cascade.repeat_while_it_helps(cascade.decoded_stage)
+    cascade.repeat_while_it_helps(full_bypass)
 
 
 def _run_within_reach(

@@ -23,7 +23,7 @@ _SOUND_ARCHITECTURES = (
     "supplement",
 )
 _SOUND_DECODERS = ("identity", "sigmoid", "softmax", "tanh")
-# Revision 2 of the adaptive attack took a model to have a plateau if at least this share of its logits lay on one.
+# Revisions 2 to 4 of the adaptive attack took a model to have a plateau if at least this share of its logits lay on one.
 _FAINT_PLATEAU = 0.1
 
 
@@ -34,23 +34,22 @@ def upgraded_result(result: dict[str, Any], run: RunRecord | None) -> dict[str, 
         settings = _IMPLIED_SETTINGS.get(kind, {}) | result["settings"]
         result = result | {"revision": 1, "evidence": _EVIDENCE.get(kind), "settings": settings}
     # A revision is the version of a measurement's algorithm. Raising it keeps a valid result from being measured again.
-    if _is_still_a_full_attack(result) or (run is not None and _is_still_a_valid_certificate(result, run)):
+    if _is_still_a_valid_attack(result):
+        return result | {"revision": 4}
+    if run is not None and _is_still_a_valid_certificate(result, run):
         return result | {"revision": result["revision"] + 1}
     return result
 
 
-def _is_still_a_full_attack(result: dict[str, Any]) -> bool:
-    """Return whether a result is from revision 2 of the adaptive attack, and isn't affected by that revision's fault.
+def _is_still_a_valid_attack(result: dict[str, Any]) -> bool:
+    """Return whether a result is from revision 2 or 3 of the adaptive attack, but is as good as one from revision 4.
 
-    At the standard effort, that revision searched too little on a model whose logits lie on a plateau. So its result
-    is outdated only if it had that effort and such a model, and some examples survived.
+    Those revisions differ from it only in searching too little on a model whose logits lie on a plateau. So a result
+    is outdated only if it is for such a model, and some examples survived.
     """
-    if result["kind"] != "adaptive" or result["revision"] != 2:
+    if result["kind"] != "adaptive" or result["revision"] not in (2, 3):
         return False
-    settings = result["settings"]
-    was_rationed = settings["effort"] == "standard" and "target_class" not in settings
-    has_plateau = result["checks"].get("plateau", 0) >= _FAINT_PLATEAU
-    return not (was_rationed and has_plateau and result["accuracy"] > 0)
+    return result["checks"].get("plateau", 0) < _FAINT_PLATEAU or result["accuracy"] == 0
 
 
 def _is_still_a_valid_certificate(result: dict[str, Any], run: RunRecord) -> bool:
