@@ -43,3 +43,25 @@ def test_the_standard_effort_finds_mistakes_on_a_plateau_that_lie_towards_the_le
     options = {"eps": 0.1, "steps": 10, "queries": 0, "pgd_steps": 0, "restarts": 0}
     result = ecoc_keras.attack(classifier, "adaptive", images, [0] * 40, **options)
     np.testing.assert_array_equal(result.outcomes["correct"], distances[result.outcomes["indices"]] > 0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("effort", ["standard", "thorough"])
+def test_a_mistake_that_the_bypass_reaches_from_few_starts_is_found_on_nearly_every_image(effort):
+    """The largest of eight scores decides, and a search follows the one that is largest at its start.
+
+    Within a budget of 0.1, the first score can reach 0.28 and the others 0.1. The model errs above 0.25, so every image
+    has a mistake, but only about one start in eight leads to it.
+    """
+    kernel = np.zeros((64, 8), "f")
+    kernel[:8, 0] = 8**-0.5
+    kernel[8:15, 1:] = np.eye(7)
+    largest = [layers.Flatten(), layers.Dense(8), layers.Reshape((8, 1)), layers.GlobalMaxPooling1D()]
+    hidden = [layers.Dense(1, "tanh"), layers.Dense(1, "tanh"), layers.Dense(2)]
+    model = keras.Sequential([keras.Input((8, 8, 1)), *largest, *hidden])
+    weights = (kernel, -kernel.sum(axis=0) / 2, [[-2000.0]], [500.0], [[1.0]], [0.0], [[1.0, -1.0]], [0.0, 0.0])
+    model.set_weights([*map(np.array, weights)])
+    classifier = ecoc_keras.Classifier(model, ecoc_keras.Code(2 * np.eye(2) - 1))
+    options = {"eps": 0.1, "steps": 10, "queries": 0, "pgd_steps": 0, "effort": effort}
+    result = ecoc_keras.attack(classifier, "adaptive", np.full((200, 8, 8, 1), 0.5), [0] * 200, **options)
+    assert result.accuracy < 0.1
