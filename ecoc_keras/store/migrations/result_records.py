@@ -23,7 +23,7 @@ _SOUND_ARCHITECTURES = (
     "supplement",
 )
 _SOUND_DECODERS = ("identity", "sigmoid", "softmax", "tanh")
-# Revisions 2 to 4 of the adaptive attack took a model to have a plateau if at least this share of its logits lay on one.
+# The adaptive attack takes a model to have a plateau if at least this share of its logits lies on one.
 _FAINT_PLATEAU = 0.1
 
 
