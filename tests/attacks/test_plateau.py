@@ -59,6 +59,7 @@ def test_a_mistake_that_the_bypass_reaches_from_few_starts_is_found_on_nearly_ev
     largest = [layers.Flatten(), layers.Dense(8), layers.Reshape((8, 1)), layers.GlobalMaxPooling1D()]
     hidden = [layers.Dense(1, "tanh"), layers.Dense(1, "tanh"), layers.Dense(2)]
     model = keras.Sequential([keras.Input((8, 8, 1)), *largest, *hidden])
+    # The first tanh reads 500 - 2000 * score, so it is saturated nearly everywhere and changes its sign at 0.25.
     weights = (kernel, -kernel.sum(axis=0) / 2, [[-2000.0]], [500.0], [[1.0]], [0.0], [[1.0, -1.0]], [0.0, 0.0])
     model.set_weights([*map(np.array, weights)])
     classifier = ecoc_keras.Classifier(model, ecoc_keras.Code(2 * np.eye(2) - 1))

@@ -77,6 +77,7 @@ class Adaptive(Attack):
                 run_standard(cascade)
             else:
                 cascade.run_thorough()
+            cascade.repeat_while_it_helps(lambda: cascade.bypass_stage(self.steps))
         outcomes = {"broken_by": cascade.broken_by, "gradient_free": self._needed_square(batch, cascade)}
         return Candidates(cascade.points, outcomes)
 

@@ -121,15 +121,6 @@ class Cascade:
         self.full_search()
         self.closest_stage()
         self.pgd_stage()
-        self.repeat_while_it_helps(partial(self.bypass_stage, self.effort.steps))
-
-    def repeat_while_it_helps(self, stage: Callable[[], None]) -> None:
-        """Run a stage from new random starts, until `restarts` tries in a row have broken nothing."""
-        failures = 0
-        while failures < self.effort.restarts:
-            survivors_before = len(self.survivors)
-            stage()
-            failures = failures + 1 if len(self.survivors) == survivors_before else 0
 
     def full_search(self) -> None:
         """Search at full effort: by the logits' gradient, through the real decoder, and by the Square attack."""
@@ -200,7 +191,8 @@ class Cascade:
     def bypass_stage(self, steps: int) -> None:
         """If saturated dense layers flatten the logits, attack with a gradient that leaks past their activations.
 
-        That gradient is only a rough guide, so success depends much on the start, and both efforts end with repeats.
+        That gradient is only a rough guide, so success depends much on the start. The adaptive attack therefore ends by
+        repeating this stage from new random starts.
         """
         if not len(self.survivors) or not self._has_plateau:
             return
@@ -331,6 +323,14 @@ class Cascade:
             yield
         finally:
             self._attacked = before
+
+    def repeat_while_it_helps(self, stage: Callable[[], None]) -> None:
+        """Run a stage from new random starts, until `restarts` tries in a row have broken nothing."""
+        failures = 0
+        while failures < self.effort.restarts:
+            survivors_before = len(self.survivors)
+            stage()
+            failures = failures + 1 if len(self.survivors) == survivors_before else 0
 
     @property
     def rivals(self) -> np.ndarray:

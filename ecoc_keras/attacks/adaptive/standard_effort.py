@@ -37,11 +37,10 @@ def run_standard(cascade: Cascade) -> None:
         cascade.decoded_stage()
         cascade.pgd_stage()
 
-    full_bypass = partial(cascade.bypass_stage, cascade.effort.steps)
     cascade.brief_gradient_search(SHORT, skip_proved=True)
     # On a plateau, a brief search doesn't reveal which examples or which rivals are near a mistake. So the stage that
     # is made for plateaus runs in full, on every survivor and against every rival.
-    full_bypass()
+    cascade.bypass_stage(cascade.effort.steps)
     square_gain = _run_within_reach(cascade, partial(cascade.brief_square_search, SHORT), share=0.2)
     gradient_gain = _run_within_reach(cascade, partial(cascade.brief_gradient_search, MEDIUM), share=0.1)
     square_gain = _run_within_reach(cascade, partial(cascade.brief_square_search, MEDIUM), 0.2, square_gain)
@@ -56,7 +55,6 @@ def run_standard(cascade: Cascade) -> None:
     # The last few survivors of a fragile model are all near a mistake, and further tries on them cost little.
     if np.count_nonzero(cascade.broken_by == "") <= _FEW_SURVIVORS * len(cascade.points):
         cascade.repeat_while_it_helps(cascade.decoded_stage)
-    cascade.repeat_while_it_helps(full_bypass)
 
 
 def _run_within_reach(
