@@ -23,8 +23,8 @@ _SOUND_ARCHITECTURES = (
     "supplement",
 )
 _SOUND_DECODERS = ("identity", "sigmoid", "softmax", "tanh")
-# Revisions 2 and 3 of the adaptive attack took a model to have a plateau if this share of its logits lay on one.
-# The value describes stored results, so it must stay as it is if the attack's own threshold changes.
+# Revisions 2 and 3 of the adaptive attack took a model to have a plateau if at least this share of its logits lay
+# on one. The value describes stored results, so it must stay as it is if the attack's own threshold changes.
 _FAINT_PLATEAU = 0.1
 
 
